@@ -1,0 +1,63 @@
+"""Everything that a module writer needs, without the engine.
+
+Derive from a base class, name the result with `register`, and try its laws with `udm.testing.check`.
+`udm.library` holds modules that are ready to use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from udm.entries import Entry
+from udm.errors import ModuleError, RepositoryError, TemporalError
+from udm.events import INFINITY, Event, Window
+from udm.functions import function
+from udm.modules import (
+    UDA,
+    UDO,
+    AlgebraicUDA,
+    IncrementalTimeSensitiveUDA,
+    IncrementalTimeSensitiveUDO,
+    IncrementalUDA,
+    IncrementalUDO,
+    Module,
+    Scan,
+    TimeSensitiveUDA,
+    TimeSensitiveUDO,
+)
+from udm.repository import Repository, default_repository, register
+
+# `library` and `testing` are public too, but listing them would make `from udm import *` load them.
+__all__ = [
+    "INFINITY",
+    "UDA",
+    "UDO",
+    "AlgebraicUDA",
+    "Entry",
+    "Event",
+    "IncrementalTimeSensitiveUDA",
+    "IncrementalTimeSensitiveUDO",
+    "IncrementalUDA",
+    "IncrementalUDO",
+    "Module",
+    "ModuleError",
+    "Repository",
+    "RepositoryError",
+    "Scan",
+    "TemporalError",
+    "TimeSensitiveUDA",
+    "TimeSensitiveUDO",
+    "Window",
+    "default_repository",
+    "function",
+    "register",
+]
+
+if TYPE_CHECKING:
+    from udm import library as library
+    from udm import testing as testing
+else:
+
+    def __getattr__(name):
+        if name in ("library", "testing"):
+            return importlib.import_module(f"udm.{name}")
+        raise AttributeError(f"module 'udm' has no attribute {name!r}")

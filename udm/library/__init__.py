@@ -1,0 +1,1 @@
+"""Modules that are ready to use, by class or by name."""

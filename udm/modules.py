@@ -1,0 +1,215 @@
+"""The base classes of user-defined modules, and the laws that the engine relies on.
+
+A user-defined aggregate (UDA) turns a window into one value, and a user-defined operator (UDO) turns
+it into any number of rows. Either may be incremental, time-sensitive, or both.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from udm.events import Event, Window
+
+
+class Module(ABC):  # noqa: B024 - each kind of module has its own abstract methods
+    """What all modules share. Derive from one of its kinds, and take parameters in `__init__`.
+
+    Every module obeys three laws, which `udm.testing.check` tries:
+
+    - It is deterministic. The engine may call it for one window many times, in any process.
+    - It leaves its input unchanged, as other windows see the same objects.
+    - It keeps nothing on `self` between calls, as one instance serves all windows and groups.
+
+    A module is never asked for the result of an empty window. The properties below are promises that
+    the planner acts on. Set them on the class, or in `__init__` where they depend on a parameter.
+    """
+
+    output: Any = None
+    """The result's type. For a UDA: a Python or Arrow type, `list[T]`, or `{field: type}` for a struct;
+    left out, it is the return annotation, else `float`. For a UDO or scan: `{column: type}`; a UDO that
+    leaves it out keeps its input's columns."""
+
+    reads: Sequence[str] | None = None
+    """The columns that a module which takes payload dicts reads. It is then handed only those."""
+
+    commutative: bool = False
+    """The result doesn't depend on the order of the input, so the engine need not sort it."""
+
+    time_bound: bool = False
+    """A time-sensitive UDO's promise that a change to its input alters no output before the change's
+    sync time. It makes `timestamps="time_bound"` the default on the windows that allow it."""
+
+    vectorized: bool = False
+    """A UDA takes NumPy arrays in place of lists."""
+
+    incremental: ClassVar[bool] = False
+    """Set by the base class: the module keeps a state through `add` and `remove`."""
+
+    time_sensitive: ClassVar[bool] = False
+    """Set by the base class: the module sees `Event`s and their `Window`."""
+
+
+class Aggregate(Module):
+    """Any UDA: one value for each window."""
+
+
+class Operator(Module):
+    """Any UDO: any number of rows for each window."""
+
+
+class UDA(Aggregate):
+    """An aggregate over all the values of a window at once."""
+
+    @abstractmethod
+    def compute_result(self, values: Any, /) -> Any:
+        """Return the result for a list of values, which is in event order unless `commutative`."""
+
+
+class TimeSensitiveUDA(Aggregate):
+    """An aggregate that also sees when each value held."""
+
+    time_sensitive = True
+
+    @abstractmethod
+    def compute_result(self, events: list[Event], window: Window, /) -> Any:
+        """Return the result for events in event order, their lifetimes trimmed by the query's `clip`."""
+
+
+class UDO(Operator):
+    """An operator over all the payloads of a window at once. The query sets its rows' lifetimes."""
+
+    @abstractmethod
+    def compute_result(self, values: list[dict[str, Any]], /) -> Iterable[Mapping[str, Any]]:
+        """Return or yield rows for a list of payloads, which is in event order unless `commutative`."""
+
+
+class TimeSensitiveUDO(Operator):
+    """An operator that sees lifetimes, and gives its output lifetimes of its own.
+
+    An output event ends after it starts. Under `timestamps="keep"` it may not start before the window.
+    """
+
+    time_sensitive = True
+
+    @abstractmethod
+    def compute_result(self, events: list[Event], window: Window, /) -> Iterable[Event]:
+        """Return or yield events for events in event order, trimmed by the query's `clip`."""
+
+
+class _Incremental(Module):
+    incremental = True
+
+    @abstractmethod
+    def create_state(self) -> Any:
+        """Return a new state that holds nothing."""
+
+    @abstractmethod
+    def add(self, state: Any, values: Any, /) -> Any:
+        """Return the state with a list of values added. It may be `state` itself, changed."""
+
+    @abstractmethod
+    def remove(self, state: Any, values: Any, /) -> Any:
+        """Return the state without a list of values, each equal to one that was added."""
+
+
+class _IncrementalTimeSensitive(Module):
+    incremental = True
+    time_sensitive = True
+
+    @abstractmethod
+    def create_state(self, window: Window, /) -> Any:
+        """Return a new state for the window, which holds nothing."""
+
+    @abstractmethod
+    def add(self, state: Any, events: list[Event], window: Window, /) -> Any:
+        """Return the state with the events added. It may be `state` itself, changed."""
+
+    @abstractmethod
+    def remove(self, state: Any, events: list[Event], window: Window, /) -> Any:
+        """Return the state without the events, each equal to one that was added."""
+
+
+class IncrementalUDA(_Incremental, Aggregate):
+    """An aggregate that is told only what has changed.
+
+    The result depends on nothing but the multiset of values that the state holds: `remove` undoes
+    `add`, and neither the order of the values nor their division into calls matters. The engine may
+    therefore roll one state from a window to its neighbour. The state must be picklable.
+    """
+
+    @abstractmethod
+    def compute_result(self, state: Any, /) -> Any:
+        """Return the result, leaving the state fit for further calls."""
+
+
+class IncrementalTimeSensitiveUDA(_IncrementalTimeSensitive, Aggregate):
+    """An incremental aggregate over events, under the laws of `IncrementalUDA`.
+
+    When an event's end changes, the old event is removed and the new one added.
+    """
+
+    @abstractmethod
+    def compute_result(self, state: Any, window: Window, /) -> Any:
+        """Return the result, leaving the state fit for further calls."""
+
+
+class IncrementalUDO(_Incremental, Operator):
+    """An incremental operator over payload dicts, under the laws of `IncrementalUDA`."""
+
+    @abstractmethod
+    def compute_result(self, state: Any, /) -> Iterable[Mapping[str, Any]]:
+        """Return or yield all the window's rows, leaving the state fit for further calls."""
+
+
+class IncrementalTimeSensitiveUDO(_IncrementalTimeSensitive, Operator):
+    """An incremental operator over events, under the laws of `IncrementalUDA` and `TimeSensitiveUDO`."""
+
+    @abstractmethod
+    def compute_result(self, state: Any, window: Window, /) -> Iterable[Event]:
+        """Return or yield all the window's events, leaving the state fit for further calls."""
+
+
+class AlgebraicUDA(Aggregate):
+    """An aggregate built from partial results, which overlapping windows can share.
+
+    The result for values `x, y, z` is `lower(combine(combine(lift(x), lift(y)), lift(z)))`.
+
+    - `combine` is associative. If `commutative`, its arguments can also be swapped.
+    - No method changes its arguments, as one partial serves many windows. Partials are picklable.
+    - The optional method `invert(whole, first)` takes the earlier part out again:
+      `invert(combine(a, b), a)` stands for the same values as `b`.
+    """
+
+    compiled: bool = False
+    """Have numba compile the methods into the engine's loop. Partials are then numbers or tuples of
+    numbers, and parameters are read from `self`."""
+
+    invert: Callable[..., Any] | None = None
+
+    @abstractmethod
+    def lift(self, value: Any, /) -> Any:
+        """Return the partial for one value."""
+
+    @abstractmethod
+    def combine(self, a: Any, b: Any, /) -> Any:
+        """Return the partial for the values of `a` followed by those of `b`."""
+
+    @abstractmethod
+    def lower(self, partial: Any, /) -> Any:
+        """Return the result that a partial stands for."""
+
+
+class Scan(Module):
+    """A fold over each group's payloads in event order, with no window.
+
+    `step` never changes the state that it is given: the engine keeps earlier states, and resumes from
+    one when an event arrives out of order. States are picklable.
+    """
+
+    @abstractmethod
+    def create_state(self) -> Any:
+        """Return the state before a group's first event."""
+
+    @abstractmethod
+    def step(self, state: Any, payload: dict[str, Any], /) -> tuple[Any, Iterable[Mapping[str, Any]]]:
+        """Return the next state, and the rows to emit as points at this event's start."""
