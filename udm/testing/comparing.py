@@ -1,0 +1,91 @@
+"""Decide whether two results agree, and whether a result is of its declared type."""
+
+import math
+import typing
+from collections import deque
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+_ACCEPTED: dict[Any, Any] = {float: Real, int: Integral, bool: (bool, np.bool_)}
+
+
+class Rows(list[Any]):
+    """An operator's output, in which order means nothing."""
+
+
+def agree(a: Any, b: Any, *, relative: float = 0.0, absolute: float = 0.0) -> bool:
+    """Compare by structure. NaN equals NaN, and floats may differ by either tolerance."""
+    comparing: set[tuple[int, int]] = set()
+
+    def same(a: Any, b: Any) -> bool:
+        if a is b:
+            return True
+        if isinstance(a, np.ndarray | np.generic) or isinstance(b, np.ndarray | np.generic):
+            return same(np.asarray(a).tolist(), np.asarray(b).tolist())
+        if float in (type(a), type(b)) and isinstance(a, Real) and isinstance(b, Real):
+            return (a != a and b != b) or math.isclose(a, b, rel_tol=relative, abs_tol=absolute)
+        if isinstance(a, Rows) and isinstance(b, Rows):
+            return same_in_any_order(a, list(b))
+        if isinstance(a, Mapping) and isinstance(b, Mapping):
+            return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
+        if isinstance(a, list | tuple | deque) and isinstance(b, list | tuple | deque):
+            return len(a) == len(b) and all(map(same, a, b))
+        if a.__class__ is b.__class__ and a.__class__.__eq__ is object.__eq__:
+            if (id(a), id(b)) in comparing:  # a linked structure has led back here
+                return True
+            comparing.add((id(a), id(b)))
+            alike = same(a.__getstate__(), b.__getstate__())
+            comparing.remove((id(a), id(b)))
+            return alike
+        return bool(a == b)
+
+    def same_in_any_order(rows: list[Any], unmatched: list[Any]) -> bool:
+        for row in rows:
+            # An exact partner comes first, so that a row can't take one that a near neighbour needs.
+            partners = [index for index, other in enumerate(unmatched) if same(row, other)]
+            if not partners:
+                return False
+            del unmatched[next((index for index in partners if agree(row, unmatched[index])), partners[0])]
+        return not unmatched
+
+    return same(a, b)
+
+
+def magnitude(example: Any) -> float:
+    """Return the greatest finite float in an example, which bounds the rounding that it can cause."""
+    if isinstance(example, Mapping):
+        example = list(example.values())
+    if isinstance(example, list | tuple):
+        return max(map(magnitude, example), default=0.0)
+    return abs(example) if isinstance(example, float) and math.isfinite(example) else 0.0
+
+
+def conforms(value: Any, kind: Any) -> bool:
+    """Tell whether a column of the type `kind` can hold `value`."""
+    if value is None:
+        return True
+    if isinstance(kind, Mapping):
+        has_fields = isinstance(value, Mapping) and value.keys() == kind.keys()
+        return has_fields and all(conforms(value[field], kind[field]) for field in kind)
+    if typing.get_origin(kind) is list:
+        (element,) = typing.get_args(kind)
+        return isinstance(value, list | tuple | np.ndarray) and all(conforms(each, element) for each in value)
+    if isinstance(kind, pa.DataType):
+        return _fits_arrow(value, kind)
+    if kind in (int, float) and isinstance(value, bool):
+        return False
+    return isinstance(value, _ACCEPTED.get(kind, typing.get_origin(kind) or kind))
+
+
+def _fits_arrow(value: Any, kind: pa.DataType) -> bool:
+    if pa.types.is_integer(kind) and not isinstance(value, Integral):
+        return False  # Arrow would drop the fraction without a word
+    try:
+        pa.scalar(value, kind)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        return False
+    return True

@@ -1,0 +1,152 @@
+"""Call a module of any kind as the engine would, and watch what it does to its arguments."""
+
+import copy
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from udm.events import Event, Window
+from udm.loading import Loaded
+from udm.modules import AlgebraicUDA, Module, Operator, Scan
+from udm.testing.comparing import Rows, agree
+
+
+class Broken(Exception):
+    """What went wrong on one example. `law` is set where that isn't the law being tried."""
+
+    def __init__(self, detail: str, law: str | None = None) -> None:
+        super().__init__(detail)
+        self.law = law
+
+
+@attrs.frozen
+class Subject:
+    """The module under test. Its `inputs` are values, or unclipped events if it is time-sensitive."""
+
+    loaded: Loaded
+    window: Window
+    clip: str
+
+    @property
+    def module(self) -> Any:
+        return self.loaded.module
+
+    @property
+    def is_function(self) -> bool:
+        return not isinstance(self.module, Module)
+
+    def declares(self, name: str) -> bool:
+        return bool(getattr(self.module, name, False))
+
+    def result(self, inputs: list[Any]) -> Any:
+        """Return the result of the plainest way to feed the inputs to the module."""
+        if self.is_function:
+            return self._apply_function(inputs)
+        if isinstance(self.module, Scan):
+            return [rows for _, rows in self.steps(self.create_state(), inputs)]
+        if isinstance(self.module, AlgebraicUDA):
+            return self.call("lower", self.partial(inputs))
+        if self.module.incremental:
+            return self.result_of(self.update("add", self.create_state(), inputs))
+        return self._collect(self.call("compute_result", self._hand_over(inputs), *self._window_argument))
+
+    def create_state(self) -> Any:
+        return self.call("create_state", *self._window_argument)
+
+    def update(self, method: str, state: Any, inputs: list[Any]) -> Any:
+        if not inputs:
+            return state
+        updated = self.call(method, state, self._hand_over(inputs), *self._window_argument, may_change=1)
+        if updated is None and state is not None and method == "add":
+            raise Broken("add returned None. It must return the state, even one that it changed.", "state")
+        return updated
+
+    def result_of(self, state: Any) -> Any:
+        result = self._collect(self.call("compute_result", state, *self._window_argument, may_change=1))
+        return _copy(result)  # it may be part of the state, which goes on changing
+
+    def partial(self, values: list[Any]) -> Any:
+        lifted = [self.call("lift", value) for value in copy.deepcopy(values)]
+        return functools.reduce(functools.partial(self.call, "combine"), lifted)
+
+    def steps(self, state: Any, payloads: list[Any]) -> Iterator[tuple[Any, Rows]]:
+        for payload in copy.deepcopy(payloads):
+            returned = self.call("step", state, payload)
+            if not isinstance(returned, tuple | list) or len(returned) != 2:
+                raise Broken(f"step returned {returned!r}, not a pair (state, rows).", "output")
+            state = returned[0]
+            yield state, _rows(returned[1])
+
+    def call(self, method: str, *arguments: Any, may_change: int = 0) -> Any:
+        """Call a method, which must leave all but its first `may_change` arguments as they were."""
+        watched = arguments[may_change:]
+        before = _copy(watched)
+        try:
+            returned = (self.module if self.is_function else getattr(self.module, method))(*arguments)
+            if method == "step" and isinstance(returned, tuple):
+                returned = tuple(map(_drain, returned))
+            returned = _drain(returned)
+        except Exception as error:
+            raise Broken(f"{method} raised {type(error).__name__}: {error}") from error
+        for position, (old, new) in enumerate(zip(before, watched, strict=True)):
+            if not agree(old, new):
+                is_state = method == "step" and position == 0
+                what, law = ("its state", "state") if is_state else ("its input", "input")
+                raise Broken(f"{method} changed {what} from {old!r} to {new!r}.", law)
+        return returned
+
+    @property
+    def _window_argument(self) -> tuple[Window, ...]:
+        return (self.window,) if self.module.time_sensitive else ()
+
+    def _hand_over(self, inputs: list[Any]) -> Any:
+        inputs = copy.deepcopy(inputs)
+        if self.module.time_sensitive:
+            return [self._clipped(event) for event in inputs]
+        return _arrays(inputs) if self.module.vectorized else inputs
+
+    def _clipped(self, event: Event) -> Event:
+        start = max(event.start, self.window.start) if self.clip in ("full", "left") else event.start
+        end = min(event.end, self.window.end) if self.clip in ("full", "right") else event.end
+        return Event(start, end, event.payload)
+
+    def _collect(self, result: Any) -> Any:
+        return _rows(result) if isinstance(self.module, Operator) else result
+
+    def _apply_function(self, inputs: list[Any]) -> list[Any]:
+        calls = [each if isinstance(each, tuple) else (each,) for each in copy.deepcopy(inputs)]
+        if not self.declares("vectorized"):
+            return [self.call(self.loaded.name, *arguments) for arguments in calls]
+        results = self.call(self.loaded.name, *_arrays(calls))
+        if np.shape(results)[:1] != (len(calls),):
+            raise Broken(f"It returned {results!r}, not an array with one value for each row.", "output")
+        return list(results)
+
+
+def _copy(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except Exception as error:
+        raise Broken(f"{value!r} can't be pickled: {error}", "state") from error
+
+
+def _drain(returned: Any) -> Any:
+    """Run a generator now, so that its errors and side effects are laid at the right method."""
+    return list(returned) if isinstance(returned, Iterator) else returned
+
+
+def _rows(returned: Any) -> Rows:
+    if isinstance(returned, Mapping | Event | str) or not hasattr(returned, "__iter__"):
+        raise Broken(f"It gave {returned!r} where a list of rows belongs.", "output")
+    return Rows(returned)
+
+
+def _arrays(values: list[Any]) -> Any:
+    if isinstance(values[0], tuple):
+        return tuple(np.array(column) for column in zip(*values, strict=True))
+    if isinstance(values[0], dict):
+        return {column: np.array([row[column] for row in values]) for column in values[0]}
+    return np.array(values)
