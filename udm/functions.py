@@ -1,6 +1,7 @@
 """User-defined functions (UDFs), which are plain functions with two optional attributes."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
@@ -32,6 +33,8 @@ def function(target: Any = None, /, *, output: Any = None, vectorized: bool | No
 
 def declare(target: Target, **properties: Any) -> Target:
     """Set the properties that are not `None`, on a wrapper if the target takes no attributes."""
+    if hasattr(target, "__name__") and not (inspect.isfunction(target) or inspect.isclass(target)):
+        target = _wrap(target)  # a built-in or a ufunc is shared, and pickling it drops attributes
     try:
         for name, value in properties.items():
             if value is not None:

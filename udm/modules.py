@@ -145,7 +145,8 @@ class IncrementalUDA(_Incremental, Aggregate):
 class IncrementalTimeSensitiveUDA(_IncrementalTimeSensitive, Aggregate):
     """An incremental aggregate over events, under the laws of `IncrementalUDA`.
 
-    When an event's end changes, the old event is removed and the new one added.
+    When an event's end changes, the old event is removed and the new one added. An event is removed
+    with the same window that it was added with.
     """
 
     @abstractmethod
