@@ -1,0 +1,40 @@
+"""A brute-force reading of what queries mean, which shares no code with the engine.
+
+It mirrors the query API, so one query text builds both the engine's plan and the oracle's. Every answer is
+recomputed from the whole input, over lists of events. Times are integers, and modules are classes or
+instances, never registered names.
+"""
+
+from tests.oracle import aggregates as agg
+from tests.oracle.changes import Cti, Insert, Retract, fold
+from tests.oracle.events import OPEN, Due, Event, History, RefusedError
+from tests.oracle.expressions import call, col, lit
+from tests.oracle.running import Run, evaluate
+from tests.oracle.sources import changes, edges, intervals, points
+from tests.oracle.windows import Count, Hopping, Snapshot, Tumbling
+
+__all__ = [
+    "OPEN",
+    "Count",
+    "Cti",
+    "Due",
+    "Event",
+    "History",
+    "Hopping",
+    "Insert",
+    "RefusedError",
+    "Retract",
+    "Run",
+    "Snapshot",
+    "Tumbling",
+    "agg",
+    "call",
+    "changes",
+    "col",
+    "edges",
+    "evaluate",
+    "fold",
+    "intervals",
+    "lit",
+    "points",
+]

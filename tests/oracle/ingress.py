@@ -1,0 +1,137 @@
+"""What a source makes of its rows, one at a time: lateness, invalid rows, corrections and the horizon."""
+
+from dataclasses import dataclass, replace
+
+from tests.oracle.changes import Cti, Insert, ticks
+from tests.oracle.events import OPEN, Event, RefusedError, rank
+
+# A report is the set of reasons that the engine may give for one row. None stands for giving none.
+LATE = frozenset({"late"})
+INVALID = frozenset({"invalid"})
+LATE_OR_INVALID = LATE | INVALID
+LATE_OR_SILENT = LATE | {None}
+
+
+@dataclass(frozen=True)
+class Policy:
+    lateness: int | None = None
+    late: str = "drop"
+    invalid: str = "drop"
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An admitted row. Lateness can leave its lifetime different from the one that its sender knows."""
+
+    start: int
+    end: float
+    payload: dict
+    # None once the sender has deleted or replaced it.
+    named: tuple | None
+
+
+class Ingress:
+    """Its attributes are never changed in place, so a shallow copy is a checkpoint."""
+
+    def __init__(self, policy):
+        self.policy = policy
+        self.entries = ()
+        self.reports = ()
+        self.cti = self.horizon = self.greatest_start = -OPEN
+
+    def events(self):
+        return [Event(e.start, e.end, e.payload) for e in self.entries if e.start < e.end]
+
+    def take(self, change):
+        if isinstance(change, Cti):
+            self._advance(ticks(change.time))
+        elif isinstance(change, Insert):
+            self._insert(change.start, ticks(change.end), change.payload)
+        else:
+            self._retract(change)
+
+    def is_ambiguous(self, retraction):
+        """Whether more than one outcome of this retraction would be right."""
+        matches = self._matches(retraction)
+        if not matches and (self.policy.late == "error") != (self.policy.invalid == "error"):
+            return self._report_for_unmatched(retraction) == LATE_OR_INVALID
+        lookalikes = [
+            entry
+            for entry in self.entries
+            if (entry.start, entry.end) == (retraction.start, ticks(retraction.end))
+            and rank(entry.payload) == rank(retraction.payload)
+        ]
+        if self.policy.id is None and any(entry.named != (entry.start, entry.end) for entry in lookalikes):
+            return True
+        return len({(entry.start, entry.end) for entry in matches}) > 1
+
+    def _advance(self, time):
+        self.cti = max(self.cti, time)
+        if time != OPEN:
+            self.horizon = max(self.horizon, time)
+
+    def _insert(self, start, end, payload):
+        if start is None or end <= start:
+            self._report(INVALID)
+        elif start >= self.cti or (self.policy.late == "adjust" and end > self.cti):
+            self._admit(Entry(max(start, self.cti), end, payload, named=(start, end)))
+        else:
+            self._report(LATE)
+
+    def _admit(self, entry):
+        if self.policy.id is not None:
+            for old in self._with_id(entry.payload):
+                self._change(old, end=max(old.start, self.cti), named=None)
+        self.entries += (entry,)
+        self.horizon = max(self.horizon, entry.start + 1)
+        self.greatest_start = max(self.greatest_start, entry.start)
+        if self.policy.lateness is not None:
+            self._advance(self.greatest_start - self.policy.lateness)
+
+    def _retract(self, retraction):
+        matches = self._matches(retraction)
+        if not matches:
+            self._report(self._report_for_unmatched(retraction))
+            return
+        entry, new_end = matches[0], ticks(retraction.new_end)
+        named_start, named_end = entry.named
+        if new_end < named_start:
+            self._report(INVALID if new_end >= self.cti else LATE_OR_INVALID)
+            return
+        if min(named_end, new_end) < self.cti:
+            is_cut = new_end < self.cti < entry.end
+            self._report(LATE if is_cut and self.policy.late != "adjust" else LATE_OR_SILENT)
+        named = (named_start, new_end) if new_end > named_start else None
+        self._change(entry, end=max(new_end, entry.start, self.cti), named=named)
+
+    def _live(self):
+        # An event that ends exactly at the CTI can still be extended.
+        return [entry for entry in self.entries if entry.named and entry.end >= self.cti]
+
+    def _with_id(self, payload):
+        return [entry for entry in self._live() if entry.payload[self.policy.id] == payload[self.policy.id]]
+
+    def _matches(self, retraction):
+        if self.policy.id is not None:
+            return self._with_id(retraction.payload)
+        return [
+            entry
+            for entry in self._live()
+            if entry.named == (retraction.start, ticks(retraction.end))
+            and rank(entry.payload) == rank(retraction.payload)
+        ]
+
+    def _report_for_unmatched(self, retraction):
+        # An engine forgets what ended before the CTI, so it cannot tell that from what never was.
+        is_behind = min(ticks(retraction.end), ticks(retraction.new_end)) < self.cti
+        return LATE_OR_INVALID if is_behind or self.policy.id is not None else INVALID
+
+    def _change(self, entry, **fields):
+        self.entries = tuple(replace(other, **fields) if other is entry else other for other in self.entries)
+
+    def _report(self, reasons):
+        policies = {"late": self.policy.late, "invalid": self.policy.invalid}
+        if any(policies.get(reason) == "error" for reason in reasons):
+            raise RefusedError(f"a row is {' or '.join(sorted(reasons - {None}))}")
+        self.reports += (reasons,)

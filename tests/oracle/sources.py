@@ -1,0 +1,55 @@
+"""The sources: how each reads its rows, and the history that it starts a plan with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tests.oracle import spans
+from tests.oracle.changes import Insert
+from tests.oracle.events import History
+from tests.oracle.ingress import Policy
+from tests.oracle.streams import Stream
+
+
+@dataclass(frozen=True)
+class Source:
+    policy: Policy
+    as_change: Callable
+
+
+def points(name, time, **options):
+    def as_change(row):
+        return Insert(row[time], None if row[time] is None else row[time] + 1, row)
+
+    return _source(name, as_change, ends_are_fixed=True, **options)
+
+
+def intervals(name, start, end, **options):
+    return _source(name, lambda row: Insert(row[start], row[end], row), ends_are_fixed=True, **options)
+
+
+def edges(name, time, by=(), delete=None, **options):
+    return points(name, time, **options).then(spans.to_edges, by, delete=delete)
+
+
+def changes(name, clock="int", **options):
+    assert clock == "int", "the oracle has only the integer clock"
+    return _source(name, lambda change: change, ends_are_fixed=False, **options)
+
+
+def _source(name, as_change, ends_are_fixed, schema=None, order_by=None, **policy):
+    def laid_out(event):
+        payload = {column: event.payload.get(column) for column in schema or event.payload}
+        return replace(event, payload=payload, sequence=payload[order_by] if order_by else None)
+
+    def compute(ingresses):
+        ingress = ingresses[name]
+        history = History(
+            events=[laid_out(event) for event in ingress.events()],
+            horizon=ingress.horizon,
+            watermark=max(ingress.cti, ingress.greatest_start),
+            cti=ingress.cti,
+            ends_are_fixed=ends_are_fixed,
+        )
+        return replace(history, keeps_state=history.has_open_event())
+
+    return Stream({name: Source(Policy(**policy), as_change)}, compute)

@@ -1,0 +1,76 @@
+"""The fluent API, which only strings the operators together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tests.oracle import spans
+from tests.oracle.modules import Aggregation, Application
+from tests.oracle.windowing import Windowing
+
+
+def _method(operator):
+    return lambda self, *arguments, **options: self.then(operator, *arguments, **options)
+
+
+@dataclass(frozen=True)
+class Stream:
+    sources: dict
+    # From {source name: Ingress} to a History.
+    compute: Callable
+
+    def then(self, operator, /, *arguments, **options):
+        """Appends `operator(history, ...)`. An argument that is a stream arrives as its history."""
+        sources = dict(self.sources)
+        for argument in arguments:
+            sources |= argument.sources if isinstance(argument, Stream) else {}
+
+        def compute(ingresses):
+            given = [each.compute(ingresses) if isinstance(each, Stream) else each for each in arguments]
+            history = operator(self.compute(ingresses), *given, **options)
+            return replace(history, keeps_state=history.keeps_state or history.has_open_event())
+
+        return Stream(sources, compute)
+
+    where = _method(spans.where)
+    select = _method(spans.select)
+    with_columns = _method(spans.with_columns)
+    rename = _method(spans.rename)
+    drop = _method(spans.drop)
+    explode = _method(spans.explode)
+    shift_time = _method(spans.shift_time)
+    with_duration = _method(spans.with_duration)
+    to_points = _method(spans.to_points)
+    to_edges = _method(spans.to_edges)
+
+    def group_by(self, *keys, expire=None):
+        return Grouped(self, keys, expire)
+
+    def window(self, spec, **options):
+        return self.group_by().window(spec, **options)
+
+
+@dataclass(frozen=True)
+class Grouped:
+    stream: Stream
+    keys: tuple
+    expire: int | None
+
+    def window(self, spec, **options):
+        return Windowed(self, spec, options)
+
+
+@dataclass(frozen=True)
+class Windowed:
+    grouped: Grouped
+    spec: object
+    options: dict
+
+    def aggregate(self, **aggregates):
+        return self._compute(Aggregation(aggregates))
+
+    def apply(self, module, **parameters):
+        return self._compute(Application(module, parameters))
+
+    def _compute(self, body):
+        windowing = Windowing(self.spec, body, self.grouped.keys, self.grouped.expire, **self.options)
+        return self.grouped.stream.then(windowing.over)
