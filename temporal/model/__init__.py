@@ -1,0 +1,1 @@
+"""Time, batches of changes, and the compiled primitives that compare and order their rows."""

@@ -1,0 +1,138 @@
+"""What passes between operators: a columnar batch of changes, and the progress of time."""
+
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.columns import Columns
+from temporal.model.compiled import NO_INTS, Bools, Ints
+from temporal.model.time import BEGINNING, INFINITY, Clock, moved
+
+
+@attrs.define(eq=False)
+class Batch:
+    """Changes in stream order. Each one moves an event's end from `was` to `end`.
+
+    An empty lifetime stands for no event, so one form covers every change:
+
+        insert      was == start
+        deletion    end == start
+        sync time   min(was, end)
+
+    The common cases cost no memory: `old_ends` is None when every change is an insert, and `new_ends` is
+    None when every change also is a point. Batches are shared between operators and never modified.
+    """
+
+    start: Ints
+    new_ends: Ints | None
+    old_ends: Ints | None
+    payload: Columns
+
+    @classmethod
+    def empty(cls, schema: pa.Schema) -> "Batch":
+        return cls(NO_INTS, NO_INTS, None, columns.empty_columns(schema))
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        only_points = all(batch.new_ends is None for batch in batches)
+        only_inserts = all(batch.old_ends is None for batch in batches)
+        return cls(
+            np.concatenate([batch.start for batch in batches]),
+            None if only_points else np.concatenate([batch.end for batch in batches]),
+            None if only_inserts else np.concatenate([batch.was for batch in batches]),
+            columns.concatenate([batch.payload for batch in batches]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @property
+    def end(self) -> Ints:
+        return self.start + 1 if self.new_ends is None else self.new_ends
+
+    @property
+    def was(self) -> Ints:
+        return self.start if self.old_ends is None else self.old_ends
+
+    @property
+    def sync(self) -> Ints:
+        return self.start if self.old_ends is None else np.minimum(self.old_ends, self.end)
+
+    @property
+    def retractions(self) -> int:
+        return 0 if self.old_ends is None else int(np.count_nonzero(self.old_ends != self.start))
+
+    def with_payload(self, payload: Columns) -> "Batch":
+        return Batch(self.start, self.new_ends, self.old_ends, payload)
+
+    def take(self, rows: Ints) -> "Batch":
+        return Batch(
+            self.start[rows],
+            None if self.new_ends is None else self.new_ends[rows],
+            None if self.old_ends is None else self.old_ends[rows],
+            columns.take(self.payload, rows),
+        )
+
+    def where(self, keep: Bools) -> "Batch":
+        rows = keep.nonzero()[0]
+        return self if len(rows) == len(self) else self.take(rows)
+
+    def slice(self, first: int, count: int) -> "Batch":
+        rows = slice(first, first + count)
+        return Batch(
+            self.start[rows],
+            None if self.new_ends is None else self.new_ends[rows],
+            None if self.old_ends is None else self.old_ends[rows],
+            {name: column[rows] for name, column in self.payload.items()},
+        )
+
+    def added(self) -> "Batch":
+        """The events that these changes put into the CHT, as inserts."""
+        if self.old_ends is None:
+            return self
+        return Batch(self.start, self.end, None, self.payload).where(self.end != self.start)
+
+    def removed(self) -> "Batch":
+        """The events that these changes take out of the CHT, as inserts."""
+        return Batch(self.start, self.was, None, self.payload).where(self.was != self.start)
+
+
+@attrs.frozen
+class Progress:
+    """How far time has come at one place in a plan.
+
+    `cti` is a promise: no later change has a sync time below it. `horizon` ends the windows of open
+    events. `watermark` is how far speculative output reaches.
+    """
+
+    cti: int = BEGINNING
+    horizon: int = BEGINNING
+    watermark: int = BEGINNING
+
+    @property
+    def finished(self) -> bool:
+        return self.cti == INFINITY
+
+    def with_cti(self, cti: int) -> "Progress":
+        return self if cti == self.cti else Progress(cti, self.horizon, max(cti, self.watermark))
+
+    def moved(self, ticks: int) -> "Progress":
+        return Progress(moved(self.cti, ticks), moved(self.horizon, ticks), moved(self.watermark, ticks))
+
+
+@attrs.frozen
+class Shape:
+    """The types of a stream: its payload's columns and its clock."""
+
+    schema: pa.Schema
+    clock: Clock
+
+    @property
+    def visible(self) -> "Shape":
+        """Without the planner's columns."""
+        return Shape(pa.schema(map(self.schema.field, columns.visible(self.schema.names))), self.clock)

@@ -1,0 +1,109 @@
+"""The physical stream as users see it: single changes, and runs of them."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch, Shape
+from temporal.model.time import INFINITY
+
+KINDS = ("insert", "retract", "cti")
+
+
+@attrs.frozen
+class Insert:
+    """A new event that lives over `[start, end)`. An `end` of None is open."""
+
+    start: Any
+    end: Any
+    payload: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen
+class Retract:
+    """Gives the live event `[start, end)` with this payload a new end. `new_end == start` deletes it."""
+
+    start: Any
+    end: Any
+    new_end: Any
+    payload: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen
+class Cti:
+    """A promise that no later change touches anything before `time`. None is the end of time."""
+
+    time: Any
+
+
+Part: TypeAlias = Batch | int
+"""A stretch of a physical stream: changes to events, or a CTI."""
+
+
+class Changes:
+    """A run of a query's output. Iterate for `Insert`, `Retract` and `Cti` objects, or read `table`."""
+
+    def __init__(self, parts: Sequence[Part], shape: Shape) -> None:
+        self._parts, self._shape = parts, shape
+
+    def __len__(self) -> int:
+        return sum(len(part) if isinstance(part, Batch) else 1 for part in self._parts)
+
+    def __iter__(self) -> Iterator[Insert | Retract | Cti]:
+        for batch in self.table.to_batches(4096):
+            payload = columns.columns_of(batch)
+            heads = [columns.python_values(payload.pop(name)) for name in columns.RESERVED]
+            rows = columns.python_rows(payload, batch.num_rows)
+            for kind, start, end, new_end, row in zip(*heads, rows, strict=True):
+                if kind == "insert":
+                    yield Insert(start, end, row)
+                else:
+                    yield Retract(start, end, new_end, row) if kind == "retract" else Cti(start)
+
+    def __repr__(self) -> str:
+        shown = [repr(change) for change in itertools.islice(self, 10)]
+        if len(self) > len(shown):
+            shown.append(f"... and {len(self) - len(shown):,} more")
+        return f"Changes([{', '.join(shown)}])"
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """`_kind`, `_start` (a CTI's time), `_end`, `_new_end`, then the payload. Open ends are null."""
+        time = self._shape.clock.type
+        heads = zip(columns.RESERVED, (pa.string(), time, time, time), strict=True)
+        schema = pa.schema([*heads, *self._shape.schema])
+        batches = [pa.RecordBatch.from_arrays(self._arrays(part), schema=schema) for part in self._parts]
+        return pa.Table.from_batches(batches, schema)
+
+    def _arrays(self, part: Part) -> list[pa.Array]:
+        clock = self._shape.clock
+        if not isinstance(part, Batch):
+            types = (clock.type, clock.type, *self._shape.schema.types)
+            time = clock.column(np.array([part]))
+            return [pa.array(["cti"], pa.string()), time, *(pa.nulls(1, kind) for kind in types)]
+        if part.old_ends is None:
+            kinds = pa.repeat(pa.scalar("insert", pa.string()), len(part))
+            end, new_end = clock.column(part.end), pa.nulls(len(part), clock.type)
+        else:
+            retracts = part.was != part.start
+            kinds = pa.array(KINDS).take(retracts.view(np.int8))
+            end = clock.column(np.where(retracts, part.was, part.end))
+            new_end = clock.column(np.where(retracts, part.end, INFINITY))
+        return [kinds, clock.column(part.start), end, new_end, *part.payload.values()]
+
+
+def history_table(events: Batch, shape: Shape) -> pa.Table:
+    """The CHT of these events: `_start`, `_end` (null when open), then the payload, ordered by start."""
+    if (events.start[1:] < events.start[:-1]).any():
+        events = events.take(np.argsort(events.start, kind="stable"))
+    times = {"_start": shape.clock.column(events.start), "_end": shape.clock.column(events.end)}
+    return pa.table(times | events.payload)

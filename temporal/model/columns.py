@@ -1,0 +1,207 @@
+"""Payload columns: the Arrow types that the engine works in, and their passage to and from NumPy."""
+
+import datetime
+import decimal
+import types
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from temporal.model.compiled import Bools, Ints
+from temporal.model.errors import QueryError, unknown_name
+
+Columns: TypeAlias = dict[str, pa.Array]
+
+RESERVED = ("_kind", "_start", "_end", "_new_end")
+"""The names that results use for the engine's own columns."""
+
+HIDDEN = "__spanwise_"
+"""The prefix of columns that the planner adds, and that no user sees."""
+SEQUENCE = f"{HIDDEN}sequence"
+"""A copy of a source's `order_by` column, which follows its events down the plan."""
+
+CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+
+_PYTHON_TYPES = {
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    bytes: pa.binary(),
+    datetime.datetime: pa.timestamp("us"),
+    datetime.date: pa.date32(),
+    datetime.time: pa.time64("us"),
+    datetime.timedelta: pa.duration("us"),
+    decimal.Decimal: pa.decimal128(38, 18),
+}
+
+
+def arrow_type(declared: Any, role: str) -> pa.DataType:
+    """The Arrow type for a Python, NumPy or Arrow type, a `list[T]`, or a `{field: type}` struct."""
+    if isinstance(declared, pa.DataType):
+        return plain_type(declared)
+    if isinstance(declared, Mapping):
+        return pa.struct({name: arrow_type(field, role) for name, field in declared.items()})
+    origin, arguments = typing.get_origin(declared), typing.get_args(declared)
+    if origin in (list, Sequence) or (origin is tuple and len(set(arguments) - {...}) == 1):
+        return pa.list_(arrow_type(arguments[0], role))
+    if origin is dict:
+        return pa.map_(*(arrow_type(argument, role) for argument in arguments))
+    if origin in (typing.Union, types.UnionType) and len(options := set(arguments) - {type(None)}) == 1:
+        return arrow_type(options.pop(), role)
+    if isinstance(declared, type) and declared in _PYTHON_TYPES:
+        return _PYTHON_TYPES[declared]
+    if isinstance(declared, type) and issubclass(declared, np.number | np.bool_):
+        return pa.from_numpy_dtype(declared)
+    raise QueryError(
+        f"{role}: {declared!r} is not a column type. Use int, float, str, bool, bytes, datetime, "
+        "list[...], a dict of field types, or an Arrow type."
+    )
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """One layout for each meaning, so that pandas, Polars and Arrow batches can follow each other."""
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        return plain_type(kind.value_type)
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
+        return pa.string()
+    if pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind):
+        return pa.binary()
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(plain_type(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct({field.name: plain_type(field.type) for field in kind})
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type)
+    return pa.float32() if pa.types.is_float16(kind) else kind
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def visible(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith(HIDDEN)]
+
+
+def require_columns(names: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise unknown_name("column", name, visible(known))
+
+
+def empty_columns(schema: pa.Schema) -> Columns:
+    return {field.name: pa.nulls(0, field.type) for field in schema}
+
+
+def schema_of(columns: Columns) -> pa.Schema:
+    return pa.schema({name: column.type for name, column in columns.items()})
+
+
+def columns_of(table: pa.Table | pa.RecordBatch) -> Columns:
+    columns = table.columns
+    if isinstance(table, pa.Table):
+        columns = [
+            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in columns
+        ]
+    return dict(zip(table.schema.names, columns, strict=True))
+
+
+def take(columns: Columns, rows: Ints) -> Columns:
+    indices = from_numpy(rows, pa.int64())
+    return {name: pc.call_function("array_take", [column, indices]) for name, column in columns.items()}
+
+
+def concatenate(parts: Sequence[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
+
+
+def from_numpy(values: NDArray[Any], kind: pa.DataType, valid: Bools | None = None) -> pa.Array:
+    """Wraps fixed-width values without copying them."""
+    bitmap = None
+    if valid is not None and not valid.all():
+        bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(np.ascontiguousarray(values))])
+
+
+def raw_values(column: pa.Array, dtype: Any, *, width: int = 1, extra: int = 0) -> NDArray[Any]:
+    """Views a column's value or offset buffer. What lies under a null is undefined."""
+    if not len(column):
+        return np.zeros(extra, dtype)
+    skipped = column.offset * width * np.dtype(dtype).itemsize
+    return np.frombuffer(column.buffers()[1], dtype, len(column) * width + extra, skipped)
+
+
+def validity(column: pa.Array) -> Bools:
+    if not column.null_count:
+        return np.ones(len(column), np.bool_)
+    valid: Bools = column.is_valid().to_numpy(zero_copy_only=False)
+    return valid
+
+
+def truth(column: pa.Array) -> Bools:
+    """Where a condition holds. Null does not."""
+    holds: Bools = (column.fill_null(False) if column.null_count else column).to_numpy(zero_copy_only=False)
+    return holds
+
+
+def has_codes(kind: pa.DataType) -> bool:
+    """Whether `order_codes` takes this type."""
+    scalar = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    return bool(scalar or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind)))
+
+
+def order_codes(column: pa.Array) -> Ints:
+    """An int64 for each value that sorts and compares as the value does. NaN is greatest, as in Spark."""
+    kind = column.type
+    if pa.types.is_floating(kind):
+        values = raw_values(column, np.dtype(f"f{kind.byte_width}")).astype(np.float64, copy=False) + 0.0
+        values[np.isnan(values)] = np.nan
+        return _flip_negatives(values.view(np.int64))
+    if pa.types.is_boolean(kind):
+        return truth(column).astype(np.int64)
+    if pa.types.is_uint64(kind):
+        return raw_values(column, np.int64) ^ np.int64(-(2**63))
+    sign = "u" if pa.types.is_unsigned_integer(kind) else "i"
+    return raw_values(column, np.dtype(f"{sign}{kind.byte_width}")).astype(np.int64, copy=False)
+
+
+def from_order_codes(codes: Ints, kind: pa.DataType, valid: Bools) -> pa.Array:
+    if pa.types.is_floating(kind):
+        return from_numpy(_flip_negatives(codes).view(np.float64).astype(f"f{kind.byte_width}"), kind, valid)
+    if pa.types.is_boolean(kind):
+        return pa.array(codes != 0, mask=~valid)
+    if pa.types.is_uint64(kind):
+        codes = codes ^ np.int64(-(2**63))
+    return from_numpy(codes.astype(f"i{kind.byte_width}", copy=False), kind, valid)
+
+
+def _flip_negatives(bits: Ints) -> Ints:
+    """The bits of negative floats sort backwards. This is its own inverse."""
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
+def python_values(column: pa.Array) -> list[Any]:
+    kind = column.type
+    simple = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    if pa.types.is_string(kind) or (simple and not column.null_count):
+        values: list[Any] = column.to_numpy(zero_copy_only=False).tolist()
+    else:
+        values = column.to_pylist()
+    return values
+
+
+def python_rows(columns: Columns, count: int) -> list[dict[str, Any]]:
+    if not columns:
+        return [{} for _ in range(count)]
+    names = list(columns)
+    rows = zip(*map(python_values, columns.values()), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in rows]

@@ -1,0 +1,54 @@
+"""The fewest changes that turn one multiset of events into another."""
+
+import numpy as np
+
+from temporal.model.batch import Batch
+from temporal.model.compiled import Bools, Ints
+from temporal.model.fingerprints import fingerprint
+from temporal.model.interner import ABSENT, Interner, pair_up
+
+
+def payload_marks(batch: Batch) -> Ints:
+    return fingerprint(batch.payload.values(), len(batch))
+
+
+def difference(before: Batch, after: Batch) -> Batch:
+    """An event in both gives no change, and one whose end alone differs gives one retraction."""
+    if not len(before):
+        return after
+    if len(after) > 4 * len(before) + 256:
+        # Most events are new, and it takes no hash of their payloads to see that.
+        starts = Interner(len(before))
+        starts.intern(before.start)
+        is_new = starts.find(after.start) == ABSENT
+        return Batch.concatenate([_difference(before, after.where(~is_new)), after.where(is_new)])
+    return _difference(before, after)
+
+
+def _difference(before: Batch, after: Batch) -> Batch:
+    old_marks, new_marks = payload_marks(before), payload_marks(after)
+    old_end, new_end = before.end, after.end
+    same = pair_up((after.start, new_marks, new_end), (before.start, old_marks, old_end))
+    gone, come = unclaimed(same, len(before)).nonzero()[0], (same == ABSENT).nonzero()[0]
+
+    resized = pair_up((after.start[come], new_marks[come]), (before.start[gone], old_marks[gone]))
+    is_resized = resized != ABSENT
+    retracted = before.take(gone)
+    ends = retracted.start.copy()
+    ends[resized[is_resized]] = new_end[come[is_resized]]
+    inserts = after.take(come[~is_resized])
+    if not len(gone):
+        return inserts
+    return Batch.concatenate([Batch(retracted.start, ends, retracted.end, retracted.payload), inserts])
+
+
+def consolidated(batch: Batch) -> Batch:
+    """The net effect of a batch, without the changes that undo each other."""
+    return batch if batch.old_ends is None else difference(batch.removed(), batch.added())
+
+
+def unclaimed(partners: Ints, count: int) -> Bools:
+    """Which of `count` right rows `pair_up` gave to no left row."""
+    free = np.ones(count, np.bool_)
+    free[partners[partners != ABSENT]] = False
+    return free

@@ -1,0 +1,200 @@
+"""A compiled hash table that gives dense, reusable ids to triples of integers."""
+
+import numpy as np
+
+from temporal.model.compiled import (
+    NO_INTS,
+    Ints,
+    IntTable,
+    MutableInts,
+    MutableIntTable,
+    grown,
+    helper,
+    kernel,
+)
+
+ABSENT = -1
+_BUCKETS_PER_ID = 4
+
+
+class Interner:
+    """Open addressing with linear probing. A word that is left out counts as zero."""
+
+    def __init__(self, capacity: int = 16) -> None:
+        self.words = np.empty((0, 3), np.int64)
+        """The triple behind each id in use."""
+        self._buckets = NO_INTS
+        self._free = NO_INTS  # a stack, of which the first `capacity - len(self)` are unused ids
+        self._count = 0
+        self._grow(1 << max(capacity - 1, 1).bit_length())
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def capacity(self) -> int:
+        """Every id is below this."""
+        return len(self.words)
+
+    @property
+    def nbytes(self) -> int:
+        return self.words.nbytes + self._buckets.nbytes + self._free.nbytes
+
+    def ids(self) -> Ints:
+        return np.sort(self._buckets[self._buckets != ABSENT])
+
+    def intern(self, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> tuple[Ints, Ints]:
+        """Returns each row's id, and the rows that brought a new one."""
+        ids, new_rows = np.empty(len(first), np.int64), np.empty(len(first), np.int64)
+        done, before = 0, self._count
+        while True:
+            unused = self._free[: self.capacity - self._count]
+            found = new_rows[self._count - before :]
+            done, added = _intern(self._buckets, self.words, unused, first, second, third, done, ids, found)
+            self._count += added
+            if done == len(first):
+                return ids, new_rows[: self._count - before]
+            self._grow(2 * self.capacity)
+
+    def find(self, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> Ints:
+        """Returns each row's id, or `ABSENT`."""
+        return _find(self._buckets, self.words, first, second, third)
+
+    def release(self, ids: Ints) -> None:
+        """Frees distinct ids for reuse."""
+        _release(self._buckets, self.words, ids)
+        unused = self.capacity - self._count
+        self._free[unused : unused + len(ids)] = ids[::-1]
+        self._count -= len(ids)
+
+    @classmethod
+    def holding(cls, ids: Ints, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> "Interner":
+        """A table in which distinct triples have the given ids, as they had when they were saved."""
+        table = cls(int(ids.max(initial=0)) + 1)
+        table._free = np.concatenate([np.setdiff1d(table._free, ids)[::-1], ids[::-1]])
+        table.intern(first, second, third)
+        return table
+
+    def _grow(self, capacity: int) -> None:
+        used = self.capacity
+        assert self._count == used, "only a full table grows"
+        self.words = grown(self.words, capacity, 0)
+        self._free = np.arange(capacity - 1, -1, -1)
+        self._buckets = np.full(_BUCKETS_PER_ID * capacity, ABSENT, np.int64)
+        if used:
+            self._count = 0
+            first, second, third = np.ascontiguousarray(self.words[:used].T)
+            self.intern(first, second, third)
+
+
+def pair_up(left: tuple[Ints, ...], right: tuple[Ints, ...]) -> Ints:
+    """For each left row, an equal right row that no other left row has, or `ABSENT`."""
+    if not len(left[0]) or not len(right[0]):
+        return np.full(len(left[0]), ABSENT, np.int64)
+    table = Interner(len(right[0]))
+    right_ids, _ = table.intern(*right)
+    return _pair(table.find(*left), right_ids)
+
+
+def occurrences(ids: Ints) -> Ints:
+    """How many earlier rows have the same id."""
+    return _count_earlier(ids, int(ids.max(initial=0)) + 1)
+
+
+@helper
+def _home(a: int, b: int, c: int, size: int) -> int:
+    x = (
+        np.uint64(a)
+        + np.uint64(b) * np.uint64(0xBF58476D1CE4E5B9)
+        + np.uint64(c) * np.uint64(0x94D049BB133111EB)
+    )
+    x = (x ^ (x >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return np.int64(((x >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32))  # type: ignore[return-value]
+
+
+@helper
+def _probe(buckets: Ints, words: IntTable, a: int, b: int, c: int) -> int:
+    """The bucket that holds the triple, or the empty one where it belongs."""
+    at = _home(a, b, c, len(buckets))
+    while buckets[np.uint64(at)] != ABSENT:
+        held = np.uint64(buckets[np.uint64(at)])
+        if ((words[held, 0] ^ a) | (words[held, 1] ^ b) | (words[held, 2] ^ c)) == 0:
+            break
+        at = (at + 1) & (len(buckets) - 1)
+    return at
+
+
+@kernel
+def _intern(
+    buckets: MutableInts,
+    words: MutableIntTable,
+    unused: Ints,
+    first: Ints,
+    second: Ints,
+    third: Ints,
+    done: int,
+    ids: MutableInts,
+    new_rows: MutableInts,
+) -> tuple[int, int]:
+    added = 0
+    for row in range(max(done, 0), len(first)):
+        a, b, c = first[row], second[row] if len(second) else 0, third[row] if len(third) else 0
+        at = np.uint64(_probe(buckets, words, a, b, c))
+        if buckets[at] == ABSENT:
+            if added == len(unused):
+                return row, added
+            new = unused[len(unused) - 1 - added]
+            buckets[at], words[new, 0], words[new, 1], words[new, 2] = new, a, b, c
+            new_rows[added] = row
+            added += 1
+        ids[row] = buckets[at]
+    return len(first), added
+
+
+@kernel
+def _find(buckets: Ints, words: IntTable, first: Ints, second: Ints, third: Ints) -> Ints:
+    ids = np.empty(len(first), np.int64)
+    for row in range(len(first)):
+        a, b, c = first[row], second[row] if len(second) else 0, third[row] if len(third) else 0
+        ids[row] = buckets[_probe(buckets, words, a, b, c)]
+    return ids
+
+
+@kernel
+def _release(buckets: MutableInts, words: IntTable, ids: Ints) -> None:
+    mask = len(buckets) - 1
+    for gone in ids:
+        hole = _probe(buckets, words, words[gone, 0], words[gone, 1], words[gone, 2])
+        at = (hole + 1) & mask
+        # Later entries of the run move up, so that no probe stops early at the hole.
+        while buckets[at] != ABSENT:
+            held = buckets[at]
+            home = _home(words[held, 0], words[held, 1], words[held, 2], len(buckets))
+            if (at - home) & mask >= (at - hole) & mask:
+                buckets[hole] = held
+                hole = at
+            at = (at + 1) & mask
+        buckets[hole] = ABSENT
+
+
+@kernel
+def _pair(left: Ints, right: Ints) -> Ints:
+    waiting, behind = np.full(len(right), ABSENT), np.empty(len(right), np.int64)
+    for row in range(len(right) - 1, -1, -1):
+        behind[row] = waiting[right[row]]
+        waiting[right[row]] = row
+    partners = np.full(len(left), ABSENT)
+    for row in range(len(left)):
+        if left[row] != ABSENT and waiting[left[row]] != ABSENT:
+            partners[row] = waiting[left[row]]
+            waiting[left[row]] = behind[partners[row]]
+    return partners
+
+
+@kernel
+def _count_earlier(ids: Ints, size: int) -> Ints:
+    seen, earlier = np.zeros(size, np.int64), np.empty(len(ids), np.int64)
+    for row in range(len(ids)):
+        earlier[row] = seen[ids[row]]
+        seen[ids[row]] += 1
+    return earlier

@@ -1,0 +1,153 @@
+"""Sorting by group and time, and event order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.compiled import Bools, Ints, kernel
+from temporal.model.time import INFINITY
+
+SortKey: TypeAlias = tuple[pa.Array, bool]
+"""A column, and whether it sorts descending."""
+
+
+def sort_order(groups: Ints, times: Ints) -> Ints:
+    """The stable permutation that sorts rows by group, which is a small id, and then by time."""
+    packed, row_bits = _pack(groups, times)
+    if row_bits < 0:
+        by_time = np.argsort(times, kind="stable")
+        return by_time[sort_order(groups[by_time], np.zeros_like(times))]
+    # NumPy sorts plain integers with vector instructions, several times faster than it finds a permutation.
+    packed.sort()
+    packed &= (1 << row_bits) - 1
+    return packed
+
+
+def sort_with_ties(groups: Ints, times: Ints, tie_breakers: Callable[[Ints], Sequence[SortKey]]) -> Ints:
+    """`sort_order`, with ties settled by columns that are fetched for the tied rows alone."""
+    order = sort_order(groups, times)
+    places, runs = _ties(groups, times, order)
+    if len(places):
+        rows = order[places]
+        keys = [(pa.array(runs), False)]
+        keys += [(part, descending) for key, descending in tie_breakers(rows) for part in _sortable(key)]
+        table = pa.record_batch([key for key, _ in keys], [str(n) for n in range(len(keys))])
+        directions = [(str(n), "descending" if down else "ascending") for n, (_, down) in enumerate(keys)]
+        order[places] = rows[pc.sort_indices(table, directions).to_numpy()]
+    return order
+
+
+@attrs.frozen
+class EventOrder:
+    """By start, then by the sequence column, then by the whole row, then by end. Never by arrival."""
+
+    sequence: str | None
+    row: tuple[str, ...]
+
+    @classmethod
+    def of(cls, schema: pa.Schema, order_by: str | None) -> "EventOrder":
+        columns.require_columns([order_by] if order_by else [], schema.names)
+        inherited = columns.SEQUENCE if columns.SEQUENCE in schema.names else None
+        return cls(order_by or inherited, tuple(columns.visible(schema.names)))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.sequence, *self.row) if self.sequence else self.row
+
+    def sort(self, groups: Ints, events: Batch) -> Ints:
+        return sort_with_ties(groups, events.start, lambda rows: self.tie_breakers(events.take(rows)))
+
+    def tie_breakers(self, events: Batch, descending: bool = False) -> list[SortKey]:
+        keys = [events.payload[name] for name in self.columns]
+        return [(key, descending) for key in (*keys, pa.array(events.end))]
+
+
+def run_starts(*sorted_columns: Ints) -> Bools:
+    """Marks each row that differs from the row before it."""
+    first = np.zeros(len(sorted_columns[0]), np.bool_)
+    first[:1] = True
+    for column in sorted_columns:
+        first[1:] |= column[1:] != column[:-1]
+    return first
+
+
+def _sortable(column: pa.Array) -> Iterator[pa.Array]:
+    """Null-free columns that Arrow can sort, and that put nulls first and NaN last."""
+    kind = column.type
+    if column.null_count == len(column):
+        return
+    if column.null_count:
+        yield column.is_valid()
+    if pa.types.is_struct(kind):
+        for field in column.flatten():
+            yield from _sortable(field)
+    elif pa.types.is_nested(kind):
+        # Arrow cannot sort lists. Only rows that tie on time come here.
+        values = [_comparable(value) for value in column.to_pylist()]
+        ranks = {value: rank for rank, value in enumerate(sorted(set(values)))}
+        yield pa.array([ranks[value] for value in values])
+    elif columns.has_codes(kind):
+        codes = columns.order_codes(column)
+        yield pa.array(np.where(columns.validity(column), codes, 0) if column.null_count else codes)
+    else:
+        yield column
+
+
+def _comparable(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return (1, tuple(map(_comparable, value)))
+    return (0,) if value is None else (2,) if value != value else (1, value)
+
+
+@kernel
+def _pack(groups: Ints, times: Ints) -> tuple[Ints, int]:
+    """Packs group, time and row into one word each. The bit count is negative if they do not fit."""
+    least, most, last_group = INFINITY, -INFINITY, 0
+    for row in range(len(times)):
+        least = min(least, times[row])
+        most = max(most, times[row] if times[row] != INFINITY else -INFINITY)
+        last_group = max(last_group, groups[row])
+    packed = np.empty(len(times), np.int64)
+    most = max(most, least)
+    if (most >> 1) - (least >> 1) >= 1 << 60:
+        return packed, -1
+    open_end = most - least + 1
+    row_bits, time_bits, group_bits = 0, 0, 0
+    while len(times) >> row_bits:
+        row_bits += 1
+    while open_end >> time_bits:
+        time_bits += 1
+    while last_group >> group_bits:
+        group_bits += 1
+    if row_bits + time_bits + group_bits > 63:
+        return packed, -1
+    for row in range(len(times)):
+        time = times[row] - least if times[row] != INFINITY else open_end
+        packed[row] = (groups[row] << time_bits | time) << row_bits | row
+    return packed, row_bits
+
+
+@kernel
+def _ties(groups: Ints, times: Ints, order: Ints) -> tuple[Ints, Ints]:
+    """The places in `order` whose row ties with a neighbour, and where each one's run of ties begins."""
+    places, runs = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
+    count, run = 0, 0
+    for place in range(1, len(order)):
+        row, previous = order[place], order[place - 1]
+        if times[row] != times[previous] or groups[row] != groups[previous]:
+            run = place
+            continue
+        if run == place - 1:
+            places[count], runs[count] = run, run
+            count += 1
+        places[count], runs[count] = place, run
+        count += 1
+    return places[:count], runs[:count]
