@@ -1,0 +1,302 @@
+"""Expressions over an event's columns. Nulls follow SQL, and integer arithmetic never wraps."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+import pyarrow as pa
+
+from temporal.model.columns import CONVERSION_ERRORS, arrow_type
+from temporal.model.errors import QueryError, require_choice
+from temporal.query.modules import ModuleRef
+from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
+
+_CALENDAR_UNITS = ("second", "minute", "hour", "day", "week", "month", "quarter", "year")
+
+
+def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
+    def apply(self: "Expr", other: Any) -> "Expr":
+        operands = (self._term, as_value(other))
+        return Expr(Builtin(operands[::-1] if reflected else operands, symbol))
+
+    return apply
+
+
+class Expr:
+    """A value computed from each event. Start one with `col`, `lit`, `when` or `call`."""
+
+    def __init__(self, term: Term) -> None:
+        self._term = term
+
+    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", reflected=True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", reflected=True)
+    __pow__, __rpow__ = _operator("**"), _operator("**", reflected=True)
+    __and__, __rand__ = _operator("&"), _operator("&", reflected=True)
+    __or__, __ror__ = _operator("|"), _operator("|", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
+    __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the operators above
+
+    def __bool__(self) -> NoReturn:
+        raise QueryError(
+            f"{self._term} has no single truth value. Use & | ~ for and, or, not, "
+            "with parentheses around each comparison."
+        )
+
+    def __repr__(self) -> str:
+        return f"Expr({self._term})"
+
+    def __invert__(self) -> "Expr":
+        return self._apply("not")
+
+    def __neg__(self) -> "Expr":
+        return self._apply("negate")
+
+    def __abs__(self) -> "Expr":
+        return self.abs()
+
+    def __getitem__(self, name: str) -> "Expr":
+        return self.field(name)
+
+    def field(self, name: str) -> "Expr":
+        """A field of a struct. `expr["name"]` is the same."""
+        if not isinstance(name, str):
+            raise QueryError(f"A struct's field is named by text, not by {name!r}.")
+        return self._apply("field", name)
+
+    def is_null(self) -> "Expr":
+        return self._apply("is_null")
+
+    def is_not_null(self) -> "Expr":
+        return ~self.is_null()
+
+    def is_nan(self) -> "Expr":
+        return self._apply("is_nan")
+
+    def fill_null(self, value: Any) -> "Expr":
+        return Expr(Builtin((self._term, as_value(value)), "fill_null"))
+
+    def is_in(self, values: Iterable[Any]) -> "Expr":
+        if isinstance(values, str):
+            raise QueryError(f"is_in takes a list of values. Write is_in([{values!r}]).")
+        return self._apply("is_in", tuple(sorted(values, key=repr)))
+
+    def is_between(self, least: Any, most: Any) -> "Expr":
+        """Both bounds are included."""
+        return (self >= least) & (self <= most)
+
+    def cast(self, type: Any) -> "Expr":
+        """To a Python or Arrow type. A float is cut toward zero, and a value that doesn't fit is an error."""
+        return self._apply("cast", arrow_type(type, "cast"))
+
+    def abs(self) -> "Expr":
+        return self._apply("abs")
+
+    def round(self, digits: int = 0) -> "Expr":
+        """Halves go away from zero, as in SQL."""
+        return self._apply("round", digits)
+
+    def floor(self) -> "Expr":
+        return self._apply("floor")
+
+    def ceil(self) -> "Expr":
+        return self._apply("ceil")
+
+    def sqrt(self) -> "Expr":
+        return self._apply("sqrt")
+
+    def exp(self) -> "Expr":
+        return self._apply("exp")
+
+    def log(self) -> "Expr":
+        """The natural logarithm."""
+        return self._apply("log")
+
+    def _apply(self, function: str, *options: Any) -> "Expr":
+        return Expr(Builtin((self._term,), function, options))
+
+    @property
+    def dt(self) -> "TimeFunctions":
+        return TimeFunctions(self)
+
+    @property
+    def str(self) -> "TextFunctions":
+        return TextFunctions(self)
+
+
+class TextFunctions:
+    """`col("name").str`. Patterns are plain text unless `regex=True`, which takes RE2's syntax."""
+
+    def __init__(self, text: Expr) -> None:
+        self._apply = text._apply
+
+    def lower(self) -> Expr:
+        return self._apply("lower")
+
+    def upper(self) -> Expr:
+        return self._apply("upper")
+
+    def strip(self) -> Expr:
+        return self._apply("strip")
+
+    def len(self) -> Expr:
+        return self._apply("length")
+
+    def contains(self, pattern: str, *, regex: bool = False) -> Expr:
+        return self._apply("matches" if regex else "contains", pattern)
+
+    def starts_with(self, prefix: str) -> Expr:
+        return self._apply("starts_with", prefix)
+
+    def ends_with(self, suffix: str) -> Expr:
+        return self._apply("ends_with", suffix)
+
+    def replace(self, pattern: str, replacement: str, *, regex: bool = False) -> Expr:
+        return self._apply("replace_matches" if regex else "replace", pattern, replacement)
+
+    def slice(self, start: int, stop: int | None = None) -> Expr:
+        """Like `text[start:stop]`."""
+        return self._apply("slice", start, stop)
+
+    def split(self, separator: str | None = None) -> Expr:
+        """A list of parts, to `explode`. Without a separator, splits at white space."""
+        return self._apply("split_words") if separator is None else self._apply("split", separator)
+
+    def to_datetime(self, format: str) -> Expr:
+        return self._apply("to_datetime", format)
+
+
+class TimeFunctions:
+    """`col("time").dt`. Parts are read in the timestamp's own time zone."""
+
+    def __init__(self, time: Expr) -> None:
+        self._apply = time._apply
+
+    def year(self) -> Expr:
+        return self._apply("year")
+
+    def month(self) -> Expr:
+        return self._apply("month")
+
+    def day(self) -> Expr:
+        return self._apply("day")
+
+    def weekday(self) -> Expr:
+        """Monday is 0."""
+        return self._apply("weekday")
+
+    def hour(self) -> Expr:
+        return self._apply("hour")
+
+    def minute(self) -> Expr:
+        return self._apply("minute")
+
+    def second(self) -> Expr:
+        return self._apply("second")
+
+    def date(self) -> Expr:
+        return self._apply("cast", pa.date32())
+
+    def truncate(self, unit: str) -> Expr:
+        """Back to the start of the "second", "minute", "hour", "day", "week", "month", "quarter" or "year"."""
+        require_choice("unit", unit, _CALENDAR_UNITS)
+        return self._apply("truncate", unit)
+
+    def in_timezone(self, timezone: str) -> Expr:
+        """The same instant, read in another zone."""
+        return self._apply("in_timezone", timezone)
+
+    def strftime(self, format: str) -> Expr:
+        return self._apply("strftime", format)
+
+    def total_seconds(self) -> Expr:
+        """A duration, such as `col("_end") - col("_start")`, as a float."""
+        return self._apply("total_seconds")
+
+
+class When:
+    """A condition that waits for its value."""
+
+    def __init__(self, branches: tuple[Term, ...]) -> None:
+        self._branches = branches
+
+    def then(self, value: Any) -> "Cases":
+        return Cases((*self._branches, as_value(value)))
+
+
+class Cases(Expr):
+    """The value of the first condition that holds. Without `otherwise`, null if none does."""
+
+    def __init__(self, branches: tuple[Term, ...]) -> None:
+        super().__init__(Builtin((*branches, Literal(None)), "when"))
+        self._branches = branches
+
+    def when(self, condition: Expr | str) -> When:
+        return When((*self._branches, as_term(condition)))
+
+    def otherwise(self, value: Any) -> Expr:
+        return Expr(Builtin((*self._branches, as_value(value)), "when"))
+
+
+def col(name: str) -> Expr:
+    """A payload column. `col("_start")` and `col("_end")` read the lifetime; an open end is null."""
+    return Expr(Column(column_name(name, "col")))
+
+
+def lit(value: Any) -> Expr:
+    """A constant."""
+    return Expr(as_value(value))
+
+
+def when(condition: Expr | str) -> When:
+    """Starts `when(a).then(x).when(b).then(y).otherwise(z)`. Text given as a value is a constant."""
+    return When((as_term(condition),))
+
+
+def call(function: Callable[..., Any] | str, *args: Any) -> Expr:
+    """Calls a deterministic Python function, or a registered one by name, on each event."""
+    return Expr(UserFunction(tuple(map(as_term, args)), ModuleRef(function)))
+
+
+def as_term(value: Any) -> Term:
+    """Where a column is expected, text names one."""
+    return Column(value) if isinstance(value, str) else as_value(value)
+
+
+def as_value(value: Any) -> Term:
+    """Where a value is expected, text is a constant."""
+    if isinstance(value, Expr):
+        return value._term
+    if isinstance(value, When):
+        raise QueryError("when(...) needs a value. Add .then(value).")
+    try:
+        pa.scalar(value)
+    except CONVERSION_ERRORS:
+        mend = " Wrap a function with tp.call(function, *columns)." if callable(value) else ""
+        raise QueryError(
+            f"{value!r} is neither an expression nor a constant that fits a column.{mend}"
+        ) from None
+    return Literal(value)
+
+
+def column_name(value: Any, role: str) -> str:
+    if isinstance(value, Expr) and isinstance(value._term, Column):
+        return value._term.name
+    if not isinstance(value, str):
+        mend = " Give it a name with with_columns first." if isinstance(value, Expr) else ""
+        raise QueryError(f"{role} takes a column's name, not {value!r}.{mend}")
+    return value
+
+
+def column_names(values: Any, role: str) -> tuple[str, ...]:
+    """Reads None, one name, or names in lists, and drops repeats."""
+    if isinstance(values, list | tuple):
+        return tuple(dict.fromkeys(name for value in values for name in column_names(value, role)))
+    return () if values is None else (column_name(values, role),)
+
+
+def optional_name(value: Any, role: str) -> str | None:
+    return None if value is None else column_name(value, role)

@@ -1,0 +1,76 @@
+"""How a plan refers to a user's module."""
+
+import datetime
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+import udm
+from udm.loading import Loaded, load
+
+_PLAIN = (type(None), bool, int, float, str, bytes, datetime.date, datetime.timedelta)
+
+
+@attrs.frozen(eq=False)
+class ModuleRef:
+    """A class, instance, function or registered name, with its parameters. `resolved` loads it."""
+
+    target: Any
+    params: Mapping[str, Any] = attrs.field(factory=dict)
+    _loaded: Loaded | None = None
+
+    def resolved(self, repository: udm.Repository | None) -> "ModuleRef":
+        if self._loaded:
+            return self
+        return ModuleRef(self.target, self.params, load(self.target, self.params, repository))
+
+    @property
+    def loaded(self) -> Loaded:
+        assert self._loaded is not None, "a plan is resolved before it is optimized or run"
+        return self._loaded
+
+    @property
+    def module(self) -> Any:
+        return self.loaded.module
+
+    @property
+    def name(self) -> str:
+        if self._loaded:
+            return self._loaded.name
+        if isinstance(self.target, str):
+            return self.target
+        return getattr(self.target, "__name__", type(self.target).__name__)
+
+    def show(self, *arguments: object) -> str:
+        params = [f"{name}={stable_text(value)}" for name, value in sorted(self.params.items())]
+        return f"{self.name}({', '.join([*map(str, arguments), *params])})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ModuleRef) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> object:
+        return _identity(self.target), _identity(sorted(self.params.items()))
+
+
+def _identity(value: object) -> object:
+    """Plain values count by value. Anything else may hide state, so it equals only itself."""
+    if isinstance(value, list | tuple):
+        return type(value), tuple(map(_identity, value))
+    return repr(value) if isinstance(value, _PLAIN) else id(value)
+
+
+def stable_text(value: object) -> str:
+    """Like `repr`, but the same in every process: no addresses, and sets in order."""
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(sorted(f'{stable_text(k)}: {stable_text(v)}' for k, v in value.items()))}}}"
+    if isinstance(value, set | frozenset):
+        return f"{{{', '.join(sorted(map(stable_text, value)))}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(stable_text, value))}]"
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"

@@ -1,0 +1,280 @@
+"""The nodes of a plan. Each says what it reads, what it lets pass, and what its output can be like."""
+
+import enum
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, TypeVar
+
+import attrs
+import pyarrow as pa
+
+from temporal.model.columns import HIDDEN
+from temporal.model.time import Duration
+from temporal.query.steps import Needed, Step, plus
+from temporal.query.terms import Term
+
+EMIT_MODES = ("final", "speculative", "eager")
+EPISODE = f"{HIDDEN}episode"
+
+node = attrs.frozen(cache_hash=True)
+
+
+class Revisions(enum.IntEnum):
+    """How a stream may go back on an event."""
+
+    NONE = 0
+    DELETIONS = 1
+    ANY = 2
+
+
+@attrs.frozen
+class Traits:
+    """What the plan alone shows about a stream."""
+
+    revisions: Revisions = Revisions.NONE
+    may_be_open: bool = False
+
+    @property
+    def ends_move(self) -> bool:
+        return self.revisions == Revisions.ANY
+
+    def with_fixed_ends(self, *, may_be_open: bool) -> "Traits":
+        return Traits(min(self.revisions, Revisions.DELETIONS), may_be_open)
+
+
+@node
+class Node:
+    speculates: ClassVar[bool] = False
+    """Whether its output depends on the output mode."""
+
+    @property
+    def inputs(self) -> tuple["Node", ...]:
+        return ()
+
+    def with_inputs(self, *inputs: "Node") -> "Node":
+        return self
+
+    def traits(self, emit: str) -> Traits:
+        raise NotImplementedError
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        """The columns of each input that it takes to give the `needed` ones."""
+        return tuple(None for _ in self.inputs)
+
+    def passes(self, condition: Term) -> bool:
+        """Whether a filter on the output gives the same result on the input."""
+        return False
+
+    def walk(self) -> Iterator["Node"]:
+        """Each distinct node once, inputs first."""
+        seen: dict[Node, None] = {}
+
+        def visit(each: Node) -> None:
+            if each not in seen:
+                for upstream in each.inputs:
+                    visit(upstream)
+                seen[each] = None
+
+        visit(self)
+        return iter(seen)
+
+
+@node
+class Source(Node):
+    """`start` and `end` name the time columns of a "points" or "intervals" source."""
+
+    name: str
+    kind: str
+    start: str | None = None
+    end: str | None = None
+    id: str | None = None
+    clock: str | None = None
+    schema: pa.Schema | None = attrs.field(default=None, eq=str)
+    order_by: str | None = None
+    lateness: Duration | None = None
+    late: str = "drop"
+    invalid: str = "drop"
+    unit: str | None = None
+    timezone: str | None = None
+    resolution: str = "us"
+
+    def traits(self, emit: str) -> Traits:
+        return Traits(Revisions.ANY if self.kind == "changes" else Revisions.NONE, self.kind != "points")
+
+    def __str__(self) -> str:
+        options = {
+            "time" if self.kind == "points" else "start": self.start,
+            "end": self.end,
+            "id": self.id,
+            "order_by": self.order_by,
+            "lateness": self.lateness,
+        }
+        given = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
+        return f"{self.kind}({self.name!r}{given})"
+
+
+@node
+class Unary(Node):
+    input: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.input,)
+
+    def with_inputs(self, *inputs: Node) -> Node:
+        return attrs.evolve(self, input=inputs[0])
+
+    def traits(self, emit: str) -> Traits:
+        return self.input.traits(emit)
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        return (needed,)
+
+    @property
+    def reads_end(self) -> bool:
+        """Whether an expression in it reads `_end`."""
+        return False
+
+
+@node
+class Transform(Unary):
+    steps: tuple[Step, ...]
+
+    @property
+    def reads_end(self) -> bool:
+        return any("_end" in term.reads for step in self.steps for term in step.terms)
+
+    def __str__(self) -> str:
+        return ("fused: " if len(self.steps) > 1 else "") + "; ".join(map(str, self.steps))
+
+
+@node
+class HoldEnds(Unary):
+    """Planned before whatever reads `_end`: a new end makes another event, so the CTI waits for it."""
+
+    def traits(self, emit: str) -> Traits:
+        upstream = self.input.traits(emit)
+        return upstream.with_fixed_ends(may_be_open=upstream.may_be_open)
+
+    def __str__(self) -> str:
+        return "hold the CTI for ends that can still change"
+
+
+@node
+class ShiftTime(Unary):
+    by: Duration
+
+    def passes(self, condition: Term) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return f"shift_time({self.by})"
+
+
+@node
+class WithDuration(Unary):
+    duration: Duration | Term | None
+
+    @property
+    def reads_end(self) -> bool:
+        return isinstance(self.duration, Term) and "_end" in self.duration.reads
+
+    def traits(self, emit: str) -> Traits:
+        return self.input.traits(emit).with_fixed_ends(may_be_open=not isinstance(self.duration, Duration))
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        return (plus(needed, self.duration.reads) if isinstance(self.duration, Term) else needed,)
+
+    def passes(self, condition: Term) -> bool:
+        return not isinstance(self.duration, Term)
+
+    def __str__(self) -> str:
+        return f"with_duration({self.duration})"
+
+
+@node
+class ToPoints(Unary):
+    at: str
+
+    def traits(self, emit: str) -> Traits:
+        return self.input.traits(emit).with_fixed_ends(may_be_open=False)
+
+    def passes(self, condition: Term) -> bool:
+        return self.at == "start"
+
+    def __str__(self) -> str:
+        return f"to_points(at={self.at!r})"
+
+
+@node
+class Keyed(Unary):
+    """A node that works on each group by itself."""
+
+    keys: tuple[str, ...]
+
+    def passes(self, condition: Term) -> bool:
+        # A user's function would be called for each event instead of each result.
+        return condition.reads <= set(self.keys) and not condition.calls_user_code
+
+    @property
+    def grouping(self) -> str:
+        return f" by {', '.join(key.removeprefix(HIDDEN) for key in self.keys)}" if self.keys else ""
+
+
+@node
+class ToEdges(Keyed):
+    order_by: str | None = None
+    delete: Term | None = None
+
+    speculates: ClassVar[bool] = True
+
+    def traits(self, emit: str) -> Traits:
+        return Traits(Revisions.ANY, may_be_open=True)
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        return (None,)  # the whole row settles a tie
+
+    def __str__(self) -> str:
+        return f"to_edges{self.grouping}" + (f", delete {self.delete}" if self.delete else "")
+
+
+@node
+class Episodes(Keyed):
+    """Planned for `group_by(expire=)`: adds a key that changes after each longer gap between starts."""
+
+    gap: Duration
+
+    def traits(self, emit: str) -> Traits:
+        upstream = self.input.traits(emit)
+        return attrs.evolve(upstream, revisions=max(upstream.revisions, Revisions.DELETIONS))
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        return (None if needed is None else needed.union(self.keys) - {EPISODE},)
+
+    def __str__(self) -> str:
+        return f"start afresh{self.grouping} after a gap of more than {self.gap}"
+
+
+_Tree = TypeVar("_Tree")
+
+
+def replace_all(tree: _Tree, kind: type, replace: Callable[[Any], Any]) -> _Tree:
+    """Rebuilds a plan with `replace` applied to each outermost part of one kind."""
+    done: dict[int, Any] = {}
+
+    def visit(part: Any) -> Any:
+        if id(part) not in done:
+            done[id(part)] = replace(part) if isinstance(part, kind) else rebuilt(part)
+        return done[id(part)]
+
+    def rebuilt(part: Any) -> Any:
+        if type(part) is tuple:
+            items = tuple(map(visit, part))
+            return part if all(new is old for new, old in zip(items, part, strict=True)) else items
+        if not attrs.has(type(part)) or not type(part).__module__.startswith(__package__ or ""):
+            return part
+        fields = attrs.asdict(part, recurse=False)
+        changed = {name: new for name, old in fields.items() if (new := visit(old)) is not old}
+        return attrs.evolve(part, **changed) if changed else part
+
+    result: _Tree = visit(tree)
+    return result

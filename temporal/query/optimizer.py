@@ -1,0 +1,119 @@
+"""Rewrites a plan as written into the plan that runs.
+
+`resolve` loads the modules. `prepare` adds the nodes that a query implies and, if asked, pushes filters
+down, fuses steps, prunes columns and chooses strategies, none of which changes a result.
+"""
+
+import functools
+from collections.abc import Callable
+
+import attrs
+
+import udm
+from temporal.query.modules import ModuleRef
+from temporal.query.nodes import EPISODE, Episodes, HoldEnds, Node, Source, Transform, Unary, replace_all
+from temporal.query.steps import Needed, Project, Prune, Step, Where
+from temporal.query.strategies import choose_strategy
+from temporal.query.terms import LIFETIME, Column, Term
+from temporal.query.window_node import Window
+
+
+def resolve(plan: Node, repository: udm.Repository | None) -> Node:
+    resolved = replace_all(plan, ModuleRef, functools.cache(lambda ref: ref.resolved(repository)))
+    for each in resolved.walk():
+        if isinstance(each, Window):
+            each.check_modules()
+    return resolved
+
+
+def prepare(resolved: Node, emit: str, *, optimize: bool) -> Node:
+    plan = _bottom_up(resolved, _lower_window)
+    if optimize:
+        plan = _prune(_bottom_up(plan, _push_filters))
+        plan = _bottom_up(_bottom_up(plan, _fuse), _with_strategy)
+    return _bottom_up(plan, lambda each: _hold_ends(each, emit))
+
+
+def _bottom_up(plan: Node, rewrite: Callable[[Node], Node]) -> Node:
+    done: dict[Node, Node] = {}
+    for each in plan.walk():
+        done[each] = rewrite(each.with_inputs(*(done[upstream] for upstream in each.inputs)))
+    return done[plan]
+
+
+def _lower_window(window: Node) -> Node:
+    """Computes the aggregates' arguments once for each event, and splits keys into episodes."""
+    if not isinstance(window, Window):
+        return window
+    upstream, keys = window.input, window.keys
+    computed = tuple((name, term) for term, name in window.argument_columns.items() if term != Column(name))
+    if computed:
+        upstream = Transform(upstream, (Project(computed, keeps_others=True),))
+    if window.expire is not None:
+        upstream, keys = Episodes(upstream, keys, window.expire), (*keys, EPISODE)
+    return attrs.evolve(window, input=upstream, keys=keys)
+
+
+def _hold_ends(each: Node, emit: str) -> Node:
+    if isinstance(each, Unary) and each.reads_end and each.input.traits(emit).ends_move:
+        return each.with_inputs(HoldEnds(each.input))
+    return each
+
+
+def _with_strategy(each: Node) -> Node:
+    return attrs.evolve(each, strategy=choose_strategy(each)[0]) if isinstance(each, Window) else each
+
+
+def _push_filters(each: Node) -> Node:
+    if isinstance(each, Transform) and isinstance(each.steps[0], Where):
+        return _filtered(each.input, each.steps[0].condition)
+    return each
+
+
+def _filtered(plan: Node, condition: Term) -> Node:
+    """`plan.where(condition)`, with the filter as early as it can go. Each transform still has one step."""
+    if condition.reads and not condition.reads & LIFETIME:
+        if isinstance(plan, Transform):
+            origins = {name: plan.steps[0].input_name(name) for name in condition.reads}
+            names = {name: origin for name, origin in origins.items() if origin and origin not in LIFETIME}
+            if len(names) == len(origins):
+                return plan.with_inputs(_filtered(plan.input, condition.renamed(names)))
+        elif plan.passes(condition):
+            return plan.with_inputs(*(_filtered(upstream, condition) for upstream in plan.inputs))
+    return Transform(plan, (Where(condition),))
+
+
+def _fuse(each: Node) -> Node:
+    # A filter that runs before `_end` is read spares the CTI the wait for the events that it drops.
+    if isinstance(each, Transform) and isinstance(each.input, Transform):
+        if each.input.reads_end or not each.reads_end:
+            return Transform(each.input.input, each.input.steps + each.steps)
+    return each
+
+
+def _prune(plan: Node) -> Node:
+    """Drops the columns and the expressions that nothing reads. A shared node serves all its readers."""
+    order = list(plan.walk())
+    needed: dict[Node, Needed] = {plan: None}
+    steps: dict[Node, Step | None] = {}
+    for each in reversed(order):
+        if isinstance(each, Transform):
+            steps[each], from_input = each.steps[0].pruned(needed[each])
+            from_inputs: tuple[Needed, ...] = (from_input,)
+        else:
+            from_inputs = each.needs(needed[each])
+        for upstream, names in zip(each.inputs, from_inputs, strict=True):
+            known = needed.get(upstream, frozenset())
+            needed[upstream] = None if known is None or names is None else known | names
+
+    done: dict[Node, Node] = {}
+    for each in order:
+        inputs, names = [done[upstream] for upstream in each.inputs], needed[each]
+        if isinstance(each, Transform):
+            step = steps[each]
+            done[each] = Transform(inputs[0], (step,)) if step else inputs[0]
+        elif isinstance(each, Source) and names is not None:
+            done[each] = Transform(each, (Prune(tuple(sorted(names))),))
+        else:
+            done[each] = each.with_inputs(*inputs)
+    return done[plan]

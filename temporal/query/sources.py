@@ -1,0 +1,121 @@
+"""Sources: named inputs, and how their rows become events."""
+
+import zoneinfo
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+import pyarrow as pa
+
+from temporal.model.columns import arrow_type, require_columns
+from temporal.model.errors import QueryError, require_choice, suggest, unknown_name
+from temporal.model.time import NANOSECONDS, Duration, DurationLike
+from temporal.query.expressions import Expr, as_term, column_name, column_names, optional_name
+from temporal.query.nodes import Source, ToEdges
+from temporal.query.stream import Stream
+
+_CLOCKS = {int: "int", "int": "int", "integer": "int", "timestamp": "timestamp", "datetime": "timestamp"}
+
+
+class SourceOptions(TypedDict, total=False):
+    """The options that every source takes."""
+
+    schema: Mapping[str, Any] | pa.Schema | None
+    """The payload's columns. Without it they come from the first rows."""
+    order_by: str | None
+    """A sequence number that orders events with equal starts."""
+    lateness: DurationLike | None
+    """Before each row, the CTI is the greatest start so far minus this."""
+    late: str
+    """What becomes of a change behind the CTI: "drop" (the default), "adjust" or "error"."""
+    invalid: str
+    """What becomes of an impossible row: "drop" (the default) or "error"."""
+    unit: str | None
+    """Reads numbers as times since the epoch, in "s", "ms", "us" or "ns"."""
+    timezone: str | None
+    """The zone of times that name none, and of the results."""
+    resolution: str
+    """The timestamp clock's tick: "us" (the default) or "ns"."""
+
+
+def points(name: str, time: str, **options: Unpack[SourceOptions]) -> Stream:
+    """Rows that each happen at one time, and last one tick."""
+    return Stream(_source(name, "points", options, start=column_name(time, "time")))
+
+
+def intervals(name: str, start: str, end: str, **options: Unpack[SourceOptions]) -> Stream:
+    """Rows that live over `[start, end)`. A null end is open."""
+    times = {"start": column_name(start, "start"), "end": column_name(end, "end")}
+    return Stream(_source(name, "intervals", options, **times))
+
+
+def edges(
+    name: str,
+    time: str,
+    by: str | Sequence[str] | None = None,
+    delete: Expr | str | None = None,
+    **options: Unpack[SourceOptions],
+) -> Stream:
+    """Rows that each hold until the next of their key. One that satisfies `delete` only ends the last."""
+    source = _source(name, "points", options, start=column_name(time, "time"))
+    return Stream(ToEdges(source, column_names(by, "by"), delete=None if delete is None else as_term(delete)))
+
+
+def changes(name: str, id: str | None = None, clock: Any = None, **options: Unpack[SourceOptions]) -> Stream:
+    """`Insert`, `Retract` and `Cti` items, or tables laid out like `Changes.table`.
+
+    With `id`, a retraction needs only that column and the new end, and an insert with a live id replaces
+    that event. `clock` is "int" or "timestamp"; without it, the first time that arrives decides.
+    """
+    if clock is not None:
+        clock = _CLOCKS.get(clock) or _CLOCKS.get(getattr(clock, "__name__", ""), clock)
+        require_choice("clock", clock, ("int", "timestamp"))
+    return Stream(_source(name, "changes", options, id=optional_name(id, "id"), clock=clock))
+
+
+def _source(name: str, kind: str, options: SourceOptions, **fields: Any) -> Source:
+    if not isinstance(name, str) or not name:
+        raise QueryError(
+            f"A source's first argument is its name, not {type(name).__name__}. Data comes later."
+        )
+    for option in options.keys() - SourceOptions.__annotations__.keys():
+        raise unknown_name("source option", option, SourceOptions.__annotations__)
+    given: dict[str, Any] = {option: value for option, value in options.items() if value is not None}
+    choices = {
+        "late": ("drop", "adjust", "error"),
+        "invalid": ("drop", "error"),
+        "unit": tuple(NANOSECONDS),
+        "resolution": ("us", "ns"),
+    }
+    for option in choices.keys() & given.keys():
+        require_choice(option, given[option], choices[option])
+    readers: dict[str, Any] = {
+        "schema": _schema,
+        "order_by": lambda value: column_name(value, "order_by"),
+        "lateness": lambda value: Duration.of(value, "lateness", least=0),
+        "timezone": timezone_name,
+    }
+    given |= {option: readers[option](given[option]) for option in readers.keys() & given.keys()}
+    source = Source(name, kind, **fields, **given)
+    if source.schema is not None:
+        require_columns(
+            filter(None, (source.start, source.end, source.id, source.order_by)), source.schema.names
+        )
+    return source
+
+
+def _schema(declared: Any) -> pa.Schema:
+    if isinstance(declared, pa.Schema):
+        declared = dict(zip(declared.names, declared.types, strict=True))
+    if not isinstance(declared, Mapping):
+        raise QueryError(f"schema must be a dict such as {{'k': str}} or an Arrow schema, not {declared!r}.")
+    return pa.schema({name: arrow_type(kind, f"Column {name!r}") for name, kind in declared.items()})
+
+
+def timezone_name(timezone: object) -> str:
+    name = str(timezone)
+    try:
+        pa.scalar(0, pa.timestamp("s", name)).as_py()
+    except (pa.ArrowException, ValueError, KeyError, OSError):
+        hint = suggest(name, zoneinfo.available_timezones())
+        raise QueryError(f"Unknown time zone {name!r}.{hint} Use a name such as 'Europe/Berlin'.") from None
+    return name

@@ -1,0 +1,181 @@
+"""`Stream`: each method validates its arguments and appends a node to the plan."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+import udm
+from temporal.model.columns import HIDDEN, RESERVED
+from temporal.model.errors import QueryError, require_choice
+from temporal.model.time import Duration, DurationLike
+from temporal.query import nodes, optimizer, steps
+from temporal.query.aggregates import Aggregate
+from temporal.query.explain import explain
+from temporal.query.expressions import Expr, as_term, column_name, column_names, optional_name
+from temporal.query.modules import ModuleRef
+from temporal.query.terms import LIFETIME, Column, Term
+from temporal.query.window_node import CLIPPING, MEMBERS, TIMESTAMPS, Window
+from temporal.query.windows import Count, WindowSpec
+
+
+class Groups:
+    """A stream that is split by key. Keys lead the output's columns, and null is a key like any other."""
+
+    def __init__(self, plan: nodes.Node, keys: tuple[str, ...] = (), expire: Duration | None = None) -> None:
+        self._plan, self._keys, self._expire = plan, keys, expire
+
+    def window(
+        self,
+        spec: WindowSpec,
+        members: str | None = None,
+        clip: str = "full",
+        timestamps: str | None = None,
+        order_by: str | None = None,
+    ) -> "Windows":
+        """Cuts time into windows. Follow it with `aggregate` or `apply`.
+
+        An event is a member of every window that it overlaps, or with `members="start"` or `"end"` only of
+        those that hold its first or last tick. `clip` trims the lifetimes that a time-sensitive module
+        sees, `timestamps` sets those of the output, and `order_by` orders events with equal starts.
+        """
+        if not isinstance(spec, WindowSpec):
+            raise QueryError(f"window() takes a window such as tp.Tumbling('1m'), not {spec!r}.")
+        members = "overlap" if members is None else members
+        require_choice("members", members, MEMBERS)
+        require_choice("clip", clip, CLIPPING)
+        if timestamps is not None:
+            require_choice("timestamps", timestamps, TIMESTAMPS)
+        if isinstance(spec, Count) and members not in ("overlap", spec.by):
+            raise QueryError(f"{spec} sets its own members. Write Count({spec.n}, by={members!r}).")
+        order_by = optional_name(order_by, "order_by")
+        window = Window(self._plan, self._keys, spec, self._expire, members, clip, timestamps, order_by)
+        if timestamps == "time_bound" and not window.can_be_time_bound:
+            culprit = "members='end'" if members == "end" else spec
+            raise QueryError(
+                f"timestamps='time_bound' is for hopping and snapshot windows whose members are known from "
+                f"their starts, not for {culprit}. Use timestamps='end'."
+            )
+        return Windows(window)
+
+
+class Windows:
+    """Windows that wait to be told what to compute."""
+
+    def __init__(self, window: Window) -> None:
+        self._window = window
+
+    def aggregate(self, /, **aggs: Aggregate) -> "Stream":
+        """One event for each window that has members, with a column for each aggregate."""
+        if not aggs:
+            raise QueryError("aggregate() needs at least one aggregate, such as n=agg.count().")
+        for name, aggregate in aggs.items():
+            if not isinstance(aggregate, Aggregate):
+                raise QueryError(
+                    f"{name}={aggregate!r} is not an aggregate. Use agg.sum(...) or agg.call(...)."
+                )
+            if _new_name(name) in self._window.keys:
+                raise QueryError(f"The aggregate {name!r} has the name of a key. Give it another.")
+        return Stream(attrs.evolve(self._window, aggregates=tuple(aggs.items())))
+
+    def apply(self, udo: Any, /, **params: Any) -> "Stream":
+        """The events that a UDO, given by class, instance or registered name, yields for each window."""
+        return Stream(attrs.evolve(self._window, udo=ModuleRef(udo, params)))
+
+
+class Stream(Groups):
+    """An immutable plan over named sources. It holds no data, and is bound to data when it runs."""
+
+    def where(self, condition: Expr | str) -> "Stream":
+        """Keeps the events for which the condition is true; null is not."""
+        return self._step(steps.Where(as_term(condition)))
+
+    def select(self, /, *names: Expr | str, **exprs: Any) -> "Stream":
+        """Keeps the named columns and adds the computed ones. The lifetime always stays."""
+        kept = {name: Column(name) for name in column_names(names, "select") if name not in LIFETIME}
+        return self._step(steps.Project(tuple((kept | _computed(exprs)).items()), keeps_others=False))
+
+    def with_columns(self, /, **exprs: Any) -> "Stream":
+        """Adds or replaces columns. Each expression reads the columns as they were before."""
+        return self._step(steps.Project(tuple(_computed(exprs).items()), keeps_others=True))
+
+    def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> "Stream":
+        """Takes `{"old": "new"}` or `old="new"`."""
+        pairs = {**(names or {}), **more}.items()
+        return self._step(
+            steps.Rename(tuple((old, _new_name(column_name(new, "rename"))) for old, new in pairs))
+        )
+
+    def drop(self, *names: Expr | str) -> "Stream":
+        return self._step(steps.Drop(column_names(names, "drop")))
+
+    def explode(self, column: Expr | str) -> "Stream":
+        """One event for each item of a list column. An empty or null list gives none."""
+        return self._step(steps.Explode(column_name(column, "explode")))
+
+    def shift_time(self, duration: DurationLike) -> "Stream":
+        """Moves every lifetime, back in time if the duration is negative."""
+        return Stream(nodes.ShiftTime(self._plan, Duration.of(duration, "shift_time's duration")))
+
+    def with_duration(self, duration: DurationLike | Expr | None) -> "Stream":
+        """Ends each event this long after its start. None leaves it open.
+
+        An expression may give each event its own duration; where that is null or not positive, the event is
+        dropped. Text that does not begin like a number names a column.
+        """
+        names_column = isinstance(duration, str) and duration.strip()[:1] not in "-.0123456789"
+        length: Duration | Term | None = None
+        if isinstance(duration, Expr) or names_column:
+            length = as_term(duration)
+        elif duration is not None:
+            length = Duration.of(duration, "with_duration's duration", least=1)
+        return Stream(nodes.WithDuration(self._plan, length))
+
+    def to_points(self, at: str = "start") -> "Stream":
+        """A point at each event's first tick, or with `at="end"` at its last, which an open event lacks."""
+        require_choice("at", at, ("start", "end"))
+        return Stream(nodes.ToPoints(self._plan, at))
+
+    def to_edges(self, by: str | Sequence[str] | None = None, order_by: str | None = None) -> "Stream":
+        """Each event lasts until the next of its key starts. Of a tie only the last holds."""
+        points = nodes.ToPoints(self._plan, "start")
+        return Stream(nodes.ToEdges(points, column_names(by, "by"), optional_name(order_by, "order_by")))
+
+    def group_by(self, *columns: Expr | str | Sequence[str], expire: DurationLike | None = None) -> Groups:
+        """Splits the stream by key. `expire` starts a key afresh after a longer gap between its starts."""
+        gap = None if expire is None else Duration.of(expire, "expire", least=0)
+        return Groups(self._plan, column_names(columns, "group_by"), gap)
+
+    def explain(
+        self, *, emit: str = "final", optimize: bool = True, repository: udm.Repository | None = None
+    ) -> str:
+        """The plan that would run, output first, with each window's strategy and the reason for it."""
+        require_choice("emit", emit, nodes.EMIT_MODES)
+        plan = optimizer.prepare(optimizer.resolve(self._plan, repository), emit, optimize=optimize)
+        return explain([("output", plan, emit)], optimize)
+
+    def __repr__(self) -> str:
+        return f"<Stream {' -> '.join(map(str, self._plan.walk()))}>"
+
+    def _step(self, step: steps.Step) -> "Stream":
+        return Stream(nodes.Transform(self._plan, (step,)))
+
+
+def plan_of(stream: object) -> nodes.Node:
+    if isinstance(stream, Stream):
+        return stream._plan
+    mends = {Groups: " Add .window(...).aggregate(...).", Windows: " Add .aggregate(...) or .apply(...)."}
+    raise QueryError(f"Expected a stream, not {type(stream).__name__}.{mends.get(type(stream), '')}")
+
+
+def _computed(exprs: Mapping[str, Any]) -> dict[str, Term]:
+    return {_new_name(name): as_term(value) for name, value in exprs.items()}
+
+
+def _new_name(name: str) -> str:
+    if name in RESERVED or name.startswith(HIDDEN):
+        raise QueryError(
+            f"The column name {name!r} is the engine's own. Choose another; "
+            "shift_time and with_duration change lifetimes."
+        )
+    return name

@@ -1,0 +1,95 @@
+"""The tree behind an expression. Unlike `Expr`, whose `==` builds a comparison, terms compare by value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from temporal.query.modules import ModuleRef, stable_text
+
+LIFETIME = frozenset({"_start", "_end"})
+
+
+@attrs.frozen
+class Term:
+    @property
+    def arguments(self) -> tuple["Term", ...]:
+        return ()
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """The columns that it reads, `_start` and `_end` among them."""
+        return frozenset().union(*(argument.reads for argument in self.arguments))
+
+    @property
+    def calls_user_code(self) -> bool:
+        return any(argument.calls_user_code for argument in self.arguments)
+
+    def renamed(self, names: Mapping[str, str]) -> "Term":
+        return self
+
+
+@attrs.frozen
+class Column(Term):
+    name: str
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return frozenset({self.name})
+
+    def renamed(self, names: Mapping[str, str]) -> Term:
+        return Column(names.get(self.name, self.name))
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@attrs.frozen
+class Literal(Term):
+    # By text, so that 1, 1.0 and True differ and NaN equals itself.
+    value: Any = attrs.field(eq=repr)
+
+    def __str__(self) -> str:
+        return repr(self.value)
+
+
+@attrs.frozen
+class Compound(Term):
+    operands: tuple[Term, ...]
+
+    @property
+    def arguments(self) -> tuple[Term, ...]:
+        return self.operands
+
+    def renamed(self, names: Mapping[str, str]) -> Term:
+        return attrs.evolve(self, operands=tuple(operand.renamed(names) for operand in self.operands))
+
+
+@attrs.frozen
+class Builtin(Compound):
+    """A built-in function or operator. `options` are constants that follow its operands."""
+
+    function: str
+    options: tuple[Any, ...] = attrs.field(default=(), eq=repr)
+
+    def __str__(self) -> str:
+        if self.function[0].isalpha():
+            parts = [*map(str, self.operands), *map(_option_text, self.options)]
+            return f"{self.function}({', '.join(parts)})"
+        return f"({f' {self.function} '.join(map(str, self.operands))})"
+
+
+@attrs.frozen
+class UserFunction(Compound):
+    function: ModuleRef
+
+    @property
+    def calls_user_code(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return self.function.show(*self.operands)
+
+
+def _option_text(option: object) -> str:
+    return stable_text(option) if isinstance(option, str | tuple) else str(option)

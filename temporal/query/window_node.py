@@ -1,0 +1,127 @@
+"""The plan node of a window, and what follows from its spec, policies and modules."""
+
+from typing import ClassVar
+
+import udm.modules
+from temporal.model.columns import HIDDEN
+from temporal.model.errors import QueryError
+from temporal.model.time import Duration
+from temporal.query.aggregates import Aggregate, needs_order
+from temporal.query.modules import ModuleRef
+from temporal.query.nodes import Keyed, Revisions, Traits, node
+from temporal.query.steps import Needed, plus
+from temporal.query.terms import LIFETIME, Column, Term
+from temporal.query.windows import Count, Hopping, Snapshot, WindowSpec
+
+MEMBERS = ("overlap", "start", "end")
+CLIPPING = ("full", "left", "right", "none")
+TIMESTAMPS = ("window", "end", "keep", "clip", "time_bound")
+
+
+@node
+class Window(Keyed):
+    """Either `aggregates` or `udo` gives the results. The planner chooses the `strategy`."""
+
+    spec: WindowSpec
+    expire: Duration | None = None
+    members: str = "overlap"
+    clip: str = "full"
+    timestamps: str | None = None
+    order_by: str | None = None
+    aggregates: tuple[tuple[str, Aggregate], ...] = ()
+    udo: ModuleRef | None = None
+    strategy: str = "indexed"
+
+    speculates: ClassVar[bool] = True
+
+    @property
+    def modules(self) -> list[ModuleRef]:
+        return [self.udo] if self.udo else [each.uda for _, each in self.aggregates if each.uda]
+
+    @property
+    def time_sensitive(self) -> bool:
+        return any(reference.module.time_sensitive for reference in self.modules)
+
+    @property
+    def module_sets_lifetimes(self) -> bool:
+        return self.udo is not None and self.time_sensitive
+
+    @property
+    def membership(self) -> str:
+        return self.spec.by if isinstance(self.spec, Count) else self.members
+
+    @property
+    def can_be_time_bound(self) -> bool:
+        return isinstance(self.spec, Hopping | Snapshot) and self.members != "end"
+
+    @property
+    def stamping(self) -> str:
+        """The timestamping policy in force."""
+        if not self.module_sets_lifetimes:
+            return self.timestamps if self.timestamps in ("end", "time_bound") else "window"
+        declared = self.modules[0].module.time_bound and self.can_be_time_bound
+        return self.timestamps or ("time_bound" if declared else "keep")
+
+    @property
+    def runs_with_cti(self) -> bool:
+        """Whether what an unfinished window says about the time before the CTI is already final."""
+        is_steady = isinstance(self.spec, Snapshot) and not self.time_sensitive and self.members != "end"
+        return (is_steady and self.stamping == "window") or self.stamping == "time_bound"
+
+    @property
+    def needs_order(self) -> bool:
+        return needs_order(self.udo) if self.udo else any(each.needs_order for _, each in self.aggregates)
+
+    @property
+    def reads(self) -> Needed:
+        """The columns that results are computed from, apart from those that only settle event order."""
+        readers = (
+            [self.udo] if self.udo else [a.uda for _, a in self.aggregates if a.uda and a.takes_payloads]
+        )
+        if any(reader.module.reads is None for reader in readers):
+            return None
+        declared = [frozenset(reader.module.reads) for reader in readers]
+        return plus(frozenset(), *declared, frozenset(self.argument_columns.values()))
+
+    @property
+    def argument_columns(self) -> dict[Term, str]:
+        """Where the window finds each argument. The planner computes those that are not plain columns."""
+        terms = dict.fromkeys(term for _, each in self.aggregates for term in each.arguments)
+        return {
+            term: term.name if isinstance(term, Column) and term.name not in LIFETIME else f"{HIDDEN}{number}"
+            for number, term in enumerate(terms)
+        }
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        if self.needs_order:
+            return (None,)
+        return (plus(self.reads, frozenset(self.keys), frozenset([self.order_by] if self.order_by else [])),)
+
+    def traits(self, emit: str) -> Traits:
+        stamping = self.stamping
+        own_lifetimes = self.module_sets_lifetimes and stamping not in ("window", "end")
+        open_windows = isinstance(self.spec, Snapshot) and self.input.traits(emit).may_be_open
+        may_be_open = stamping != "end" and (own_lifetimes or open_windows)
+        if emit == "final" and not self.runs_with_cti:
+            return Traits(Revisions.NONE, may_be_open)
+        ends_move = own_lifetimes or stamping == "time_bound" or isinstance(self.spec, Snapshot)
+        return Traits(Revisions.ANY if ends_move and stamping != "end" else Revisions.DELETIONS, may_be_open)
+
+    def check_modules(self) -> None:
+        for reference in self.modules:
+            if not isinstance(reference.module, udm.modules.Operator if self.udo else udm.modules.Aggregate):
+                raise QueryError(
+                    f"Module {reference.name!r} is not a {'UDO' if self.udo else 'UDA'}. A UDA goes in "
+                    "aggregate(x=agg.call(...)), a UDO in apply(...), and a function in tp.call(...)."
+                )
+            if self.timestamps == "time_bound" and reference.module.time_sensitive and not self.udo:
+                raise QueryError(
+                    f"timestamps='time_bound' cannot take the time-sensitive UDA {reference.name!r}, whose one "
+                    "value depends on the whole window. Use timestamps='end', or write it as a UDO."
+                )
+
+    def __str__(self) -> str:
+        results = ", ".join(f"{name}={each}" for name, each in self.aggregates)
+        policies = {"members": self.members, "clip": self.clip, "timestamps": self.timestamps}
+        given = "".join(f", {k}={v}" for k, v in policies.items() if v not in (None, "overlap", "full"))
+        return f"window {self.spec}{self.grouping}{given}: {self.udo.show() if self.udo else results}"
