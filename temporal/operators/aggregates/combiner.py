@@ -1,0 +1,128 @@
+"""Several aggregates that combine partial results, run side by side over the same slots."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.columns import Columns
+from temporal.model.compiled import Ints, IntTable
+from temporal.model.errors import QueryError
+from temporal.model.ordering import EventOrder
+from temporal.operators.aggregates import partials
+from temporal.operators.aggregates.algebraic import AlgebraicPartials
+from temporal.operators.aggregates.partials import Partials
+from temporal.operators.aggregates.picks import Picks
+from temporal.operators.aggregates.programs import Program
+from temporal.operators.base import Saved
+from temporal.operators.feeds import Feed
+from temporal.operators.user_code import Place
+from temporal.query.aggregates import Aggregate
+from temporal.query.terms import Term
+
+
+class Arguments:
+    """Where a window's aggregates find their arguments, and in which order events come."""
+
+    def __init__(self, schema: pa.Schema, names: Mapping[Term, str], order: EventOrder) -> None:
+        columns.require_columns(names.values(), schema.names)
+        self.schema, self.order, self._names = schema, order, names
+
+    def names(self, aggregate: Aggregate) -> list[str]:
+        return [self._names[term] for term in aggregate.arguments]
+
+    def feed(self, aggregate: Aggregate) -> Feed:
+        assert aggregate.uda is not None
+        return Feed(aggregate.uda, self.schema, self.names(aggregate), as_tuples=aggregate.as_tuples)
+
+    def output_type(self, aggregate: Aggregate) -> pa.DataType:
+        assert aggregate.uda is not None
+        return columns.arrow_type(aggregate.uda.loaded.output, f"The output of {aggregate.uda.name!r}")
+
+    def number_type(self, aggregate: Aggregate) -> pa.DataType:
+        kind = self.schema.field(self.names(aggregate)[0]).type
+        sums = aggregate.function in ("sum", "mean") and (
+            pa.types.is_duration(kind) or pa.types.is_boolean(kind)
+        )
+        if not (sums or columns.is_number(kind) or pa.types.is_null(kind)):
+            raise QueryError(
+                f"Wrong type in {aggregate}: {aggregate.arguments[0]} is {kind}, not a number. "
+                "Convert it with .cast(float), or count it instead."
+            )
+        return kind
+
+
+class Combiner:
+    """Aggregates that can be read from the same partials, such as a sum and a mean, share them."""
+
+    def __init__(self, aggregates: Mapping[str, Aggregate], arguments: Arguments) -> None:
+        shared: dict[object, Partials] = {}
+        self._outputs: dict[str, tuple[Partials, str]] = {}
+        for name, aggregate in aggregates.items():
+            made = _partials_for(aggregate, arguments)
+            twin = (
+                (type(made), aggregate.arguments) if isinstance(made, partials.TablePartials) else aggregate
+            )
+            self._outputs[name] = shared.setdefault(twin, made), aggregate.function
+        self._partials = list(shared.values())
+        nothing = np.empty(0, np.int64)
+        self.schema = columns.schema_of({k: p.result(f, nothing, str) for k, (p, f) in self._outputs.items()})
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self._partials)
+
+    def clear(self, slots: Ints, capacity: int) -> None:
+        for each in self._partials:
+            each.reserve(capacity)
+            each.clear(slots)
+
+    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+        for each in self._partials:
+            each.add(slots, events, place)
+
+    def run(self, steps: IntTable, capacity: int, place: Place) -> None:
+        for each in self._partials:
+            each.reserve(capacity)
+            each.run(steps, place)
+
+    def fold(self, program: Program, live_slots: int, place: Place) -> Columns:
+        """Each window's results. Only the first `live_slots` slots are of use afterwards."""
+        self.run(program.steps, program.slots, lambda slot: place(program.window_fed_by(slot)))
+        results = {
+            k: each.result(function, program.results, place) for k, (each, function) in self._outputs.items()
+        }
+        for each in self._partials:
+            each.collect_garbage(live_slots)
+        return results
+
+    def save(self, slots: Ints) -> Saved:
+        return {str(number): each.save(slots) for number, each in enumerate(self._partials)}
+
+    def load(self, slots: Ints, saved: Saved) -> None:
+        for number, each in enumerate(self._partials):
+            each.load(slots, saved[str(number)])
+
+
+def _partials_for(aggregate: Aggregate, arguments: Arguments) -> Partials:
+    function, names = aggregate.function, arguments.names(aggregate)
+    if aggregate.uda:
+        return AlgebraicPartials(arguments.feed(aggregate), arguments.output_type(aggregate))
+    if function == "count":
+        return partials.Counts(names[0] if names else None, pa.int64())
+    if function in ("sum", "mean", "variance", "stddev"):
+        kind = arguments.number_type(aggregate)
+        if function in ("variance", "stddev"):
+            return partials.Moments(names[0], kind)
+        if pa.types.is_decimal(kind):
+            return (partials.DecimalSums if function == "sum" else partials.FloatSums)(names[0], kind)
+        is_float = pa.types.is_floating(kind) or pa.types.is_null(kind)
+        return (partials.FloatSums if is_float else partials.ExactSums)(names[0], kind)
+    kind, greatest = arguments.schema.field(names[0]).type, function in ("max", "last", "arg_max")
+    is_extreme = function in ("min", "max")
+    if is_extreme and columns.has_codes(kind):
+        return (partials.Maxima if greatest else partials.Minima)(names[0], kind)
+    by, order = None if function in ("first", "last") else names[-1], None if is_extreme else arguments.order
+    return Picks(arguments.schema, names[0], by, greatest=greatest, order=order, label=str(aggregate))

@@ -1,0 +1,322 @@
+"""Partial results of the numeric built-ins, one row of a table for each slot."""
+
+import decimal
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.compiled import (
+    Floats,
+    Ints,
+    IntTable,
+    MutableFloatTable,
+    MutableIntTable,
+    grown,
+    helper,
+    kernel,
+)
+from temporal.model.errors import DataError
+from temporal.operators.base import Saved
+from temporal.operators.user_code import Place
+
+
+class Partials:
+    """The partial results of one aggregate, or of several that can be read from the same ones."""
+
+    def reserve(self, slots: int) -> None:
+        raise NotImplementedError
+
+    def clear(self, slots: Ints) -> None:
+        """Makes these slots stand for no events."""
+        raise NotImplementedError
+
+    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+        """Folds each event into its slot."""
+        raise NotImplementedError
+
+    def run(self, steps: IntTable, place: Place) -> None:
+        """For each `(target, left, right)` in turn, puts the combination of two slots into a third."""
+        raise NotImplementedError
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        raise NotImplementedError
+
+    def collect_garbage(self, live_slots: int) -> None:
+        """Frees what only the slots from `live_slots` on refer to."""
+
+    @property
+    def nbytes(self) -> int:
+        raise NotImplementedError
+
+    def save(self, slots: Ints) -> Saved:
+        raise NotImplementedError
+
+    def load(self, slots: Ints, saved: Saved) -> None:
+        raise NotImplementedError
+
+
+class TablePartials(Partials):
+    """Field 0 counts the values that are not null."""
+
+    empty: ClassVar[dict[str, Any]]
+    """Each field's name, and its value for no events."""
+
+    def __init__(self, column: str | None, kind: pa.DataType) -> None:
+        self._column, self._kind = column, kind
+        self._nothing = np.array(list(self.empty.values()))
+        self._table = np.empty((0, len(self._nothing)), self._nothing.dtype)
+
+    def reserve(self, slots: int) -> None:
+        self._table = grown(self._table, slots, 0)
+
+    def clear(self, slots: Ints) -> None:
+        self._table[slots] = self._nothing
+
+    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+        values = events.payload[self._column] if self._column else None
+        if values is not None and values.null_count:
+            slots, values = slots[columns.validity(values)], values.drop_null()
+        if len(slots):
+            self._add(slots, values)
+
+    def _add(self, slots: Ints, values: pa.Array) -> None:
+        raise NotImplementedError
+
+    def _fields(self, slots: Ints) -> Any:
+        return self._table.take(slots, axis=0).T
+
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes
+
+    def save(self, slots: Ints) -> Saved:
+        fields = np.ascontiguousarray(self._fields(slots))
+        return {"fields": pa.table(dict(zip(self.empty, fields, strict=True)))}
+
+    def load(self, slots: Ints, saved: Saved) -> None:
+        for field, name in enumerate(self.empty):
+            self._table[slots, field] = np.asarray(saved["fields"][name])
+
+
+class Counts(TablePartials):
+    empty = {"count": 0}
+
+    def _add(self, slots: Ints, values: pa.Array) -> None:
+        _count(self._table, slots)
+
+    def run(self, steps: IntTable, place: Place) -> None:
+        _combine_counts(self._table, steps)
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        return columns.from_numpy(self._fields(slots)[0], pa.int64())
+
+
+class FloatSums(TablePartials):
+    empty = {"count": 0.0, "sum": 0.0}
+
+    def _add(self, slots: Ints, values: pa.Array) -> None:
+        _sum_floats(self._table, slots, as_floats(values))
+
+    def run(self, steps: IntTable, place: Place) -> None:
+        _combine_floats(self._table, steps)
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        count, total = self._fields(slots)
+        values = total if function == "sum" else total / np.maximum(count, 1)
+        return columns.from_numpy(values, pa.float64(), count > 0)
+
+
+class ExactSums(TablePartials):
+    """Sums of integers or durations in 128 bits, so that only a window's own total can overflow."""
+
+    empty = {"count": 0, "low": 0, "high": 0}
+
+    def _add(self, slots: Ints, values: pa.Array) -> None:
+        if pa.types.is_uint64(values.type):
+            _sum_wide(self._table, 1, slots, columns.raw_values(values, np.int64), False)
+        else:
+            _sum_wide(self._table, 1, slots, columns.order_codes(values), True)
+
+    def run(self, steps: IntTable, place: Place) -> None:
+        _combine_wide(self._table, steps)
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        count, low, high = self._fields(slots)
+        carried = high - (low >> 63)  # the multiples of 2**64 that `low`, read as signed, leaves out
+        kind = self._kind if pa.types.is_duration(self._kind) else None
+        if function == "mean":
+            mean = (low + carried * 2.0**64) / np.maximum(count, 1)
+            if kind:
+                return columns.from_numpy(np.rint(mean).astype(np.int64), kind, count > 0)
+            return columns.from_numpy(mean, pa.float64(), count > 0)
+        if carried.any():
+            raise _overflow(place(int(carried.nonzero()[0][0])), "a 64-bit integer")
+        return columns.from_numpy(low, kind or pa.int64(), count > 0)
+
+
+class DecimalSums(ExactSums):
+    """The two words of a decimal are summed apart, and joined for each result."""
+
+    empty = {"count": 0, "low": 0, "high": 0, "upper_low": 0, "upper_high": 0}
+
+    def _add(self, slots: Ints, values: pa.Array) -> None:
+        words = columns.raw_values(values.cast(pa.decimal128(38, self._kind.scale)), np.int64, width=2)
+        _sum_wide(self._table, 1, slots, words[::2].copy(), False)
+        _sum_wide(self._table, 3, slots, words[1::2].copy(), True)
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        sums: list[decimal.Decimal | None] = []
+        for count, low, high, upper_low, upper_high in self._table[slots].tolist():
+            total = low % 2**64 + ((high + upper_low % 2**64 + (upper_high << 64)) << 64)
+            if abs(total) >= 10**38:
+                raise _overflow(place(len(sums)), "38 decimal digits")
+            sums.append(decimal.Decimal(f"{total}e{-self._kind.scale}") if count else None)
+        return pa.array(sums, pa.decimal128(38, self._kind.scale))
+
+
+class Maxima(TablePartials):
+    empty = {"count": 0, "code": -(2**63)}
+    _flip: ClassVar[int] = 0
+
+    def _add(self, slots: Ints, values: pa.Array) -> None:
+        _maximise(self._table, slots, columns.order_codes(values), self._flip)
+
+    def run(self, steps: IntTable, place: Place) -> None:
+        _combine_maxima(self._table, steps)
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        count, codes = self._fields(slots)
+        return columns.from_order_codes(codes ^ self._flip, self._kind, count > 0)
+
+
+class Minima(Maxima):
+    _flip = -1  # inverting every bit reverses the order
+
+
+class Moments(TablePartials):
+    """Welford's and Chan's updates, which a large mean does not ruin as it would a sum of squares."""
+
+    empty = {"count": 0.0, "mean": 0.0, "squared_deviations": 0.0}
+
+    def _add(self, slots: Ints, values: pa.Array) -> None:
+        _add_moments(self._table, slots, as_floats(values))
+
+    def run(self, steps: IntTable, place: Place) -> None:
+        _combine_moments(self._table, steps)
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        count, _, deviations = self._fields(slots)
+        variance = deviations / np.maximum(count - 1, 1)
+        return columns.from_numpy(
+            variance if function == "variance" else np.sqrt(variance), pa.float64(), count > 1
+        )
+
+
+def as_floats(values: pa.Array) -> Floats:
+    floats = values if values.type == pa.float64() else pc.cast(values, pa.float64(), safe=False)
+    return columns.raw_values(floats, np.float64)
+
+
+def _overflow(place: str, room: str) -> DataError:
+    return DataError(f"A sum overflows {room} {place}. Cast the values to float if they may be rounded.")
+
+
+@helper
+def _step(steps: IntTable, row: int) -> tuple[np.uint64, np.uint64, np.uint64]:
+    """Unsigned, which spares each use the check for a negative index."""
+    return np.uint64(steps[row, 0]), np.uint64(steps[row, 1]), np.uint64(steps[row, 2])
+
+
+@kernel
+def _count(table: MutableIntTable, slots: Ints) -> None:
+    for slot in slots:
+        table[np.uint64(slot), 0] += 1
+
+
+@kernel
+def _combine_counts(table: MutableIntTable, steps: IntTable) -> None:
+    for row in range(len(steps)):
+        target, left, right = _step(steps, row)
+        table[target, 0] = table[left, 0] + table[right, 0]
+
+
+@kernel
+def _sum_floats(table: MutableFloatTable, slots: Ints, values: Floats) -> None:
+    for row in range(len(slots)):
+        slot = np.uint64(slots[row])
+        table[slot, 0] += 1
+        table[slot, 1] += values[row]
+
+
+@kernel
+def _combine_floats(table: MutableFloatTable, steps: IntTable) -> None:
+    for row in range(len(steps)):
+        target, left, right = _step(steps, row)
+        table[target, 0], table[target, 1] = (
+            table[left, 0] + table[right, 0],
+            table[left, 1] + table[right, 1],
+        )
+
+
+@kernel
+def _sum_wide(table: MutableIntTable, field: int, slots: Ints, values: Ints, signed: bool) -> None:
+    for row in range(len(slots)):
+        slot, value = np.uint64(slots[row]), np.uint64(values[row])
+        low = np.uint64(table[slot, field]) + value
+        table[slot, 0] += 1
+        table[slot, field] = low
+        table[slot, field + 1] += np.int64(low < value) - np.int64(signed and values[row] < 0)
+
+
+@kernel
+def _combine_wide(table: MutableIntTable, steps: IntTable) -> None:
+    for row in range(len(steps)):
+        target, left, right = _step(steps, row)
+        table[target, 0] = table[left, 0] + table[right, 0]
+        for field in range(1, table.shape[1], 2):
+            low = np.uint64(table[left, field]) + np.uint64(table[right, field])
+            carry = np.int64(low < np.uint64(table[right, field]))
+            table[target, field + 1] = table[left, field + 1] + table[right, field + 1] + carry
+            table[target, field] = low
+
+
+@kernel
+def _maximise(table: MutableIntTable, slots: Ints, codes: Ints, flip: int) -> None:
+    for row in range(len(slots)):
+        slot = np.uint64(slots[row])
+        table[slot, 0] += 1
+        table[slot, 1] = max(table[slot, 1], codes[row] ^ flip)
+
+
+@kernel
+def _combine_maxima(table: MutableIntTable, steps: IntTable) -> None:
+    for row in range(len(steps)):
+        target, left, right = _step(steps, row)
+        table[target, 0], table[target, 1] = (
+            table[left, 0] + table[right, 0],
+            max(table[left, 1], table[right, 1]),
+        )
+
+
+@kernel
+def _add_moments(table: MutableFloatTable, slots: Ints, values: Floats) -> None:
+    for row in range(len(slots)):
+        slot = np.uint64(slots[row])
+        deviation = values[row] - table[slot, 1]
+        table[slot, 0] += 1
+        table[slot, 1] += deviation / table[slot, 0]
+        table[slot, 2] += deviation * (values[row] - table[slot, 1])
+
+
+@kernel
+def _combine_moments(table: MutableFloatTable, steps: IntTable) -> None:
+    for row in range(len(steps)):
+        target, left, right = _step(steps, row)
+        count, gap = table[left, 0] + table[right, 0], table[right, 1] - table[left, 1]
+        share = table[right, 0] / max(count, 1.0)
+        deviations = table[left, 2] + table[right, 2] + gap * (share * table[left, 0]) * gap
+        table[target, 0], table[target, 1], table[target, 2] = count, table[left, 1] + gap * share, deviations

@@ -1,0 +1,129 @@
+"""Turns "slot s belongs to windows first..stop" into the few combinations that give every window's result.
+
+A program is a table of steps `(target, left, right)` over slots of partial results. It is worked out once,
+from the geometry alone, and each aggregate then runs it with its own `combine`. Nothing is ever subtracted,
+so a value that has left a window leaves no trace in it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from temporal.model.compiled import Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
+
+NO_SLOT = -1
+
+
+class Program(NamedTuple):
+    steps: IntTable
+    results: Ints
+    """The slot that holds each window's result afterwards, or `NO_SLOT` for a window without members."""
+    slots: int
+    """How many slots the program touches, its own scratch included."""
+
+    def window_fed_by(self, slot: int) -> int:
+        """For an error message: a window whose result depends on what a step put into `slot`."""
+        fed = {slot}
+        for target, left, right in self.steps.tolist():
+            if left in fed or right in fed:
+                fed.add(target)
+        return int(np.isin(self.results, list(fed)).argmax())
+
+
+def plan_fold(slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int) -> Program:
+    """No range is empty. Slots from `scratch` on are free.
+
+    Where the ranges slide, as those of points do, the cost is constant for each slot and window, and slots
+    combine in the order given. Otherwise it is logarithmic in a range's length, and the order is lost.
+    """
+    if ranges_slide(first, stop):
+        return Program(*_sliding(slots, first, stop, windows, scratch))
+    return Program(*_overlapping(slots, first, stop, windows, scratch))
+
+
+@kernel
+def ranges_slide(first: Ints, stop: Ints) -> bool:
+    for row in range(1, len(first)):  # noqa: SIM110 (numba has no generators)
+        if first[row] < first[row - 1] or stop[row] < stop[row - 1]:
+            return False
+    return True
+
+
+@helper
+def _combine(steps: MutableIntTable, count: int, target: int, left: int, right: int) -> int:
+    at = np.uint64(count)
+    steps[at, 0], steps[at, 1], steps[at, 2] = target, left, right
+    return count + 1
+
+
+@kernel
+def _sliding(slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int) -> tuple[IntTable, Ints, int]:
+    """A queue as two stacks: a window is a suffix of the older rows and the total of the newer ones."""
+    steps, count = np.empty((2 * len(slots) + windows, 3), np.int64), 0
+    results, suffixes = np.full(windows, NO_SLOT), np.empty(len(slots), np.int64)
+    oldest, divide, newest, newer = 0, 0, 0, NO_SLOT
+    for window in range(windows):
+        entered = newest
+        while newest < len(slots) and first[newest] <= window:
+            newest += 1
+        while oldest < newest and stop[oldest] <= window:
+            oldest += 1
+        if oldest == newest:
+            continue
+        if oldest >= divide:
+            divide, newer = newest, NO_SLOT
+            suffixes[newest - 1] = slots[newest - 1]
+            for row in range(newest - 2, oldest - 1, -1):
+                # A suffix that no window starts at is only a stage on the way to the next one.
+                is_needed = row == newest - 2 or stop[row] != stop[row + 1]
+                suffixes[row] = scratch + count if is_needed else suffixes[row + 1]
+                count = _combine(steps, count, suffixes[row], slots[row], suffixes[row + 1])
+        for row in range(max(entered, divide), newest):
+            if newer == NO_SLOT:
+                newer = slots[row]
+            else:
+                count = _combine(steps, count, scratch + count, newer, slots[row])
+                newer = scratch + count - 1
+        results[window] = suffixes[oldest]
+        if newer != NO_SLOT:
+            results[window] = scratch + count
+            count = _combine(steps, count, scratch + count, suffixes[oldest], newer)
+    return steps[:count], results, scratch + count
+
+
+@helper
+def _add_to_node(
+    steps: MutableIntTable, count: int, held: MutableInts, node: int, slot: int, scratch: int
+) -> int:
+    if held[np.uint64(node)] == NO_SLOT:
+        held[np.uint64(node)] = slot
+        return count
+    count = _combine(steps, count, scratch + node, held[np.uint64(node)], slot)
+    held[np.uint64(node)] = scratch + node
+    return count
+
+
+@kernel
+def _overlapping(
+    slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int
+) -> tuple[IntTable, Ints, int]:
+    """A segment tree over the windows: a range goes into the few nodes that tile it, and then nodes go down."""
+    most = 2 * windows
+    for row in range(len(slots)):
+        length = stop[row] - first[row]
+        while length:
+            most += 2
+            length >>= 1
+    steps, count, held = np.empty((most, 3), np.int64), 0, np.full(2 * windows, NO_SLOT)
+    for row in range(len(slots)):
+        left, right = first[row] + windows, stop[row] + windows
+        while left < right:
+            if left & 1:
+                count = _add_to_node(steps, count, held, left, slots[row], scratch)
+            if right & 1:
+                count = _add_to_node(steps, count, held, right - 1, slots[row], scratch)
+            left, right = (left + 1) >> 1, right >> 1
+    for node in range(2, 2 * windows):
+        if held[node >> 1] != NO_SLOT:
+            count = _add_to_node(steps, count, held, node, held[node >> 1], scratch)
+    return steps[:count], held[windows:], scratch + 2 * windows

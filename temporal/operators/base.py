@@ -1,0 +1,60 @@
+"""The one interface that every operator has."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.columns import columns_of
+from temporal.model.compiled import Ints
+
+Saved: TypeAlias = dict[str, Any]
+"""State as plain data: nested dicts of Arrow tables, bytes, and what JSON holds."""
+
+
+class Operator:
+    """In each step an operator receives its inputs' batches, and then their progress."""
+
+    shape: Shape
+    """The types of its output."""
+
+    is_pure = False
+    """Whether `receive` and `advance` keep no state, so that the engine may try a push out on it."""
+
+    busy = False
+    """Whether the last `advance` left work for the next, to keep its output small."""
+
+    def check(self, batches: list[Batch], progress: Progress) -> None:
+        """Raises `LimitError`, without changing anything, if this step would be too large to take."""
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        raise NotImplementedError
+
+    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+        """A CTI of `INFINITY` is the end of time."""
+        return None, inputs[0]
+
+    def state_size(self) -> tuple[int, int]:
+        """The rows held, and the bytes allocated for them."""
+        return 0, 0
+
+    def save(self) -> Saved:
+        return {}
+
+    def load(self, saved: Saved) -> None:
+        pass
+
+
+def saved_ints(table: pa.Table, name: str) -> Ints:
+    return np.array(table[name], np.int64)
+
+
+def save_batch(batch: Batch) -> Saved:
+    times = pa.table({"start": batch.start, "end": batch.end, "was": batch.was})
+    return {"times": times, "payload": pa.table(batch.payload)}
+
+
+def load_batch(saved: Saved) -> Batch:
+    start, end, was = (saved_ints(saved["times"], name) for name in ("start", "end", "was"))
+    return Batch(start, end, None if (was == start).all() else was, columns_of(saved["payload"]))

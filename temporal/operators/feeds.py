@@ -1,0 +1,67 @@
+"""What a module is handed for each event: a value, a tuple or a payload dict, with or without its lifetime."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import udm
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.compiled import Bools
+from temporal.operators.user_code import numpy_values
+from temporal.query.modules import ModuleRef
+
+Slicer = Callable[[int, int], Any]
+"""Gives the module's argument for the events from one row up to another."""
+
+
+class Feed:
+    """`names` are the columns of an aggregate's arguments. Without any, the module takes payload dicts."""
+
+    def __init__(
+        self, reference: ModuleRef, schema: pa.Schema, names: Sequence[str] = (), *, as_tuples: bool = False
+    ) -> None:
+        self.name, self.module = reference.name, reference.module
+        self._form = "payload" if not names else "tuple" if as_tuples else "value"
+        declared = self.module.reads
+        self.names = list(names or (columns.visible(schema.names) if declared is None else declared))
+        columns.require_columns(self.names, schema.names)
+
+    def takes(self, events: Batch) -> Bools:
+        """A module over one column skips nulls, as in SQL."""
+        if self._form == "value":
+            return columns.validity(events.payload[self.names[0]])
+        return np.ones(len(events), np.bool_)
+
+    def narrowed(self, events: Batch) -> Batch:
+        return events.with_payload({name: events.payload[name] for name in self.names})
+
+    def slicer(self, events: Batch) -> Slicer:
+        if self.module.vectorized:
+            return self._array_slicer(events)
+        values = self.plain_values(events)
+        if self.module.time_sensitive:
+            values = list(map(udm.Event, events.start.tolist(), events.end.tolist(), values))
+        return lambda first, stop: values[first:stop]
+
+    def plain_values(self, events: Batch) -> list[Any]:
+        if self._form == "payload":
+            return columns.python_rows(self.narrowed(events).payload, len(events))
+        values = [columns.python_values(events.payload[name]) for name in self.names]
+        return values[0] if self._form == "value" else list(zip(*values, strict=True))
+
+    def _array_slicer(self, events: Batch) -> Slicer:
+        arrays = [numpy_values(events.payload[name]) for name in self.names]
+        start, end = events.start, events.end
+
+        def sliced(first: int, stop: int) -> Any:
+            parts = tuple(array[first:stop] for array in arrays)
+            payload = dict(zip(self.names, parts, strict=True)) if self._form == "payload" else parts
+            values = parts[0] if self._form == "value" else payload
+            if self.module.time_sensitive:
+                return udm.Event(start[first:stop].copy(), end[first:stop].copy(), values)  # type: ignore[arg-type]
+            return values
+
+        return sliced

@@ -1,0 +1,1 @@
+"""Operators that look at one event at a time, and the expressions that they evaluate."""

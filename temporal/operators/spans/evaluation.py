@@ -1,0 +1,125 @@
+"""Evaluates an expression over a batch. Evaluating it over an empty one checks its names and types."""
+
+import functools
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import udm
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.compiled import Bools
+from temporal.model.errors import DataError, ModuleError, QueryError, unknown_name
+from temporal.model.time import Clock
+from temporal.operators.spans.functions import FUNCTIONS, Value, aligned
+from temporal.operators.user_code import failure, numpy_values, typed_results
+from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
+
+
+def evaluate(term: Term, batch: Batch, clock: Clock) -> pa.Array:
+    return _as_column(_value(term, batch, clock), len(batch))
+
+
+def holds(condition: Term, batch: Batch, clock: Clock) -> Bools:
+    """Where a condition is true."""
+    result = evaluate(condition, batch, clock)
+    if not (pa.types.is_boolean(result.type) or pa.types.is_null(result.type)):
+        raise QueryError(
+            f"The condition {condition} is {result.type}, not true or false. Compare it with something."
+        )
+    return columns.truth(result if pa.types.is_boolean(result.type) else result.cast(pa.bool_()))
+
+
+def _as_column(value: Value, count: int) -> pa.Array:
+    return pa.repeat(value, count) if isinstance(value, pa.Scalar) else value
+
+
+def _value(term: Term, batch: Batch, clock: Clock) -> Value:
+    if isinstance(term, Column):
+        return _column(term.name, batch, clock)
+    if isinstance(term, Literal):
+        return _scalar(term)
+    if isinstance(term, UserFunction):
+        return _call(term, [evaluate(operand, batch, clock) for operand in term.operands], len(batch))
+    assert isinstance(term, Builtin)
+    operands: list[Value] = []
+    try:
+        if term.function == "when":
+            return _cases(term.operands, batch, clock)
+        operands = [_value(operand, batch, clock) for operand in term.operands]
+        return FUNCTIONS[term.function](*operands, *term.options)
+    except columns.CONVERSION_ERRORS as error:
+        if len(batch):
+            raise DataError(f"Cannot compute {term}: {error}.") from None
+        types = ", ".join(
+            f"{part} is {value.type}" for part, value in zip(term.operands, operands, strict=False)
+        )
+        reason = "" if isinstance(error, pa.ArrowNotImplementedError) and types else f" ({error})"
+        raise QueryError(f"Wrong type in {term}: {types}{reason}. Convert a value with .cast(...).") from None
+
+
+def _column(name: str, batch: Batch, clock: Clock) -> pa.Array:
+    if name in batch.payload:
+        return batch.payload[name]
+    if name == "_start":
+        return clock.column(batch.start)
+    if name == "_end":
+        # Only inserts and deletions come here, and a deletion must read as the event that it deletes.
+        return clock.column(np.maximum(batch.was, batch.end))
+    raise unknown_name("column", name, columns.visible(batch.payload))
+
+
+@functools.lru_cache(maxsize=1024)
+def _scalar(literal: Literal) -> pa.Scalar:
+    return pa.scalar(literal.value)
+
+
+def _cases(operands: tuple[Term, ...], batch: Batch, clock: Clock) -> pa.Array:
+    """Each branch sees only its own rows, so that a condition can guard a value that would fail."""
+    *branches, otherwise = operands
+    left, places, values = np.arange(len(batch)), [], []
+    for condition, value in zip(branches[::2], branches[1::2], strict=True):
+        chosen = holds(condition, batch, clock)
+        places.append(left[chosen])
+        values.append(_value(value, batch.where(chosen), clock))
+        left, batch = left[~chosen], batch.where(~chosen)
+    places.append(left)
+    values = aligned(*values, _value(otherwise, batch, clock))
+    kind = pc.coalesce(*(pa.nulls(0, value.type) for value in values)).type
+    parts = [_as_column(value, len(rows)).cast(kind) for value, rows in zip(values, places, strict=True)]
+    return pa.concat_arrays(parts).take(np.argsort(np.concatenate(places), kind="stable"))
+
+
+def _call(term: UserFunction, arguments: list[pa.Array], count: int) -> pa.Array:
+    loaded = term.function.loaded
+    function, name = loaded.module, loaded.name
+    if isinstance(function, udm.Module):
+        raise QueryError(
+            f"Module {name!r} is not a function. Use it after window(...), in aggregate or apply."
+        )
+    kind = columns.arrow_type(loaded.output, f"The output of {name!r}")
+    if not count:
+        return pa.nulls(0, kind)
+
+    def place(row: int) -> str:
+        return f"for the arguments ({', '.join(repr(column[row].as_py())[:200] for column in arguments)})"
+
+    if getattr(function, "vectorized", False):
+        try:
+            results = function(*map(numpy_values, arguments))
+        except Exception as error:
+            raise failure(name, f"on a batch of {count} rows", error) from error
+        if not hasattr(results, "__len__") or len(results) != count:
+            raise ModuleError(
+                f"Module {name!r} is vectorized, so it must return one value for each of {count} rows."
+            )
+        return typed_results(name, results, kind, place)
+    results = []
+    rows = zip(*map(columns.python_values, arguments), strict=True) if arguments else [()] * count
+    try:
+        for row in rows:
+            results.append(function(*row))
+    except Exception as error:
+        raise failure(name, place(len(results)), error) from error
+    return typed_results(name, results, kind, place)

@@ -1,0 +1,153 @@
+"""Operators that give events new lifetimes."""
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.compiled import Ints
+from temporal.model.errors import DataError, QueryError
+from temporal.model.time import INFINITY, Duration, moved, moved_exactly
+from temporal.operators.base import Operator, Saved
+from temporal.operators.spans.evaluation import evaluate
+from temporal.operators.state.unsettled import UnsettledEvents
+from temporal.query import nodes
+from temporal.query.terms import Term
+
+
+class ShiftTime(Operator):
+    is_pure = True
+
+    def __init__(self, node: nodes.ShiftTime, upstream: Shape) -> None:
+        self.shape = upstream
+        self._ticks = upstream.clock.ticks(node.by, "shift_time's duration")
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        start, end = moved_exactly(batch.start, self._ticks), moved_exactly(batch.end, self._ticks)
+        was = None if batch.old_ends is None else moved_exactly(batch.old_ends, self._ticks)
+        return Batch(start, None if batch.new_ends is None else end, was, batch.payload)
+
+    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+        return None, inputs[0].moved(self._ticks)
+
+
+class WithDuration(Operator):
+    is_pure = True
+
+    def __init__(self, node: nodes.WithDuration, upstream: Shape) -> None:
+        self.shape = upstream
+        self._duration: int | Term | None
+        if isinstance(node.duration, Duration):
+            self._duration = upstream.clock.ticks(node.duration, "with_duration's duration")
+        else:
+            self._duration = node.duration
+            self.receive(0, Batch.empty(upstream.schema))
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        batch = _arrivals_and_deletions(batch)
+        if self._duration is None:
+            return _ending_at(batch, np.full(len(batch), INFINITY))
+        if isinstance(self._duration, int):
+            return _ending_at(batch, moved_exactly(batch.start, self._duration))
+        ticks = self._ticks(self._duration, batch)
+        batch = batch.where(ticks > 0)
+        return _ending_at(batch, moved_exactly(batch.start, ticks[ticks > 0]))
+
+    def _ticks(self, duration: Term, batch: Batch) -> Ints:
+        clock = self.shape.clock
+        lengths = evaluate(duration, batch, clock)
+        if not (pa.types.is_duration if clock.unit else pa.types.is_integer)(lengths.type):
+            mend = "Multiply a whole number by a timedelta." if clock.unit else "Cast it to int."
+            raise QueryError(
+                f"with_duration({duration}) is {lengths.type}, but the stream counts {clock}. {mend}"
+            )
+        try:
+            lengths = lengths.cast(pa.duration(clock.unit) if clock.unit else pa.int64())
+        except pa.ArrowInvalid as error:
+            raise DataError(f"with_duration({duration}) does not fit the clock: {error}.") from None
+        return np.where(columns.validity(lengths), columns.order_codes(lengths), 0)
+
+
+class PointsAtStart(Operator):
+    is_pure = True
+
+    def __init__(self, upstream: Shape) -> None:
+        self.shape = upstream
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        batch = _arrivals_and_deletions(batch)
+        if batch.old_ends is None:
+            return Batch(batch.start, None, None, batch.payload)
+        return _ending_at(batch, batch.start + 1)
+
+
+class PointsAtEnd(Operator):
+    is_pure = True
+
+    def __init__(self, upstream: Shape, *, ends_move: bool) -> None:
+        self.shape = upstream
+        # An event that ends at the CTI can still change, and its last tick is one earlier.
+        self._lag = int(ends_move)
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        batch = unfolded(batch)
+        end = np.maximum(batch.was, batch.end)
+        batch, end = batch.where(end != INFINITY), end[end != INFINITY]
+        if batch.old_ends is None:
+            return Batch(end - 1, None, None, batch.payload)
+        is_insert = batch.was == batch.start
+        return Batch(end - 1, end - 1 + is_insert, end - is_insert, batch.payload)
+
+    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+        return None, inputs[0].with_cti(moved(inputs[0].cti, -self._lag))
+
+
+class HoldEnds(Operator):
+    """Turns a change of end into a deletion and an insert, and holds the CTI so that both are in time."""
+
+    def __init__(self, upstream: Shape) -> None:
+        self.shape = upstream
+        self._lifetimes = UnsettledEvents(pa.schema([]), ends_move=True)
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        self._lifetimes.apply(batch.with_payload({}))
+        return unfolded(batch)
+
+    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+        self._lifetimes.pop_settled(inputs[0].cti)
+        return None, inputs[0].with_cti(min(inputs[0].cti, self._lifetimes.earliest_start))
+
+    def state_size(self) -> tuple[int, int]:
+        return len(self._lifetimes), self._lifetimes.nbytes
+
+    def save(self) -> Saved:
+        return self._lifetimes.save()
+
+    def load(self, saved: Saved) -> None:
+        self._lifetimes.load(saved)
+
+
+def unfolded(batch: Batch) -> Batch:
+    """The same changes as inserts and deletions alone, still in order."""
+    if batch.old_ends is None:
+        return batch
+    sides = np.stack([batch.was != batch.start, batch.end != batch.start], axis=1)
+    rows, is_insert = np.divmod(sides.ravel().nonzero()[0], 2)
+    both = batch.take(rows)
+    end, was = np.where(is_insert, both.end, both.start), np.where(is_insert, both.start, both.was)
+    return Batch(both.start, end, was, both.payload)
+
+
+def _arrivals_and_deletions(batch: Batch) -> Batch:
+    """Without the changes of end, which mean nothing where the end is about to be replaced."""
+    if batch.old_ends is None:
+        return batch
+    return batch.where((batch.was == batch.start) | (batch.end == batch.start))
+
+
+def _ending_at(batch: Batch, end: Ints) -> Batch:
+    if batch.old_ends is None:
+        return Batch(batch.start, end, None, batch.payload)
+    is_insert = batch.was == batch.start
+    new_ends, old_ends = np.where(is_insert, end, batch.start), np.where(is_insert, batch.start, end)
+    return Batch(batch.start, new_ends, old_ends, batch.payload)

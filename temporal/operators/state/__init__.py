@@ -1,0 +1,1 @@
+"""Columnar containers from which stateful operators are built. Each serves all keys at once."""

@@ -1,0 +1,76 @@
+"""When each key next needs attention, so that a CTI costs only what it closes."""
+
+import numpy as np
+
+from temporal.model.compiled import NO_INTS, Ints, MutableInts, kernel
+from temporal.model.time import INFINITY
+
+
+class Agenda:
+    """A time for each id, in a tournament tree. `INFINITY` is never, and is where every id starts."""
+
+    def __init__(self) -> None:
+        self._tree = np.full(2, INFINITY)  # node n holds the least of 2n and 2n + 1; the leaves follow
+
+    @property
+    def earliest(self) -> int:
+        return int(self._tree[1])
+
+    @property
+    def nbytes(self) -> int:
+        return self._tree.nbytes
+
+    def reserve(self, ids: int) -> None:
+        leaves = self._tree[len(self._tree) // 2 :]
+        if ids > len(leaves):
+            self._tree = np.full(2 << (ids - 1).bit_length(), INFINITY)
+            self.set(np.arange(len(leaves)), leaves)
+
+    def times(self, ids: Ints) -> Ints:
+        return self._tree[len(self._tree) // 2 + ids]
+
+    def set(self, ids: Ints, times: Ints) -> None:
+        _set(self._tree, ids, times, False)
+
+    def bring_forward(self, ids: Ints, times: Ints) -> None:
+        _set(self._tree, ids, times, True)
+
+    def clear(self, ids: Ints) -> None:
+        self.set(ids, np.full(len(ids), INFINITY))
+
+    def due(self, time: int, limit: int = INFINITY) -> Ints:
+        """In order, up to `limit` ids whose time is at most `time`. They stay due until they are set."""
+        time = min(time, INFINITY - 1)
+        if self._tree[1] > time:
+            return NO_INTS
+        return _due(self._tree, time, min(limit, len(self._tree) // 2))
+
+
+@kernel
+def _set(tree: MutableInts, ids: Ints, times: Ints, only_forward: bool) -> None:
+    for row in range(len(ids)):
+        node, time = len(tree) // 2 + ids[row], times[row]
+        if only_forward and tree[node] <= time:
+            continue
+        while node and tree[node] != time:
+            tree[node] = time
+            time = min(time, tree[node ^ 1])
+            node >>= 1
+
+
+@kernel
+def _due(tree: Ints, time: int, limit: int) -> Ints:
+    leaves, found, count, node = len(tree) // 2, np.empty(limit, np.int64), 0, 1
+    while count < limit:
+        if tree[node] <= time:
+            if node < leaves:
+                node *= 2
+                continue
+            found[count] = node - leaves
+            count += 1
+        while node & 1:
+            node >>= 1
+        if not node:
+            break
+        node += 1
+    return found[:count]

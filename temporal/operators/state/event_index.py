@@ -1,0 +1,101 @@
+"""The live events of each key, in order of their starts."""
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.compiled import Ints
+from temporal.model.difference import payload_marks
+from temporal.model.fingerprints import mixed
+from temporal.operators.base import Saved
+from temporal.operators.state.lanes import Lanes, Rows
+from temporal.operators.state.rows import RowStore
+
+NO_ROW = -1
+
+
+class PayloadLanes:
+    """Lanes whose refs are payload rows, or `NO_ROW`."""
+
+    def __init__(self, schema: pa.Schema, *extra_fields: str) -> None:
+        self.lanes = Lanes(("start", "end", "ref", "mark", *extra_fields))
+        self.payloads = RowStore(schema)
+
+    def __len__(self) -> int:
+        return len(self.lanes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.lanes.nbytes + self.payloads.nbytes
+
+    def discard(self, keys: Ints, least_start: Ints | None = None, least_end: Ints | None = None) -> None:
+        self.lanes.discard(keys, least_start, least_end)
+        self.collect_garbage()
+
+    def collect_garbage(self) -> None:
+        if self.payloads.is_mostly_garbage(len(self)):
+            self._compact()
+
+    def save(self) -> Saved:
+        self._compact()
+        count = len(self.payloads)
+        return {
+            "rows": self.lanes.save(),
+            "count": count,
+            "payloads": pa.table(self.payloads.take(np.arange(count))),
+        }
+
+    def load(self, saved: Saved) -> None:
+        self.lanes.load(saved["rows"])
+        self.payloads.append(columns.columns_of(saved["payloads"]), saved["count"])
+
+    def _compact(self) -> None:
+        refs = self.lanes.refs()
+        has_row = refs != NO_ROW
+        refs[has_row] = self.payloads.compact(refs[has_row])
+        self.lanes.renumber(refs)
+
+
+class EventIndex(PayloadLanes):
+    """An event's mark tells it from others, and stays the same when its end changes."""
+
+    def __init__(self, schema: pa.Schema, *, retractable: bool) -> None:
+        super().__init__(schema)
+        self._retractable = retractable
+        self._arrivals = 0
+
+    def apply(self, keys: Ints, batch: Batch) -> None:
+        """A retraction of an event that was discarded brings it back, if any of it is left."""
+        marks = self.marks(batch)
+        if batch.old_ends is None:
+            self.add(keys, batch, marks)
+            return
+        come, gone = (batch.end != batch.start).nonzero()[0], (batch.was != batch.start).nonzero()[0]
+        # Additions go first, since a batch may retract an event that it inserts.
+        self.add(keys[come], batch.take(come), marks[come])
+        self.lanes.remove(keys[gone], batch.start[gone], batch.was[gone], marks[gone])
+        self.collect_garbage()
+
+    def add(self, keys: Ints, events: Batch, marks: Ints) -> None:
+        self.lanes.insert(
+            keys, events.start, events.end, self.payloads.append(events.payload, len(events)), marks
+        )
+
+    def marks(self, batch: Batch) -> Ints:
+        if self._retractable:
+            stored = batch.with_payload({name: batch.payload[name] for name in self.payloads.schema.names})
+            return mixed(payload_marks(stored), batch.start)
+        # Nothing will look these events up, so they need not be hashed.
+        self._arrivals += len(batch)
+        return mixed(np.arange(self._arrivals - len(batch), self._arrivals))
+
+    def events(self, rows: Rows, which: Ints | slice = slice(None)) -> Batch:
+        return Batch(rows.start[which], rows.end[which], None, self.payloads.take(rows.ref[which]))
+
+    def save(self) -> Saved:
+        return super().save() | {"arrivals": self._arrivals}
+
+    def load(self, saved: Saved) -> None:
+        super().load(saved)
+        self._arrivals = saved["arrivals"]

@@ -1,0 +1,97 @@
+"""Group keys, encoded once to dense ids that are reused when a key's state is freed."""
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.columns import Columns
+from temporal.model.compiled import Ints, grown
+from temporal.model.fingerprints import fingerprint, text_identities
+from temporal.model.interner import Interner
+from temporal.operators.base import Saved, saved_ints
+from temporal.operators.state.rows import RowStore
+
+
+def identities(values: list[pa.Array], count: int) -> tuple[Ints, ...]:
+    """Words that are equal for equal rows. A number or short text is exact, the rest is 128 hashed bits."""
+    if not values:
+        return (np.zeros(count, np.int64),)
+    if len(values) == 1:
+        (column,) = values
+        if pa.types.is_string(column.type) or pa.types.is_binary(column.type):
+            return tuple(text_identities(column))
+        if columns.has_codes(column.type):
+            codes = columns.order_codes(column)
+            if not column.null_count:
+                return (codes,)
+            valid = columns.validity(column)
+            return np.where(valid, codes, 0), (~valid).astype(np.int64)
+    return fingerprint(values, count, seed=1), fingerprint(values, count, seed=2)
+
+
+class KeyTable:
+    """Without key columns there is one key. Null is a key like any other."""
+
+    def __init__(self, schema: pa.Schema, names: tuple[str, ...]) -> None:
+        columns.require_columns(names, schema.names)
+        self.names = names
+        self.schema = pa.schema([schema.field(name) for name in names])
+        self._ids = Interner()
+        self._values = RowStore(self.schema)
+        self._rows = np.zeros(self.capacity, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    @property
+    def capacity(self) -> int:
+        return self._ids.capacity
+
+    @property
+    def nbytes(self) -> int:
+        return self._ids.nbytes + self._values.nbytes + self._rows.nbytes
+
+    def ids(self) -> Ints:
+        return self._ids.ids()
+
+    def encode(self, batch: Batch) -> Ints:
+        values = {name: batch.payload[name] for name in self.names}
+        ids, new_rows = self._ids.intern(*identities(list(values.values()), len(batch)))
+        if len(new_rows):
+            self._remember(ids[new_rows], columns.take(values, new_rows))
+        return ids
+
+    def values(self, ids: Ints) -> Columns:
+        return self._values.take(self._rows[ids])
+
+    def describe(self, key: int) -> str:
+        """For an error message: " of key k='x'", or nothing where there are no keys."""
+        values = self.values(np.array([key]))
+        parts = [f"{name}={values[name][0].as_py()!r}" for name in columns.visible(values)]
+        return f" of key {', '.join(parts)}" if parts else ""
+
+    def release(self, ids: Ints) -> None:
+        self._ids.release(ids)
+        if self._values.is_mostly_garbage(len(self)):
+            live = self.ids()
+            self._rows[live] = self._values.compact(self._rows[live])
+
+    def save(self) -> Saved:
+        ids = self.ids()
+        return {"ids": pa.table({"id": ids}), "values": pa.table(self.values(ids))}
+
+    def load(self, saved: Saved) -> None:
+        ids, values = saved_ints(saved["ids"], "id"), columns.columns_of(saved["values"])
+        self._ids = Interner.holding(ids, *identities(list(values.values()), len(ids)))
+        self._remember(ids, values)
+
+    def _remember(self, ids: Ints, values: Columns) -> None:
+        self._rows = grown(self._rows, self.capacity, 0)
+        # 0.0 and -0.0 are one key, and which of them came first must not show.
+        canonical = {
+            name: columns.from_order_codes(columns.order_codes(column), column.type, columns.validity(column))
+            for name, column in values.items()
+            if pa.types.is_floating(column.type)
+        }
+        self._rows[ids] = self._values.append(values | canonical, len(ids))

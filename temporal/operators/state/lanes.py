@@ -1,0 +1,338 @@
+"""For each key, rows of integers sorted by time: the ordered index under every stateful operator.
+
+All lanes share one arena, in which each has a stretch with room to grow. Streams are nearly in order, so
+new rows merge in from a lane's tail and old ones leave at its head, and neither moves the rows between.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model.compiled import Ints, IntTable, MutableIntTable, grown, helper, kernel
+from temporal.model.ordering import sort_order
+from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.base import saved_ints
+
+START, END, REF, MARK = range(4)
+"""The fields that every row has: the time it is sorted by, its end, what it stands for, and an identity."""
+
+_HEAD, _TAIL, _LIMIT = range(3)
+_SPREAD = 0x2545F4914F6CDD1D  # odd and large, so that an end and a small mark make a tag of their own
+
+
+class Rows(NamedTuple):
+    """Rows of some keys, sorted by key and time. `group` is the place of a row's key among those keys."""
+
+    group: Ints
+    fields: IntTable
+
+    @property
+    def start(self) -> Ints:
+        return np.asarray(self.fields[START])
+
+    @property
+    def end(self) -> Ints:
+        return np.asarray(self.fields[END])
+
+    @property
+    def ref(self) -> Ints:
+        return np.asarray(self.fields[REF])
+
+    @property
+    def mark(self) -> Ints:
+        return np.asarray(self.fields[MARK])
+
+
+class View(NamedTuple):
+    """Some keys' lanes in place, for a kernel to search: group g has the rows `head[g]` to `tail[g]`."""
+
+    start: Ints
+    end: Ints
+    head: Ints
+    tail: Ints
+
+
+class Lanes:
+    """Methods that take `keys` with bounds take distinct keys, and a bound for each."""
+
+    def __init__(self, fields: Sequence[str] = ("start", "end", "ref", "mark")) -> None:
+        self._fields = fields
+        self._arena = np.empty((len(fields), 0), np.int64)
+        self._stretches = np.zeros((0, 3), np.int64)
+        self._used = 0
+        self._count = 0
+        # Inserts wait until someone reads, so that a history that comes in any order is sorted just once.
+        self._waiting: list[tuple[Ints, ...]] = []
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def nbytes(self) -> int:
+        waiting = sum(field.nbytes for fields in self._waiting for field in fields)
+        return self._arena.nbytes + self._stretches.nbytes + waiting
+
+    def reserve(self, keys: int) -> None:
+        self._stretches = grown(self._stretches, keys, 0)
+
+    def insert(self, keys: Ints, *fields: Ints) -> None:
+        if len(keys):
+            self._waiting.append((keys, *fields))
+            self._count += len(keys)
+
+    def remove(self, keys: Ints, start: Ints, end: Ints, mark: Ints) -> None:
+        """Removes one row for each of these, if there is one."""
+        if len(keys):
+            self._settle()
+            tags = end * _SPREAD + mark
+            by_tag = np.argsort(tags)
+            order = by_tag[sort_order(keys[by_tag], start[by_tag])]
+            self._count -= _remove(self._arena, self._stretches, keys[order], start[order], tags[order])
+
+    def sizes(self, keys: Ints) -> Ints:
+        view = self.view(keys)
+        return view.tail - view.head
+
+    def view(self, keys: Ints) -> View:
+        self._settle()
+        return View(self._arena[START], self._arena[END], *_bounds(self._stretches, keys))
+
+    def select(
+        self,
+        keys: Ints,
+        least_start: Ints | None = None,
+        least_end: Ints | None = None,
+        until: Ints | None = None,
+    ) -> Rows:
+        """The rows that start and end no earlier than this, up to the first that starts after `until`."""
+        self._settle()
+        least_start, least_end = _or(least_start, keys, BEGINNING), _or(least_end, keys, BEGINNING)
+        bounds = least_start, least_end, _or(until, keys, INFINITY)
+        return Rows(*_select(self._arena, self._stretches, keys, *bounds))
+
+    def discard(self, keys: Ints, least_start: Ints | None = None, least_end: Ints | None = None) -> Ints:
+        """Removes the rows that start or end earlier than this, and returns their refs."""
+        self._settle()
+        least_start, least_end = _or(least_start, keys, BEGINNING), _or(least_end, keys, BEGINNING)
+        refs = _discard(self._arena, self._stretches, keys, least_start, least_end)
+        self._count -= len(refs)
+        if self._arena.shape[1] > 16 * self._count + len(self._stretches) + 65_536:
+            self._repack(0)
+        return refs
+
+    def pop_from(self, keys: Ints, least_start: Ints) -> Rows:
+        """Removes and returns the rows that start no earlier than this."""
+        rows = self.select(keys, least_start)
+        self._stretches[keys, _TAIL] -= np.bincount(rows.group, minlength=len(keys))
+        self._count -= len(rows.group)
+        return rows
+
+    def refs(self) -> Ints:
+        return self._all().ref
+
+    def renumber(self, refs: Ints) -> None:
+        """Replaces what `refs` returned."""
+        _renumber(self._arena, self._stretches, refs)
+
+    def save(self) -> pa.Table:
+        rows = self._all()
+        return pa.table({"key": rows.group} | dict(zip(self._fields, rows.fields, strict=True)))
+
+    def load(self, saved: pa.Table) -> None:
+        keys = saved_ints(saved, "key")
+        self.reserve(int(keys.max(initial=0)) + 1)
+        self.insert(keys, *(saved_ints(saved, name) for name in self._fields))
+
+    def _all(self) -> Rows:
+        return self.select(np.arange(len(self._stretches)))
+
+    def _settle(self) -> None:
+        if not self._waiting:
+            return
+        waiting, self._waiting = self._waiting, []
+        keys, *fields = waiting[0] if len(waiting) == 1 else map(np.concatenate, zip(*waiting, strict=True))
+        order, table = sort_order(keys, fields[START]), np.array(fields)
+        done = 0
+        while done < len(keys):
+            done, self._used, lacking = _merge(
+                self._arena, self._stretches, self._used, keys, table, order, done
+            )
+            if lacking:
+                self._repack(lacking + 2 * (len(keys) - done))
+
+    def _repack(self, room: int) -> None:
+        held = int((self._stretches[:, _TAIL] - self._stretches[:, _HEAD]).sum())
+        # Room for a row of every key, so that the walk over all keys here is paid for before the next.
+        arena = np.empty((len(self._fields), 3 * held + room + len(self._stretches)), np.int64)
+        self._used = _move_all(self._arena, arena, self._stretches)
+        self._arena = arena
+
+
+def _or(bounds: Ints | None, keys: Ints, default: int) -> Ints:
+    return np.full(len(keys), default) if bounds is None else bounds
+
+
+@helper
+def _first_from(times: Ints, first: int, stop: int, time: int) -> int:
+    while first < stop:
+        middle = (first + stop) >> 1
+        if times[middle] < time:
+            first = middle + 1
+        else:
+            stop = middle
+    return first
+
+
+@helper
+def _copy(source: IntTable, at: int, target: MutableIntTable, to: int) -> None:
+    for field in range(source.shape[0]):
+        target[field, np.uint64(to)] = source[field, np.uint64(at)]
+
+
+@kernel
+def _bounds(stretches: IntTable, keys: Ints) -> tuple[Ints, Ints]:
+    head, tail = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    for group in range(len(keys)):
+        head[group], tail[group] = stretches[keys[group], _HEAD], stretches[keys[group], _TAIL]
+    return head, tail
+
+
+@kernel
+def _merge(
+    arena: MutableIntTable,
+    stretches: MutableIntTable,
+    used: int,
+    keys: Ints,
+    rows: IntTable,
+    order: Ints,
+    done: int,
+) -> tuple[int, int, int]:
+    """Returns how many rows are in, the arena's fill, and the room that the next lane lacked, if any."""
+    while done < len(order):
+        key, stop = keys[order[done]], done
+        while stop < len(order) and keys[order[stop]] == key:
+            stop += 1
+        head, tail, count = stretches[key, _HEAD], stretches[key, _TAIL], stop - done
+        if tail + count > stretches[key, _LIMIT]:
+            room = 2 * (tail - head + count)
+            if used + room > arena.shape[1]:
+                return done, used, room
+            for field in range(arena.shape[0]):
+                for at in range(tail - head):
+                    arena[field, np.uint64(used + at)] = arena[field, np.uint64(head + at)]
+            head, tail = used, used + tail - head
+            used += room
+            stretches[key, _HEAD], stretches[key, _LIMIT] = head, used
+        stretches[key, _TAIL] = tail + count
+        old = tail - 1
+        for new in range(count - 1, -1, -1):
+            row = order[done + new]
+            while old >= head and arena[START, old] > rows[START, row]:
+                _copy(arena, old, arena, old + new + 1)
+                old -= 1
+            _copy(rows, row, arena, old + new + 1)
+        done = stop
+    return done, used, 0
+
+
+@kernel
+def _move_all(source: IntTable, target: MutableIntTable, stretches: MutableIntTable) -> int:
+    used = 0
+    for key in range(len(stretches)):
+        head, size = stretches[key, _HEAD], stretches[key, _TAIL] - stretches[key, _HEAD]
+        for field in range(source.shape[0]):
+            for at in range(size):
+                target[field, np.uint64(used + at)] = source[field, np.uint64(head + at)]
+        stretches[key, _HEAD], stretches[key, _TAIL] = used, used + size
+        used += size + size // 2
+        stretches[key, _LIMIT] = used
+    return used
+
+
+@kernel
+def _select(
+    arena: IntTable, stretches: IntTable, keys: Ints, least_start: Ints, least_end: Ints, until: Ints
+) -> tuple[Ints, IntTable]:
+    first, stop = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    most = 0
+    for group in range(len(keys)):
+        head, tail = stretches[keys[group], _HEAD], stretches[keys[group], _TAIL]
+        first[group] = _first_from(arena[START], head, tail, least_start[group])
+        if until[group] != INFINITY:
+            tail = min(tail, _first_from(arena[START], first[group], tail, until[group] + 1) + 1)
+        stop[group] = tail
+        most += tail - first[group]
+    groups, places, count = np.empty(most + 1, np.int64), np.empty(most + 1, np.uint64), 0
+    for group in range(len(keys)):
+        for at in range(first[group], stop[group]):
+            groups[count], places[count] = group, at
+            count += arena[END, np.uint64(at)] >= least_end[group]
+    rows = np.empty((arena.shape[0], count), np.int64)
+    for field in range(arena.shape[0]):
+        for row in range(count):
+            rows[field, row] = arena[field, places[row]]
+    return groups[:count], rows
+
+
+@kernel
+def _discard(
+    arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, least_start: Ints, least_end: Ints
+) -> Ints:
+    stop, most = np.empty(len(keys), np.int64), 0
+    for group in range(len(keys)):
+        head, tail = stretches[keys[group], _HEAD], stretches[keys[group], _TAIL]
+        # No row ends before it starts, so none from here on can go.
+        stop[group] = _first_from(arena[START], head, tail, max(least_start[group], least_end[group]))
+        most += stop[group] - head
+    refs, count = np.empty(most, np.int64), 0
+    for group in range(len(keys)):
+        head = stop[group]
+        for at in range(stop[group] - 1, stretches[keys[group], _HEAD] - 1, -1):
+            if arena[START, at] < least_start[group] or arena[END, at] < least_end[group]:
+                refs[count] = arena[REF, at]
+                count += 1
+            else:
+                head -= 1
+                if head != at:
+                    _copy(arena, at, arena, head)
+        stretches[keys[group], _HEAD] = head
+    return refs[:count]
+
+
+@kernel
+def _remove(arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, start: Ints, tags: Ints) -> int:
+    """The removals are sorted by key, start and tag. One pass over each lane serves all of them."""
+    taken, removed, first = np.zeros(len(keys), np.int64), 0, 0
+    while first < len(keys):
+        key, stop = keys[first], first
+        while stop < len(keys) and keys[stop] == key:
+            stop += 1
+        tail = stretches[key, _TAIL]
+        kept = _first_from(arena[START], stretches[key, _HEAD], tail, start[first])
+        tied = first
+        for at in range(kept, tail):
+            time, tag = arena[START, at], np.int64(np.uint64(arena[END, at]) * np.uint64(_SPREAD) + np.uint64(arena[MARK, at]))
+            while first < stop and start[first] < time:
+                first += 1
+            while tied < stop and start[tied] <= time:
+                tied += 1
+            equal = _first_from(tags, first, tied, tag)
+            if equal < tied and equal + taken[equal] < tied and tags[equal + taken[equal]] == tag:
+                taken[equal] += 1
+            else:
+                _copy(arena, at, arena, kept)
+                kept += 1
+        removed += tail - kept
+        stretches[key, _TAIL], first = kept, stop
+    return removed
+
+
+@kernel
+def _renumber(arena: MutableIntTable, stretches: IntTable, refs: Ints) -> None:
+    row = 0
+    for key in range(len(stretches)):
+        for at in range(stretches[key, _HEAD], stretches[key, _TAIL]):
+            arena[REF, at] = refs[row]
+            row += 1

@@ -1,0 +1,74 @@
+"""Payload rows that an index refers to by number."""
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.columns import Columns
+from temporal.model.compiled import Ints
+
+_MERGED_BYTES = 1 << 26  # keeps a run far from the 2 GB that Arrow's text offsets can address
+_TOLERATED_GARBAGE = 1024
+
+
+class RowStore:
+    """An append-only log of Arrow runs. Neighbours of like size merge, so there are few.
+
+    Rows are never freed one by one. When most are garbage, the owner calls `compact` with those it needs.
+    """
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        self._runs: list[Columns] = []
+        self._bounds = [0]
+
+    def __len__(self) -> int:
+        return self._bounds[-1]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(_size, self._runs))
+
+    def append(self, rows: Columns, count: int) -> Ints:
+        """Stores this store's columns of `rows`, and returns their numbers."""
+        runs, bounds, first = self._runs, self._bounds, len(self)
+        if count:
+            runs.append({name: rows[name] for name in self.schema.names})
+            bounds.append(first + count)
+        while len(runs) > 1 and bounds[-2] - bounds[-3] <= 2 * (bounds[-1] - bounds[-2]):
+            if bounds[-1] - bounds[-3] > 64 and _size(runs[-2]) + _size(runs[-1]) > _MERGED_BYTES:
+                break
+            runs[-2:] = [columns.concatenate(runs[-2:])]
+            del bounds[-2]
+        return np.arange(first, first + count)
+
+    def take(self, numbers: Ints) -> Columns:
+        if not len(numbers) or not len(self.schema):
+            return columns.empty_columns(self.schema)
+        if len(self._runs) == 1:
+            return columns.take(self._runs[0], numbers)
+        homes = np.searchsorted(self._bounds, numbers, "right") - 1
+        used = np.bincount(homes).nonzero()[0].tolist()
+        if len(used) == 1:
+            return columns.take(self._runs[used[0]], numbers - self._bounds[used[0]])
+        places = [(homes == run).nonzero()[0] for run in used]
+        parts = [
+            columns.take(self._runs[run], numbers[at] - self._bounds[run])
+            for run, at in zip(used, places, strict=True)
+        ]
+        back = np.empty(len(numbers), np.int64)
+        back[np.concatenate(places)] = np.arange(len(numbers))
+        return columns.take(columns.concatenate(parts), back)
+
+    def is_mostly_garbage(self, live: int) -> bool:
+        return len(self) > (2 * live + _TOLERATED_GARBAGE if live else 0)
+
+    def compact(self, numbers: Ints) -> Ints:
+        """Keeps only these rows, and returns their new numbers."""
+        kept = self.take(numbers)
+        self._runs, self._bounds = [], [0]
+        return self.append(kept, len(numbers))
+
+
+def _size(run: Columns) -> int:
+    return sum(column.nbytes for column in run.values())

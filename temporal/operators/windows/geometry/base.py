@@ -1,0 +1,155 @@
+"""What the window operator asks of a window type.
+
+Everything is said in terms of a *settled* time s: windows that end at or before s are final, and the rest
+may still change. It is the CTI, or one tick less where a change at the CTI can still make or move a window
+that ends there.
+"""
+
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from temporal.model.compiled import Bools, Ints, kernel
+from temporal.model.time import moved
+from temporal.operators.state.lanes import Rows, View
+from temporal.operators.windows.geometry.searches import next_endpoint
+
+
+@attrs.define(eq=False)
+class Cut:
+    """Windows, in order of group and time, and their members.
+
+    Membership i says that the row `event[i]` belongs to the windows `first[i]` up to `stop[i]`, so an event
+    costs the same however many windows it is in. `anchor` is the end of the window; it differs from `end`
+    only for a piece of one.
+    """
+
+    group: Ints
+    start: Ints
+    end: Ints
+    anchor: Ints
+    event: Ints
+    first: Ints
+    stop: Ints
+
+    def __len__(self) -> int:
+        return len(self.group)
+
+    def totals(self, weights: Ints | None = None) -> Ints:
+        """For each window, the number of its members, or the wrapping sum of a weight for each membership."""
+        return _totals(
+            self.first,
+            self.stop,
+            np.ones(len(self.first), np.int64) if weights is None else weights,
+            len(self),
+        )
+
+    def only(self, keep: Bools) -> "Cut":
+        """These windows, and the memberships that reach any of them."""
+        memberships = _narrow(keep, self.event, self.first, self.stop)
+        kept = keep.nonzero()[0]
+        if len(kept) == len(keep):
+            return Cut(self.group, self.start, self.end, self.anchor, *memberships)
+        end = self.end[kept]
+        anchor = end if self.anchor is self.end else self.anchor[kept]
+        return Cut(self.group[kept], self.start[kept], end, anchor, *memberships)
+
+    def with_members(self, memberships: Ints) -> "Cut":
+        chosen = self.event[memberships], self.first[memberships], self.stop[memberships]
+        return Cut(self.group, self.start, self.end, self.anchor, *chosen)
+
+    def pairs(self) -> tuple[Ints, Ints]:
+        """Every membership with every one of its windows."""
+        return expand_ranges(self.first, self.stop)
+
+
+class Scope(NamedTuple):
+    """The windows that are wanted: those that end after `since`, and by `last_end` or start by `last_start`."""
+
+    since: Ints
+    last_end: Ints
+    last_start: int
+    horizon: int
+
+
+class Reach(NamedTuple):
+    """For each key: where its earliest unsettled window starts, and which events such windows need."""
+
+    window_start: Ints
+    least_start: Ints | None = None
+    least_end: Ints | None = None
+
+
+class Geometry:
+    """The defaults fit windows that are cut from the events themselves."""
+
+    lag = 0
+    """1 if a change at the CTI can make or move a window that ends there."""
+
+    is_fixed = False
+    """Whether the windows are known from time alone."""
+
+    waits_for_events = False
+    """Whether only a further event can settle what an idle key holds."""
+
+    def cut(self, events: Rows, scope: Scope) -> Cut:
+        """Every window in scope, rightly. It may add others, which may be wrong and may have no members."""
+        raise NotImplementedError
+
+    def reach(self, lanes: View, settled: Ints) -> Reach:
+        raise NotImplementedError
+
+    def next_change(self, lanes: View, settled: Ints, *, begun: bool) -> Ints:
+        """For each key, a later time before which no window ends or, with `begun`, begins."""
+        return next_endpoint(lanes.start, lanes.end, lanes.head, lanes.tail, settled)
+
+    def first_end(self, settled: Ints) -> Ints:
+        """A time before which no window ends that ends after `settled`, whatever the events."""
+        return settled + 1
+
+    def first_start(self, settled: int) -> int:
+        """The earliest start of an unsettled window of a key that has no events yet."""
+        return moved(settled, self.lag)
+
+
+@kernel
+def expand_ranges(first: Ints, stop: Ints) -> tuple[Ints, Ints]:
+    """Each range's number, once for each value in it, and those values."""
+    total = 0
+    for row in range(len(first)):
+        total += max(stop[row] - first[row], 0)
+    owners, values, count = np.empty(total, np.int64), np.empty(total, np.int64), 0
+    for row in range(len(first)):
+        for value in range(first[row], stop[row]):
+            owners[count], values[count] = row, value
+            count += 1
+    return owners, values
+
+
+@kernel
+def _totals(first: Ints, stop: Ints, weights: Ints, windows: int) -> Ints:
+    steps = np.zeros(windows + 1, np.uint64)
+    for row in range(len(first)):
+        if first[row] < stop[row]:
+            steps[np.uint64(first[row])] += np.uint64(weights[row])
+            steps[np.uint64(stop[row])] -= np.uint64(weights[row])
+    totals, total = np.empty(windows, np.int64), np.uint64(0)
+    for window in range(windows):
+        total += steps[window]
+        totals[window] = total
+    return totals
+
+
+@kernel
+def _narrow(keep: Bools, event: Ints, first: Ints, stop: Ints) -> tuple[Ints, Ints, Ints]:
+    kept_before = np.zeros(len(keep) + 1, np.int64)
+    for window in range(len(keep)):
+        kept_before[window + 1] = kept_before[window] + keep[window]
+    events, firsts, stops = np.empty_like(event), np.empty_like(event), np.empty_like(event)
+    count = 0
+    for row in range(len(event)):
+        events[count] = event[row]
+        firsts[count], stops[count] = kept_before[np.uint64(first[row])], kept_before[np.uint64(stop[row])]
+        count += firsts[count] < stops[count]
+    return events[:count], firsts[:count], stops[:count]

@@ -1,0 +1,178 @@
+"""Hopping windows: numbered spans that follow from time alone.
+
+window   0: [0 ....... 6)
+         1:    [2 ....... 8)
+         2:       [4 ....... 10)
+event             [4,5)            is in windows 0 up to 3, like every event of its slice
+"""
+
+import numpy as np
+
+from temporal.model.batch import Batch
+from temporal.model.compiled import Ints, kernel
+from temporal.model.errors import DataError, LimitError, QueryError
+from temporal.model.ordering import sort_order
+from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.state.lanes import Rows, View
+from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope
+from temporal.operators.windows.geometry.searches import first_start_reaching
+
+
+class Grid(Geometry):
+    """Window k is `[offset + k*hop, offset + k*hop + size)`."""
+
+    is_fixed = True
+
+    def __init__(
+        self, size: int, hop: int, offset: int, members: str, *, label: str, max_windows: int
+    ) -> None:
+        self._size, self._hop, self._offset, self.members = size, hop, offset % hop, members
+        self._label, self._max_windows = label, max_windows
+        if size + 3 * hop >= INFINITY:
+            raise QueryError(f"{label} is too large for a 64-bit clock. Use a smaller size or hop.")
+        # Within these bounds, no arithmetic on a time and its windows can wrap.
+        self._bound = INFINITY - size - 3 * hop
+        if size // hop > max_windows:
+            raise self._refusal(f"Each event is in {size // hop:,} windows")
+
+    def first_ending_after(self, times: Ints) -> Ints:
+        numbers = times - (self._offset + self._size - self._hop)
+        numbers //= self._hop
+        return numbers
+
+    def first_starting_from(self, times: Ints) -> Ints:
+        numbers = times + (self._hop - 1 - self._offset)
+        numbers //= self._hop
+        return numbers
+
+    def starts(self, numbers: Ints) -> Ints:
+        return numbers * self._hop + self._offset
+
+    def ends(self, numbers: Ints) -> Ints:
+        return numbers * self._hop + (self._offset + self._size)
+
+    @property
+    def windows_per_point(self) -> int:
+        """How many windows a point is in if that is always the same, else 0."""
+        return 0 if self._size % self._hop else self._size // self._hop
+
+    def spans(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+        """The part of each lifetime that makes it a member. For an open event by its end, that is empty."""
+        if self.members == "start":
+            return start, start + 1
+        if self.members == "end":
+            return np.where(end == INFINITY, start, end - 1), np.where(end == INFINITY, start, end)
+        return start, end
+
+    def cut(self, events: Rows, scope: Scope) -> Cut:
+        group, rows = events.group, np.arange(len(events.group))
+        start, end = self.spans(events.start, events.end)
+        if self.members == "end":
+            rows = (start != end).nonzero()[0]
+            rows = rows[sort_order(group[rows], start[rows])]
+            group, start, end = group[rows], start[rows], end[rows]
+        least = self.first_ending_after(self._clamped(scope.since))
+        by_start = self.first_starting_from(
+            self._clamped(np.array([scope.last_start, scope.horizon - 1])) + 1
+        )
+        most = np.maximum(self.first_ending_after(self._clamped(scope.last_end)), by_start[0])
+        first, stop = (
+            self.first_ending_after(self._clamped(start)),
+            self.first_starting_from(self._clamped(end)),
+        )
+        groups, numbers, first, stop = _enumerate(group, first, stop, end, least, most, int(by_start[1]))
+        ends = self.ends(numbers)
+        return Cut(groups, self.starts(numbers), ends, ends, rows, first, stop)
+
+    def reach(self, lanes: View, settled: Ints) -> Reach:
+        start = self.starts(self.first_ending_after(self._clamped(settled)))
+        return Reach(start, None, start + 1)
+
+    def next_change(self, lanes: View, settled: Ints, *, begun: bool) -> Ints:
+        least_end = self.reach(lanes, settled).least_end
+        assert least_end is not None
+        earliest = first_start_reaching(*lanes, least_end)
+        change = np.where(earliest == INFINITY, INFINITY, self.first_end(np.maximum(earliest, settled)))
+        if not begun:
+            return change
+        later = self.starts(self.first_starting_from(self._clamped(settled) + 1))
+        begins = np.maximum(later, self.starts(self.first_ending_after(self._clamped(earliest))))
+        begins = np.minimum(begins, super().next_change(lanes, settled, begun=begun))
+        # A window that begins at the settled time itself has not been shown yet.
+        waiting = self.starts(self.first_starting_from(self._clamped(settled))) == settled
+        begins = np.where(waiting & (earliest < change), settled + 1, begins)
+        return np.where(earliest == INFINITY, INFINITY, np.minimum(change, begins))
+
+    def first_end(self, settled: Ints) -> Ints:
+        return self.ends(self.first_ending_after(self._clamped(settled)))
+
+    def first_start(self, settled: int) -> int:
+        if not -self._bound <= settled < INFINITY:
+            return settled if settled == INFINITY else BEGINNING
+        return int(self.starts(self.first_ending_after(np.array([min(settled, self._bound)])))[0])
+
+    def check(self, events: Batch, horizon: int) -> None:
+        """Refuses inserts that reach beyond the clock, or that one by one open too many windows."""
+        if not len(events):
+            return
+        least, most = int(events.start.min()), int(events.start.max())
+        if events.new_ends is not None:
+            ends = np.where(events.end == INFINITY, horizon, events.end)
+            most = max(most, int(ends.max()))
+            if self.members == "overlap" and (most - least) // self._hop >= self._max_windows // 2:
+                row = int((ends // 2 - events.start // 2).argmax())
+                self.check_span(int(events.start[row]), int(ends[row]), "An event")
+        if max(-least, most) >= self._bound:
+            time = most if most >= self._bound else least
+            raise DataError(f"The windows of {self._label} around the time {time} do not fit a 64-bit clock.")
+
+    def check_span(self, start: int, end: int, culprit: str) -> None:
+        count = self.windows_over(start, end)
+        if count > self._max_windows:
+            raise self._refusal(f"{culprit}, over the ticks {start} to {end}, would open {count:,} windows")
+
+    def windows_over(self, start: int, end: int) -> int:
+        return -((self._offset - end) // self._hop) - (start - self._offset - self._size) // self._hop - 1
+
+    def _refusal(self, cause: str) -> LimitError:
+        return LimitError(
+            f"{cause} of {self._label} for one key. The limit is {self._max_windows:,}. Mend the time if it is "
+            "wrong, use a larger hop or members='start', or raise max_windows."
+        )
+
+    def _clamped(self, times: Ints) -> Ints:
+        return np.minimum(np.maximum(times, -self._bound), self._bound)
+
+
+@kernel
+def _enumerate(
+    group: Ints, first: Ints, stop: Ints, end: Ints, least: Ints, most: Ints, horizon: int
+) -> tuple[Ints, Ints, Ints, Ints]:
+    """Lists the windows that some event makes exist, and turns window numbers into places in that list.
+
+    Events come in order of `first`. An open one makes windows exist only before the `horizon`, but is a
+    member of those that other events make exist after it.
+    """
+    firsts, stops, fresh = np.empty_like(first), np.empty_like(first), np.empty_like(first)
+    count, listed = 0, 0
+    for row in range(len(group)):
+        low = max(first[row], least[group[row]])
+        high = min(stop[row] if end[row] != INFINITY else horizon, most[group[row]])
+        if row == 0 or group[row] != group[row - 1] or listed < low:
+            listed = low
+        firsts[row] = count - (listed - low)
+        stops[row] = firsts[row] + max(high - low, 0)
+        fresh[row] = max(high - listed, 0)
+        count += fresh[row]
+        listed += fresh[row]
+    groups, numbers, group_stop = np.empty(count, np.int64), np.empty(count, np.int64), count
+    for row in range(len(group) - 1, -1, -1):
+        if row + 1 < len(group) and group[row] != group[row + 1]:
+            group_stop = count
+        high = max(first[row], least[group[row]]) + stops[row] - firsts[row]
+        for back in range(fresh[row]):
+            count -= 1
+            groups[count], numbers[count] = group[row], high - 1 - back
+        if end[row] == INFINITY:
+            stops[row] = group_stop
+    return groups, numbers, firsts, stops

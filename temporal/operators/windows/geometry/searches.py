@@ -1,0 +1,74 @@
+"""Searches of lanes in place. Each takes a `View`'s fields and a time for each of its keys."""
+
+import numpy as np
+
+from temporal.model.compiled import Ints, helper, kernel
+from temporal.model.time import INFINITY
+
+
+@helper
+def _first_from(times: Ints, first: int, stop: int, time: int) -> int:
+    while first < stop:
+        middle = (first + stop) >> 1
+        if times[middle] < time:
+            first = middle + 1
+        else:
+            stop = middle
+    return first
+
+
+@kernel
+def first_start_reaching(start: Ints, end: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
+    """The earliest start of a row that ends at or after the time, or `INFINITY`."""
+    found = np.full(len(times), INFINITY)
+    for group in range(len(times)):
+        for at in range(head[group], tail[group]):
+            if end[at] >= times[group]:
+                found[group] = start[at]
+                break
+    return found
+
+
+@kernel
+def next_endpoint(start: Ints, end: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
+    """The first start or end after the time, or `INFINITY`. A start at the time counts as a tick later."""
+    found = np.full(len(times), INFINITY)
+    for group in range(len(times)):
+        time, best = times[group], INFINITY
+        stop = _first_from(start, head[group], tail[group], time)
+        if stop < tail[group]:
+            best = max(start[stop], time + 1)
+        for at in range(head[group], stop):
+            best = min(best, end[np.uint64(at)] if end[np.uint64(at)] > time else INFINITY)
+        found[group] = best
+    return found
+
+
+@kernel
+def last_endpoint(start: Ints, end: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
+    """The last start or end at or before the time, if some row is alive then, else `INFINITY`."""
+    found = np.full(len(times), INFINITY)
+    for group in range(len(times)):
+        time = min(times[group], INFINITY - 1)
+        stop = _first_from(start, head[group], tail[group], time + 1)
+        best, alive = start[stop - 1] if stop > head[group] else time, False
+        for at in range(head[group], stop):
+            best = max(best, end[np.uint64(at)] if end[np.uint64(at)] <= time else best)
+            alive |= end[np.uint64(at)] > time
+        if alive:
+            found[group] = best
+    return found
+
+
+@kernel
+def distinct_starts_back(start: Ints, head: Ints, tail: Ints, times: Ints, count: int) -> Ints:
+    """The `count`th distinct start before the time, or the earliest if there are fewer, or `INFINITY`."""
+    found = np.full(len(times), INFINITY)
+    for group in range(len(times)):
+        at = _first_from(start, head[group], tail[group], times[group])
+        for _ in range(count):
+            if at == head[group]:
+                break
+            found[group] = start[at - 1]
+            at = _first_from(start, head[group], at, found[group])
+    return found

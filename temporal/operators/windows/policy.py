@@ -1,0 +1,50 @@
+"""The rules of one window operator: what is final, what is shown, and which lifetimes results get."""
+
+import attrs
+import numpy as np
+
+from temporal.model.compiled import Ints
+from temporal.model.time import INFINITY
+
+
+@attrs.frozen
+class Policy:
+    emit: str
+    lag: int
+    """The settled time is the CTI less this."""
+    stamping: str = "window"
+    runs_with_cti: bool = False
+    """What unfinished windows say about the time before the CTI is final, so the CTI passes through."""
+    shows_begun: bool = False
+    """Speculation shows a window once it has begun, not once it has ended."""
+    running_results: bool = False
+    clip: str | None = None
+    """Set if a module sees lifetimes."""
+    sees_moving_ends: bool = False
+    """A module sees ends beyond the window, so a window is unsettled while a member's end can change."""
+    expire: int | None = None
+    """A key that waits for events is closed once the CTI is this far past its last start."""
+    expiry_waits_for_ends: bool = False
+    module: str = ""
+    """The UDO that sets its own lifetimes, if there is one."""
+
+    @property
+    def corrects(self) -> bool:
+        """Whether a result may be emitted before its window is settled."""
+        return self.emit != "final" or self.runs_with_cti
+
+    def window_lifetimes(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+        """The lifetime of a result that takes it from its window. An empty one is not shown."""
+        if self.stamping == "end":
+            return end - (end != INFINITY), end
+        return start, end
+
+    def module_lifetimes(
+        self, start: Ints, end: Ints, window_start: Ints, window_end: Ints
+    ) -> tuple[Ints, Ints]:
+        if self.stamping == "clip":
+            start = np.maximum(start, window_start)
+            return start, np.maximum(start, np.minimum(end, window_end))
+        if self.stamping in ("keep", "time_bound"):
+            return start, end
+        return self.window_lifetimes(window_start, window_end)

@@ -1,0 +1,80 @@
+"""What a window operator keeps of its input, and the indexed strategy's way: the events themselves."""
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model.batch import Batch
+from temporal.model.compiled import Ints
+from temporal.model.time import INFINITY
+from temporal.operators.base import Saved
+from temporal.operators.state.event_index import EventIndex
+from temporal.operators.state.lanes import Lanes, Rows
+from temporal.operators.user_code import Place
+from temporal.operators.windows.geometry.base import Cut, Reach
+from temporal.operators.windows.members import Calculator, Members, Results
+
+
+class Store:
+    """Holds rows with lifetimes in `lanes`, where the geometry finds them, and computes results from them."""
+
+    lanes: Lanes
+    schema: pa.Schema
+    """The columns of the results."""
+
+    def apply(self, keys: Ints, batch: Batch, place: Place) -> tuple[Ints, Ints]:
+        """Returns the keys that changed, perhaps with repeats, and from when."""
+        raise NotImplementedError
+
+    def prepare(self, keys: Ints, until: Ints) -> None:
+        """Called before these keys' lanes are searched for windows that start by `until`."""
+
+    def marks(self, rows: Rows) -> Ints:
+        """For each row, a number that changes when the events behind it do, other than by a new end."""
+        return rows.mark
+
+    def compute(self, keys: Ints, rows: Rows, cut: Cut, place: Place) -> Results:
+        raise NotImplementedError
+
+    def discard(self, keys: Ints, settled: Ints, reach: Reach) -> Ints:
+        """Frees what no unsettled window needs, and returns how many rows each key has left."""
+        raise NotImplementedError
+
+    def state_size(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    def save(self) -> Saved:
+        raise NotImplementedError
+
+    def load(self, saved: Saved) -> None:
+        raise NotImplementedError
+
+
+class EventStore(Store):
+    def __init__(self, schema: pa.Schema, calculator: Calculator, *, retractable: bool) -> None:
+        self._index, self._calculator = EventIndex(schema, retractable=retractable), calculator
+        self.lanes, self.schema = self._index.lanes, calculator.schema
+
+    def apply(self, keys: Ints, batch: Batch, place: Place) -> tuple[Ints, Ints]:
+        self._index.apply(keys, batch)
+        return keys, batch.sync
+
+    def compute(self, keys: Ints, rows: Rows, cut: Cut, place: Place) -> Results:
+        return self._calculator.compute(
+            Members(cut, self._index.events(rows, cut.event), rows.mark[cut.event], keys, place)
+        )
+
+    def discard(self, keys: Ints, settled: Ints, reach: Reach) -> Ints:
+        self._index.discard(keys, reach.least_start, reach.least_end)
+        left = self.lanes.sizes(keys)
+        self._calculator.forget(keys, np.where(left > 0, settled, INFINITY), reach.window_start)
+        return left
+
+    def state_size(self) -> tuple[int, int]:
+        return len(self._index) + len(self._calculator), self._index.nbytes
+
+    def save(self) -> Saved:
+        return {"events": self._index.save(), "modules": self._calculator.save()}
+
+    def load(self, saved: Saved) -> None:
+        self._index.load(saved["events"])
+        self._calculator.load(saved["modules"])
