@@ -1,0 +1,60 @@
+"""The last operator of every query. It hides the planner's columns, and enforces the output mode."""
+
+from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.difference import consolidated
+from temporal.model.time import INFINITY
+from temporal.operators.base import Operator, Saved
+from temporal.operators.state.unsettled import UnsettledEvents
+
+_EVENTS_AT_ONCE = 1 << 16
+
+
+class Outlet(Operator):
+    """Passes on each step's net changes, so that nothing is retracted only to be inserted again."""
+
+    def __init__(self, upstream: Shape) -> None:
+        self.shape = upstream.visible
+        self._names = self.shape.schema.names
+        self._received: list[Batch] = []
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        self._received.append(batch.with_payload({name: batch.payload[name] for name in self._names}))
+        return None
+
+    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+        received, self._received = self._received, []
+        return consolidated(Batch.concatenate(received)) if received else None, inputs[0]
+
+
+class Barrier(Outlet):
+    """For final output over a plan that may retract: withholds each event until the CTI settles it."""
+
+    def __init__(self, upstream: Shape, *, ends_move: bool) -> None:
+        super().__init__(upstream)
+        self._withheld = UnsettledEvents(self.shape.schema, ends_move=ends_move)
+
+    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+        changes, progress = super().advance(*inputs)
+        cti, final = progress.cti, []
+        if changes is not None:
+            is_final = (self._withheld.last_change(changes) < cti) | (cti == INFINITY)
+            if changes.old_ends is not None:
+                is_final &= changes.was == changes.start
+            self._withheld.apply(changes.where(~is_final))
+            final.append(Batch(changes.start, changes.new_ends, None, changes.payload).where(is_final))
+        released = self._withheld.pop_settled(cti, _EVENTS_AT_ONCE)
+        self.busy = released is not None and len(released) >= _EVENTS_AT_ONCE
+        if released is not None:
+            final.insert(0, released)
+        return Batch.concatenate(final) if final else None, progress.with_cti(
+            min(cti, self._withheld.earliest_start)
+        )
+
+    def state_size(self) -> tuple[int, int]:
+        return len(self._withheld), self._withheld.nbytes
+
+    def save(self) -> Saved:
+        return self._withheld.save()
+
+    def load(self, saved: Saved) -> None:
+        self._withheld.load(saved)

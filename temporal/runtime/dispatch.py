@@ -1,0 +1,194 @@
+"""Takes each push through the sources and operators to the queries. The `Engine` guards the way in."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+
+from temporal.model.batch import Shape
+from temporal.model.errors import QueryError, TemporalError
+from temporal.query.nodes import Source
+from temporal.runtime.graph import Flows, Graph
+from temporal.runtime.ingress.source import Ingress, Push, Rejected
+from temporal.runtime.jobs import Job
+from temporal.runtime.planner import Planner, cti_before_any_data
+
+
+class Dispatcher:
+    def __init__(
+        self, planner: Planner, on_reject: Callable[[Rejected], object] | None, *, whole_history: bool
+    ) -> None:
+        self.planner, self._on_reject, self._whole_history = planner, on_reject, whole_history
+        self.sources: dict[str, Ingress] = {}
+        self.jobs: list[Job] = []
+        self.graphs: list[Graph] = []
+        self.pushes = 0
+        self.is_torn = False
+        """Whether a step was interrupted halfway."""
+
+    def start(self, job: Job) -> None:
+        sources = {
+            name: self.sources.get(name) or self.new_ingress(node) for name, node in job.sources.items()
+        }
+        for node in job.resolved.walk():
+            if isinstance(node, Source) and node != sources[node.name].source:
+                raise QueryError(
+                    f"Two different sources are named {node.name!r}. Define it once, or name them apart."
+                )
+        shapes = _known({name: each.decoder.shape for name, each in sources.items()})
+        if shapes is None:
+            self._fitting_guess(job, sources)
+        else:
+            self.planner.check(job.resolved, shapes, job.query.emit)
+            if not self.graphs or self.graphs[-1].since != self.pushes:
+                self.graphs.append(Graph(self.planner, self.pushes))
+            job.join(self.graphs[-1], shapes)
+        self.sources |= sources
+        self.jobs.append(job)
+        if self.pushes:
+            self.catch_up([job])
+
+    def new_ingress(self, source: Source) -> Ingress:
+        return Ingress(source, whole_history=self._whole_history)
+
+    def stop(self, job: Job) -> None:
+        self.jobs.remove(job)
+        job.backlog.clear()
+        if graph := job.graph:
+            graph.keep_only(other.output for other in self.jobs if other.graph is graph and other.output)
+            self.graphs = [each for each in self.graphs if each.vertices]
+        job.graph = job.output = None
+
+    def shapes(self, job: Job) -> dict[str, Shape] | None:
+        return _known({name: self.sources[name].decoder.shape for name in job.sources})
+
+    def dispatch(self, name: str, push: Push) -> None:
+        """Up to the commit nothing changes, so any error until then refuses the push as a whole."""
+        ingress = self.sources[name]
+        waiting = [job for job in self.jobs if job.graph is None and name in job.sources]
+        new_graphs, misfits = self._bind(waiting, name, push) if waiting else ({}, {})
+        graphs = [graph for graph in self.graphs if graph.reads(name)]
+        try:
+            rehearsed = {
+                graph: graph.rehearse(name, push.batches_since(graph.since), push.progress)
+                for graph in (*graphs, *(graph for graph, jobs in new_graphs.items() if not jobs[0].backlog))
+            }
+            ingress.report(push, self._on_reject)
+        except BaseException:
+            for job in waiting:
+                job.graph = job.output = None
+            raise
+
+        self.is_torn = True
+        ingress.commit(push)
+        self.pushes += 1
+        self.graphs += new_graphs
+        for job in waiting:
+            job.query.error = misfits.get(job)
+            if job.graph not in rehearsed:
+                job.backlog += [(name, batch) for batch in push.batches_since(job.since)]
+        for graph, flows in rehearsed.items():
+            self._run(graph, flows)
+        self.catch_up(waiting)
+        self.is_torn = False
+        self.retire_failed()
+
+    def catch_up(self, jobs: Iterable[Job]) -> None:
+        """Gives jobs that are new, or still waiting, their backlog and the progress of their sources."""
+        for job in jobs:
+            if job.graph is None:
+                self._promise_without_data(job)
+                continue
+            backlog, job.backlog = job.backlog, []
+            flows: Flows = {}
+            for name in job.sources:
+                batches = [batch for source, batch in backlog if source == name]
+                flows[job.graph.tap(name)] = batches, self.sources[name].progress
+            self._run(job.graph, flows, checked=False)
+
+    def settle_types(self) -> None:
+        """At the end of time, a source that never had data takes the types that its declarations allow."""
+        for job in [job for job in self.jobs if job.graph is None]:
+            for name, shape in (self._fitting_guess(job, self.sources) or {}).items():
+                self.sources[name].decoder.assume(shape)
+
+    def retire_failed(self) -> None:
+        failed = [job for job in self.jobs if job.query.error is not None]
+        for job in failed:
+            self.stop(job)
+        for job in failed:
+            job.announce_error()
+
+    def _bind(
+        self, waiting: list[Job], name: str, push: Push
+    ) -> tuple[dict[Graph, list[Job]], dict[Job, Exception]]:
+        """Builds the operators of the jobs whose last unknown types this push tells."""
+        graphs: dict[object, tuple[Graph, list[Job]]] = {}
+        misfits: dict[Job, Exception] = {}
+        for job in waiting:
+            decoders = {each: self.sources[each].decoder for each in job.sources} | {name: push.decoder}
+            if (shapes := _known({each: decoder.shape for each, decoder in decoders.items()})) is None:
+                continue
+            try:
+                self.planner.check(job.resolved, shapes, job.query.emit)
+            except TemporalError as error:
+                misfits[job] = error
+                continue
+            # Operators can be shared only among jobs that have seen the same input.
+            graph, jobs = graphs.setdefault(
+                job if job.backlog else job.since, (Graph(self.planner, job.since), [])
+            )
+            job.join(graph, shapes)
+            jobs.append(job)
+        if misfits and all(job in misfits for job in self.jobs if name in job.sources):
+            raise next(iter(misfits.values()))
+        return dict(graphs.values()), misfits
+
+    def _fitting_guess(self, job: Job, sources: Mapping[str, Ingress]) -> dict[str, Shape] | None:
+        """Types that the declarations allow and the query fits. It is an error if it fits none of them."""
+        errors = []
+        for shapes in itertools.product(*(sources[name].decoder.possible_shapes() for name in job.sources)):
+            guess = dict(zip(job.sources, shapes, strict=True))
+            try:
+                job.mailbox.shape = self.planner.check(job.resolved, guess, job.query.emit).visible
+                return guess
+            except TemporalError as error:
+                errors.append(error)
+        if errors:
+            raise next((error for error in errors if "Mixed clocks" not in str(error)), errors[0])
+        return None
+
+    def _promise_without_data(self, job: Job) -> None:
+        clocks = [clock for name in job.sources if (clock := self.sources[name].decoder.clock)]
+        ctis = {name: self.sources[name].progress.cti for name in job.sources}
+        if job.backlog or job.query.error:
+            return
+        try:
+            job.mailbox.shape = Shape(
+                job.mailbox.shape.schema, clocks[0] if clocks else job.mailbox.shape.clock
+            )
+            job.mailbox.put(
+                [], cti_before_any_data(job.prepared, ctis, clocks[0]) if clocks else min(ctis.values())
+            )
+        except TemporalError as error:
+            job.query.error = error
+        job.feed_sink()
+
+    def _run(self, graph: Graph, flows: Flows, *, checked: bool = True) -> None:
+        jobs = [job for job in self.jobs if job.graph is graph]
+        while True:
+            busy = graph.run(flows, checked=checked)
+            for job in jobs:
+                flow = flows.get(job.output) if job.output else None
+                if isinstance(flow, Exception):
+                    job.query.error = job.query.error or flow
+                elif flow is not None and job.query.error is None:
+                    job.mailbox.put(flow[0], flow[1].cti)
+            for job in jobs:
+                job.feed_sink()
+            if not busy:
+                return
+            flows = {}
+
+
+def _known(shapes: Mapping[str, Shape | None]) -> dict[str, Shape] | None:
+    known = {name: shape for name, shape in shapes.items() if shape is not None}
+    return known if len(known) == len(shapes) else None

@@ -1,0 +1,173 @@
+"""The host of continuous queries."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import udm
+from temporal.model.errors import QueryError, SnapshotError, TemporalError, require_choice, unknown_name
+from temporal.query import optimizer
+from temporal.query.explain import explain
+from temporal.query.nodes import EMIT_MODES
+from temporal.query.stream import Stream, plan_of
+from temporal.query.windows import require_count
+from temporal.runtime import persistence, snapshots
+from temporal.runtime.dispatch import Dispatcher
+from temporal.runtime.ingress.source import Ingress, Rejected, shown_cti
+from temporal.runtime.jobs import Job
+from temporal.runtime.planner import MAX_WINDOWS, Planner
+from temporal.runtime.query import Query, Sink
+
+
+class Engine:
+    """Runs queries over named sources. Every method works synchronously, and may be called from any thread.
+
+    `optimize=False` uses only the general operators. `repository` resolves modules that are given by name.
+    `on_reject` is called with the `Rejected` rows of a push. `max_windows` is the most windows that one
+    event or one advance of time may open for a key.
+    """
+
+    _whole_history = False
+
+    def __init__(
+        self,
+        optimize: bool = True,
+        repository: udm.Repository | None = None,
+        on_reject: Callable[[Rejected], object] | None = None,
+        *,
+        max_windows: int = MAX_WINDOWS,
+    ) -> None:
+        require_count(max_windows, "max_windows")
+        self._repository, self._lock = repository, threading.RLock()
+        self._dispatcher = Dispatcher(
+            Planner(optimize, max_windows), on_reject, whole_history=self._whole_history
+        )
+        self._queries: list[Query] = []
+        self._finished = False
+
+    def start(
+        self, stream: Stream, emit: str = "final", sink: Sink | None = None, name: str | None = None
+    ) -> Query:
+        """Starts a query, which sees the input from now on.
+
+        `emit` is "final" (inserts that never change), "speculative" (results up to the watermark, corrected
+        later) or "eager" (unfinished windows too). A `sink` is called with the `Changes` of each step.
+        """
+        require_choice("emit", emit, EMIT_MODES)
+        if sink is not None and not callable(sink):
+            raise QueryError(f"A sink is a function that takes Changes, not {sink!r}.")
+        resolved = optimizer.resolve(plan_of(stream), self._repository)
+        with self._lock:
+            self._require_running()
+            dispatcher = self._dispatcher
+            if any(job.query.name == name for job in dispatcher.jobs):
+                raise QueryError(f"A query named {name!r} is running already.")
+            query = Query(
+                f"query {len(self._queries) + 1}" if name is None else name, emit, self._lock, self._stop
+            )
+            prepared = dispatcher.planner.prepare(resolved, emit)
+            dispatcher.start(Job(query, resolved, prepared, sink, name is not None, dispatcher.pushes))
+            self._queries.append(query)
+            return query
+
+    def push(self, source: str, data: Any, *, backfill: bool = False) -> None:
+        """Takes data for a source. If this raises, the engine is as it was before.
+
+        With `backfill`, rows may come in any order, and `lateness` applies only after the last of them.
+        """
+        with self._lock:
+            push = self._source(source).prepare(data, self._dispatcher.pushes, backfill=backfill)
+            self._dispatcher.dispatch(source, push)
+
+    def advance(self, source: str, time: Any) -> None:
+        """Promises that nothing more will come for the source before `time`. None ends the source."""
+        with self._lock:
+            self._dispatcher.dispatch(source, self._source(source).prepare_advance(time))
+
+    def finish(self) -> None:
+        """Declares the end of time, and flushes every window. Nothing else does."""
+        with self._lock:
+            if not self._finished:
+                self._dispatcher.settle_types()
+                for source in list(self._dispatcher.sources):
+                    self.advance(source, None)
+                self._finished = True
+
+    def snapshot(self) -> bytes:
+        """The state of the sources and of every running query, unread output included."""
+        with self._lock:
+            self._require_whole()
+            return snapshots.encode(persistence.save(self._dispatcher) | {"finished": self._finished})
+
+    def restore(self, data: bytes) -> None:
+        """Loads a snapshot into a new engine on which the same queries were started.
+
+        Named queries can be added or left out. A snapshot holds the pickled state of users' modules, so
+        restore only those that you trust.
+        """
+        saved = snapshots.decode(data)
+        with self._lock:
+            if self._dispatcher.pushes:
+                raise SnapshotError(
+                    "This engine has had input. Restore into a new one, after starting the queries."
+                )
+            persistence.restore(self._dispatcher, saved)
+            self._finished = saved["finished"]
+
+    def explain(self) -> str:
+        """The plans of the running queries, with the parts that they share."""
+        with self._lock:
+            plans = [(job.query.name, job.prepared, job.query.emit) for job in self._dispatcher.jobs]
+            return explain(plans, self._dispatcher.planner.optimize)
+
+    def stats(self) -> dict[str, Any]:
+        """Counts, CTIs and state sizes: `{"sources": {name: ...}, "operators": [...], "queries": {name: ...}}`."""
+        with self._lock:
+            dispatcher = self._dispatcher
+            operators = [
+                {
+                    "operator": vertex.label,
+                    "events_in": vertex.events_in,
+                    "events_out": vertex.events_out,
+                    "retractions": vertex.retractions,
+                    "cti": shown_cti(vertex.progress.cti, vertex.shape.clock),
+                    **dict(zip(("state_rows", "state_bytes"), vertex.operator.state_size(), strict=True)),
+                }
+                for graph in dispatcher.graphs
+                for vertex in graph.vertices
+                if vertex.operator
+            ]
+            running = {job.query for job in dispatcher.jobs}
+            queries = {
+                query.name: {
+                    "running": query in running,
+                    "cti": shown_cti(query._mailbox.cti, query._mailbox.shape.clock),
+                    "error": query.error and str(query.error),
+                }
+                for query in self._queries
+            }
+            sources = {name: ingress.stats() for name, ingress in dispatcher.sources.items()}
+            return {"sources": sources, "operators": operators, "queries": queries}
+
+    def _stop(self, query: Query) -> None:
+        with self._lock:
+            for job in [job for job in self._dispatcher.jobs if job.query is query]:
+                self._dispatcher.stop(job)
+
+    def _source(self, name: str) -> Ingress:
+        self._require_running()
+        if name not in self._dispatcher.sources:
+            raise unknown_name("source", name, self._dispatcher.sources)
+        return self._dispatcher.sources[name]
+
+    def _require_running(self) -> None:
+        self._require_whole()
+        if self._finished:
+            raise QueryError("This engine has finished. Make a new one for more queries or input.")
+
+    def _require_whole(self) -> None:
+        if self._dispatcher.is_torn:
+            raise TemporalError(
+                "The engine is in the middle of a step: either a sink called it, or a step was interrupted. "
+                "Call it after push() returns, or restore a snapshot into a new engine."
+            )

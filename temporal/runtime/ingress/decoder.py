@@ -1,0 +1,235 @@
+"""Turns a source's chunks into columns of ticks and payload, learning its types from the first."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from temporal.model import columns
+from temporal.model.batch import Batch, Shape
+from temporal.model.changes import KINDS, Cti, Insert, Retract
+from temporal.model.columns import HIDDEN, RESERVED, SEQUENCE, Columns
+from temporal.model.compiled import Ints
+from temporal.model.errors import DataError, suggest
+from temporal.model.time import Clock
+from temporal.query.nodes import Source
+from temporal.runtime.ingress.conform import column_from_values, columns_from_rows, conformed
+from temporal.runtime.ingress.data import Chunk
+from temporal.runtime.ingress.times import TimeReader
+
+INSERT, RETRACT, CTI = range(3)
+_ITEM_KINDS = {Insert: INSERT, Retract: RETRACT, Cti: CTI}
+
+
+@attrs.define(eq=False)
+class Arrivals:
+    """Rows as they came, not yet checked. A null time is `INFINITY`.
+
+    On a `changes` source, `kinds` tells each row's kind. Then `rows.was` is the end that a row names,
+    and `rows.end` the new end of a retraction.
+    """
+
+    rows: Batch
+    kinds: Ints | None = None
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Arrivals"]) -> "Arrivals":
+        if len(parts) == 1:
+            return parts[0]
+        # CTIs that came before the first rows have no payload columns yet.
+        schema = columns.schema_of(parts[-1].rows.payload)
+        batches = [
+            part.rows
+            if part.rows.payload
+            else part.rows.with_payload({f.name: pa.nulls(len(part.rows), f.type) for f in schema})
+            for part in parts
+        ]
+        kinds = [part.kinds for part in parts if part.kinds is not None]
+        return cls(Batch.concatenate(batches), np.concatenate(kinds) if kinds else None)
+
+
+class Decoder:
+    """`schema` and `clock` are None until they are known. Copy a decoder to try a push on it."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self._times = source, TimeReader(source)
+        self.clock = self._times.declared_clock()
+        self.schema: pa.Schema | None = None
+        self.unread: frozenset[str] = frozenset()
+        """Columns that turned up after the schema was inferred."""
+        declared = source.schema
+        # A timestamp that is declared without a zone, as `datetime` is, takes that of the first data.
+        if declared is not None and not any(map(_is_naive, declared.types)):
+            self.schema = declared
+        if declared is not None and source.start and not self.clock:
+            kind = declared.field(source.start).type
+            if not _is_naive(kind) and not pa.types.is_string(kind):
+                self.clock = self._times.clock_of(source.start, pa.nulls(0, kind))
+
+    @property
+    def shape(self) -> Shape | None:
+        return None if self.schema is None or self.clock is None else self._shape(self.schema, self.clock)
+
+    def possible_shapes(self) -> list[Shape]:
+        """What the declarations alone allow, so that a query can be checked before any data."""
+        schema = self.source.schema if self.schema is None else self.schema
+        if schema is None:
+            return []
+        timestamps = [Clock(self.source.resolution), Clock(self.source.resolution, "UTC")]
+        is_timestamp = self.source.start or self.source.clock == "timestamp"
+        clocks = [self.clock] if self.clock else timestamps if is_timestamp else [Clock(), *timestamps]
+        return [self._shape(_zoned(schema, clock.timezone), clock) for clock in clocks]
+
+    def assume(self, shape: Shape) -> None:
+        """Settles on one of `possible_shapes`, when no data came to choose."""
+        self.clock = shape.clock
+        if self.schema is None:
+            self.schema = _zoned(self.source.schema, shape.clock.timezone)
+
+    def time(self, value: Any) -> int:
+        return int(self._ticks({"the CTI": column_from_values("the CTI", [value])})[0][0])
+
+    def decode(self, chunk: Chunk) -> Arrivals:
+        if self.source.kind == "changes":
+            return self._changes(
+                *(self._from_items(chunk) if isinstance(chunk, list) else self._from_table(chunk))
+            )
+        if isinstance(chunk, list) and not all(issubclass(kind, Mapping) for kind in set(map(type, chunk))):
+            raise DataError(
+                f"a {self.source.kind} source takes rows. Use tp.changes for Insert and Retract items"
+            )
+        given = columns_from_rows(chunk, self._expected) if isinstance(chunk, list) else _named_columns(chunk)
+        names = [name for name in (self.source.start, self.source.end) if name]
+        if isinstance(chunk, list) and self.source.end and self.schema is not None:
+            given.setdefault(self.source.end, pa.nulls(len(chunk)))
+        _require(names, given)
+        start, *end = self._ticks({name: given[name] for name in names})
+        if end and pa.types.is_null(given[names[1]].type) and self._expected is None:
+            given[names[1]] = given[names[1]].cast(columns.plain_type(given[names[0]].type))
+        end = end or ([start] if self.source.end else [])
+        return Arrivals(Batch(start, end[0] if end else None, None, self._payload(given)))
+
+    @property
+    def _expected(self) -> pa.Schema | None:
+        return self.source.schema if self.schema is None else self.schema
+
+    def _shape(self, schema: pa.Schema, clock: Clock) -> Shape:
+        fields = [field for field in schema if field.name not in RESERVED]
+        if self.source.order_by:
+            fields.append(schema.field(self.source.order_by).with_name(SEQUENCE))
+        return Shape(pa.schema(fields), clock)
+
+    def _ticks(self, times: Columns) -> list[Ints]:
+        for name, column in times.items():
+            self.clock = self.clock or self._times.clock_of(name, column)
+        return [self._times.ticks(name, column, self.clock) for name, column in times.items()]
+
+    def _payload(self, given: Columns) -> Columns:
+        source = self.source
+        if self.schema is None:
+            self.schema = self._inferred(given)
+        if len(given) > len(self.schema) and source.schema is None:
+            self.unread |= given.keys() - self.schema.names
+        _require(self.schema.names, given)
+        payload = {
+            name: conformed(name, given[name], kind, declared=source.schema is not None)
+            for name, kind in zip(self.schema.names, self.schema.types, strict=True)
+            if name not in RESERVED
+        }
+        return payload | {SEQUENCE: payload[source.order_by]} if source.order_by else payload
+
+    def _inferred(self, given: Columns) -> pa.Schema:
+        source = self.source
+        if source.schema is not None:
+            _require(source.schema.names, given)
+            zones = {name: getattr(column.type, "tz", None) for name, column in given.items()}
+            timezone = self.clock.timezone if self.clock and not source.timezone else None
+            return pa.schema(
+                [
+                    _zoned(
+                        pa.schema([f]),
+                        zones[f.name] or (timezone if f.name in (source.start, source.end) else None),
+                    )[0]
+                    for f in source.schema
+                ]
+            )
+        _require([name for name in (source.id, source.order_by) if name], given)
+        for name in given:
+            if name.startswith(HIDDEN) or (name in RESERVED and name not in (source.start, source.end)):
+                raise DataError(
+                    f"the column name {name!r} is the engine's own. Rename it, or leave it out of schema="
+                )
+        return pa.schema({name: columns.plain_type(column.type) for name, column in given.items()})
+
+    def _from_items(self, items: list[Any]) -> tuple[Ints, Columns]:
+        kinds = np.array([_ITEM_KINDS.get(type(item), -1) for item in items])
+        if (kinds < 0).all() and "_start" in items[0]:
+            return self._from_table(pa.record_batch(columns_from_rows(items, None)))
+        if (kinds < 0).any():
+            raise DataError(
+                "a changes source takes Insert, Retract and Cti items. Use tp.points or tp.intervals for rows"
+            )
+        start = [item.time if type(item) is Cti else item.start for item in items]
+        times = {"_start": start} | {
+            f"_{name}": [getattr(item, name, None) for item in items] for name in ("end", "new_end")
+        }
+        payloads = [getattr(item, "payload", {}) for item in items]
+        if not all(issubclass(kind, Mapping) for kind in set(map(type, payloads))):
+            raise DataError("an event's payload must be a dict of its columns")
+        given = columns_from_rows(payloads, self._expected)
+        for name in given.keys() & RESERVED:
+            raise DataError(f"the column name {name!r} is the engine's own. Rename it")
+        return kinds, given | {name: column_from_values(name, values) for name, values in times.items()}
+
+    def _from_table(self, table: pa.RecordBatch) -> tuple[Ints, Columns]:
+        given = _named_columns(table)
+        _require(["_start", "_end"], given)
+        given.setdefault("_new_end", pa.nulls(table.num_rows))
+        if "_kind" not in given:  # a CHT
+            return np.full(table.num_rows, INSERT), given
+        names = conformed("_kind", given.pop("_kind"), pa.string(), declared=True)
+        kinds = pc.index_in(names, value_set=pa.array(KINDS))
+        if kinds.null_count:
+            row = int(columns.validity(kinds).argmin())
+            raise DataError(
+                f"row {row} has the _kind {names[row].as_py()!r}, which is none of {', '.join(KINDS)}"
+            )
+        return columns.order_codes(kinds), given
+
+    def _changes(self, kinds: Ints, given: Columns) -> Arrivals:
+        start, end, new_end = self._ticks({name: given.pop(name) for name in ("_start", "_end", "_new_end")})
+        if self.schema is None and len(kinds) and (kinds == CTI).all():
+            return Arrivals(Batch(start, new_end, end, {}), kinds)
+        if self.schema is not None and self.source.id in given and not (kinds == INSERT).any():
+            given = {field.name: pa.nulls(len(kinds)) for field in self.schema} | given
+        return Arrivals(Batch(start, new_end, end, self._payload(given)), kinds)
+
+
+def _named_columns(table: pa.RecordBatch) -> Columns:
+    given = columns.columns_of(table)
+    if len(given) < table.num_columns:
+        names = table.schema.names
+        raise DataError(f"two columns are named {next(n for n in names if names.count(n) > 1)!r}. Rename one")
+    return given
+
+
+def _require(names: Sequence[str], given: Columns) -> None:
+    for name in names:
+        if name not in given:
+            listing = ", ".join(map(repr, given)) or "none"
+            raise DataError(
+                f"the data has no column {name!r}.{suggest(name, given)} Its columns are {listing}"
+            )
+
+
+def _is_naive(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) and kind.tz is None)
+
+
+def _zoned(schema: pa.Schema, timezone: str | None) -> pa.Schema:
+    return pa.schema(
+        [f.with_type(pa.timestamp(f.type.unit, timezone)) if _is_naive(f.type) else f for f in schema]
+    )

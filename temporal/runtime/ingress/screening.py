@@ -1,0 +1,81 @@
+"""Judges rows one by one, so that batching cannot change which of them are late."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from temporal.model.batch import Batch
+from temporal.model.compiled import NO_INTS, Bytes, Ints, kernel
+from temporal.model.time import BEGINNING, INFINITY
+
+ACCEPTED, ADJUSTED, LATE, CUT_SHORT, NO_TIME, EMPTY, UNMATCHED, BACKWARDS, NO_ID = range(9)
+
+REJECTIONS = {
+    LATE: ("late", "is behind the CTI"),
+    CUT_SHORT: ("late", "would end an event behind the CTI, so the event ends at the CTI"),
+    NO_TIME: ("invalid", "has a null time, or one at the very edge of the clock"),
+    EMPTY: ("invalid", "ends at or before its start"),
+    UNMATCHED: ("invalid", "retracts an event that is not live"),
+    BACKWARDS: ("invalid", "gives an event a new end before its start"),
+    NO_ID: ("invalid", "has a null id"),
+}
+
+NO_LATENESS = -1
+
+
+class Screened(NamedTuple):
+    """What a push comes to. `verdicts` has one for each row that arrived, and is None if all are plain."""
+
+    batch: Batch
+    verdicts: Bytes | None
+    cti: int
+    greatest_start: int
+    greatest_finite_cti: int
+    born: Ints | None = None
+    """For each change, the number of the push that inserted its event."""
+
+
+def screen_rows(rows: Batch, cti: int, greatest: int, lateness: int, *, adjust: bool) -> Screened:
+    end = NO_INTS if rows.new_ends is None else rows.new_ends
+    is_plain, new_greatest = _all_in_time(rows.start, end, cti, greatest, lateness)
+    verdicts = None
+    if not is_plain:
+        verdicts, start, new_greatest = _judge(rows.start, rows.end, cti, greatest, lateness, adjust)
+        rows = Batch(start, rows.new_ends, None, rows.payload).where(verdicts <= ADJUSTED)
+    if lateness != NO_LATENESS:
+        cti = max(cti, new_greatest - lateness)
+    return Screened(rows, verdicts, cti, new_greatest, BEGINNING if cti == INFINITY else cti)
+
+
+@kernel
+def _all_in_time(start: Ints, end: Ints, cti: int, greatest: int, lateness: int) -> tuple[bool, int]:
+    """The common case, in loops without branches."""
+    least, delay, empty = INFINITY, np.uint64(0), False
+    for row in range(len(start)):
+        least, greatest = min(least, start[row]), max(greatest, start[row])
+        delay = max(delay, np.uint64(greatest) - np.uint64(start[row]))
+    for row in range(len(end)):
+        empty |= end[row] <= start[row]
+    in_range = least >= cti and least > BEGINNING and greatest < INFINITY - 1
+    return bool(in_range and not empty and delay <= np.uint64(lateness)), greatest
+
+
+@kernel
+def _judge(
+    start: Ints, end: Ints, cti: int, greatest: int, lateness: int, adjust: bool
+) -> tuple[Bytes, Ints, int]:
+    verdicts, starts = np.zeros(len(start), np.uint8), start.copy()
+    for row in range(len(start)):
+        if not BEGINNING < start[row] < INFINITY - 1:
+            verdicts[row] = NO_TIME
+        elif end[row] <= start[row]:
+            verdicts[row] = EMPTY
+        elif start[row] < cti and not (adjust and end[row] > cti):
+            verdicts[row] = LATE
+        else:
+            if start[row] < cti:
+                verdicts[row], starts[row] = ADJUSTED, cti
+            greatest = max(greatest, starts[row])
+            if lateness != NO_LATENESS and greatest > BEGINNING + lateness:
+                cti = max(cti, greatest - lateness)
+    return verdicts, starts, greatest

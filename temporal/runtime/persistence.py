@@ -1,0 +1,128 @@
+"""What a snapshot holds of an engine, and how it is matched to the queries of another."""
+
+import copy
+
+from temporal.model.errors import SnapshotError
+from temporal.operators.base import Saved, load_batch, save_batch
+from temporal.query.explain import fingerprints
+from temporal.runtime.dispatch import Dispatcher
+from temporal.runtime.graph import Graph, Vertex, upstream_of
+from temporal.runtime.ingress.source import Ingress
+from temporal.runtime.jobs import Job
+from temporal.runtime.query import Mailbox
+
+
+def save(dispatcher: Dispatcher) -> Saved:
+    numbers = {vertex: n for n, vertex in enumerate(v for graph in dispatcher.graphs for v in graph.vertices)}
+    return {
+        "optimize": dispatcher.planner.optimize,
+        "pushes": dispatcher.pushes,
+        "sources": [{"source": _identity(each), **each.save()} for each in dispatcher.sources.values()],
+        "operators": [_save_vertex(vertex) for vertex in numbers],
+        "queries": [
+            {
+                "name": job.query.name if job.is_named else None,
+                "fingerprint": job.fingerprint,
+                "since": job.since,
+                "graph": dispatcher.graphs.index(job.graph) if job.graph else None,
+                "operators": [numbers[vertex] for vertex in upstream_of(job.output)] if job.output else [],
+                "backlog": [[name, save_batch(batch)] for name, batch in job.backlog],
+                "unread": job.mailbox.save(),
+            }
+            for job in dispatcher.jobs
+        ],
+    }
+
+
+def restore(dispatcher: Dispatcher, saved: Saved) -> None:
+    """Builds everything anew and swaps it in last, so that a refusal leaves the engine as it was."""
+    if saved["optimize"] != dispatcher.planner.optimize:
+        raise SnapshotError(
+            f"The snapshot was taken with optimize={saved['optimize']}. Restore it with the same."
+        )
+    matches = _match(dispatcher.jobs, saved["queries"])
+    sources = {name: dispatcher.new_ingress(each.source) for name, each in dispatcher.sources.items()}
+    saved_sources = {each["source"]: each for each in saved["sources"]}
+    for ingress in sources.values():
+        if _identity(ingress) in saved_sources:
+            ingress.load(saved_sources[_identity(ingress)])
+
+    graphs: dict[int | None, Graph] = {}
+    loaded: set[Vertex] = set()
+    jobs = []
+    for job, state in matches:
+        job, mailbox = copy.copy(job), Mailbox()
+        job.since, job.graph, job.output = state["since"] if state else saved["pushes"], None, None
+        shapes = {name: shape for name in job.sources if (shape := sources[name].decoder.shape)}
+        if len(shapes) == len(job.sources) and (state is None or state["graph"] is not None):
+            dispatcher.planner.check(job.resolved, shapes, job.query.emit)
+            job.join(
+                graphs.setdefault(state and state["graph"], Graph(dispatcher.planner, job.since)), shapes
+            )
+        if state:
+            job.backlog = [(name, load_batch(batch)) for name, batch in state["backlog"]]
+            mailbox.load(state["unread"])
+            _load_vertices(job, [saved["operators"][number] for number in state["operators"]], loaded)
+        mailbox.shape = job.mailbox.shape
+        jobs.append((job, mailbox))
+
+    for job, mailbox in jobs:
+        job.query._mailbox = mailbox
+    dispatcher.sources, dispatcher.pushes = sources, saved["pushes"]
+    dispatcher.jobs, dispatcher.graphs = (
+        [job for job, _ in jobs],
+        sorted(graphs.values(), key=lambda graph: graph.since),
+    )
+    dispatcher.catch_up(dispatcher.jobs)
+
+
+def _identity(ingress: Ingress) -> str:
+    return fingerprints(ingress.source)[ingress.source]
+
+
+def _match(jobs: list[Job], states: list[Saved]) -> list[tuple[Job, Saved | None]]:
+    """Named queries are found by name, and may be new or left out. The others must all be there."""
+    named = {state["name"]: state for state in states if state["name"] is not None}
+    unnamed = [state for state in states if state["name"] is None]
+    mend = "Start the same queries as before, or give a new one a new name."
+    matches = []
+    for job in jobs:
+        if job.is_named:
+            state = named.get(job.query.name)
+            is_changed = state is not None and state["fingerprint"] != job.fingerprint
+        else:
+            place = next(
+                (n for n, each in enumerate(unnamed) if each["fingerprint"] == job.fingerprint), None
+            )
+            state, is_changed = None if place is None else unnamed.pop(place), place is None
+        if is_changed:
+            raise SnapshotError(
+                f"Query {job.query.name!r} is not the one in the snapshot: its plan, a module's parameters or "
+                f"its output mode has changed. {mend}"
+            )
+        matches.append((job, state))
+    if unnamed:
+        raise SnapshotError(f"The snapshot has {len(unnamed)} more unnamed queries than this engine. {mend}")
+    return matches
+
+
+def _save_vertex(vertex: Vertex) -> Saved:
+    return {
+        "identity": vertex.identity,
+        "counts": [vertex.events_in, vertex.events_out, vertex.retractions],
+        "state": vertex.operator.save() if vertex.operator else None,
+    }
+
+
+def _load_vertices(job: Job, states: list[Saved], loaded: set[Vertex]) -> None:
+    vertices = upstream_of(job.output) if job.output else []
+    if [vertex.identity for vertex in vertices] != [state["identity"] for state in states]:
+        raise SnapshotError(
+            f"Query {job.query.name!r} runs on other operators now: what a module declares has changed."
+        )
+    for vertex, state in zip(vertices, states, strict=True):
+        if vertex not in loaded:
+            loaded.add(vertex)
+            vertex.events_in, vertex.events_out, vertex.retractions = state["counts"]
+            if vertex.operator:
+                vertex.operator.load(state["state"])

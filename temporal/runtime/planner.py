@@ -1,0 +1,84 @@
+"""Gives each plan node its operator. Building one checks the node against its input's types."""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from temporal.model.batch import Shape
+from temporal.model.time import BEGINNING, INFINITY, Clock, moved
+from temporal.operators.base import Operator
+from temporal.operators.edges import build_edges
+from temporal.operators.episodes import EpisodesOperator
+from temporal.operators.spans import lifetimes
+from temporal.operators.spans.transform import TransformOperator
+from temporal.operators.windows.build import build_window, earliest_window_start
+from temporal.query import nodes, optimizer
+from temporal.query.nodes import Node, Revisions
+from temporal.query.window_node import Window
+from temporal.runtime.barrier import Barrier, Outlet
+
+MAX_WINDOWS = 10_000_000
+
+
+@attrs.frozen
+class Planner:
+    optimize: bool = True
+    max_windows: int = MAX_WINDOWS
+
+    def prepare(self, resolved: Node, emit: str) -> Node:
+        return optimizer.prepare(resolved, emit, optimize=self.optimize)
+
+    def check(self, resolved: Node, sources: Mapping[str, Shape], emit: str = "final") -> Shape:
+        """The output's types. It is the plan as written that is checked, since that is what errors speak of."""
+        shapes: dict[Node, Shape] = {}
+        plan = optimizer.prepare(resolved, emit, optimize=False)
+        for node in plan.walk():
+            if isinstance(node, nodes.Source):
+                shapes[node] = sources[node.name]
+            else:
+                shapes[node] = self.operator(node, [shapes[upstream] for upstream in node.inputs], emit).shape
+        return shapes[plan]
+
+    def operator(self, node: Node, inputs: Sequence[Shape], emit: str) -> Operator:
+        upstream, ends_move = inputs[0], node.inputs[0].traits(emit).ends_move
+        match node:
+            case nodes.Transform():
+                return TransformOperator(node, upstream)
+            case nodes.ShiftTime():
+                return lifetimes.ShiftTime(node, upstream)
+            case nodes.WithDuration():
+                return lifetimes.WithDuration(node, upstream)
+            case nodes.ToPoints(at="start"):
+                return lifetimes.PointsAtStart(upstream)
+            case nodes.ToPoints():
+                return lifetimes.PointsAtEnd(upstream, ends_move=ends_move)
+            case nodes.HoldEnds():
+                return lifetimes.HoldEnds(upstream)
+            case nodes.ToEdges():
+                return build_edges(node, upstream, emit)
+            case nodes.Episodes():
+                return EpisodesOperator(node, upstream, ends_move=ends_move)
+            case Window():
+                return build_window(node, upstream, emit, self.max_windows)
+        raise AssertionError(node)
+
+    def outlet(self, plan: Node, upstream: Shape, emit: str) -> Operator:
+        traits = plan.traits(emit)
+        if emit == "final" and traits.revisions != Revisions.NONE:
+            return Barrier(upstream, ends_move=traits.ends_move)
+        return Outlet(upstream)
+
+
+def cti_before_any_data(plan: Node, ctis: Mapping[str, int], clock: Clock) -> int:
+    """What a query can promise while its columns are still unknown, and so no operator exists."""
+    promised: dict[Node, int] = {}
+    for node in plan.walk():
+        cti = (
+            ctis[node.name] if isinstance(node, nodes.Source) else min(promised[each] for each in node.inputs)
+        )
+        if isinstance(node, nodes.ShiftTime):
+            cti = moved(cti, clock.ticks(node.by, "shift_time's duration"))
+        elif isinstance(node, Window) and cti not in (BEGINNING, INFINITY):
+            cti = earliest_window_start(node, clock, cti)
+        promised[node] = cti
+    return promised[plan]

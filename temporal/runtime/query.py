@@ -1,0 +1,93 @@
+"""A running query, as its reader sees it."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from temporal.model.batch import Batch, Shape
+from temporal.model.changes import Changes, Part
+from temporal.model.errors import QueryError
+from temporal.model.time import BEGINNING, Clock
+from temporal.operators.base import Saved, load_batch, save_batch
+
+Sink = Callable[[Changes], object]
+
+SINK_ROWS = 1 << 16
+"""The most changes that a sink is handed at once."""
+
+
+class Mailbox:
+    """A query's output that has not been read yet."""
+
+    def __init__(self) -> None:
+        self.shape = Shape(pa.schema([]), Clock())
+        self.cti = BEGINNING
+        self._parts: deque[Part] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
+    def put(self, batches: list[Batch], cti: int) -> None:
+        self._parts += batches
+        if cti > self.cti:
+            if self._parts and not isinstance(self._parts[-1], Batch):
+                self._parts.pop()
+            self._parts.append(cti)
+            self.cti = cti
+
+    def take(self, max_rows: int | None = None) -> list[Part]:
+        parts: list[Part] = []
+        room = max_rows
+        while self._parts and room != 0:
+            part = self._parts.popleft()
+            if room is not None:
+                if isinstance(part, Batch) and len(part) > room:
+                    self._parts.appendleft(part.slice(room, len(part)))
+                    part = part.slice(0, room)
+                room -= len(part) if isinstance(part, Batch) else 1
+            parts.append(part)
+        return parts
+
+    def save(self) -> Saved:
+        parts = [save_batch(part) if isinstance(part, Batch) else part for part in self._parts]
+        return {"cti": self.cti, "parts": parts}
+
+    def load(self, saved: Saved) -> None:
+        self.cti = saved["cti"]
+        self._parts = deque(part if isinstance(part, int) else load_batch(part) for part in saved["parts"])
+
+
+class Query:
+    """What `Engine.start` returns."""
+
+    def __init__(self, name: str, emit: str, lock: threading.RLock, stop: Callable[["Query"], None]) -> None:
+        self.name, self.emit = name, emit
+        self.error: Exception | None = None
+        """What stopped the query, if something did."""
+        self._lock, self._stop, self._mailbox = lock, stop, Mailbox()
+
+    def read(self, max_rows: int | None = None) -> Changes:
+        """The changes since the last read, or the first `max_rows` of them, CTIs included.
+
+        If an error has stopped the query, it is raised. `salvage` gives what came before it.
+        """
+        if max_rows is not None and max_rows < 1:
+            raise QueryError(f"max_rows must be positive, not {max_rows!r}.")
+        with self._lock:
+            if self.error is not None:
+                raise self.error
+            return Changes(self._mailbox.take(max_rows), self._mailbox.shape)
+
+    def salvage(self) -> Changes:
+        """The unread changes from before an error. They are as valid as any others."""
+        with self._lock:
+            return Changes(self._mailbox.take(), self._mailbox.shape)
+
+    def stop(self) -> None:
+        """Ends the query and frees its state. Nothing is flushed, and unread changes can still be read."""
+        self._stop(self)
+
+    def __repr__(self) -> str:
+        return f"<Query {self.name!r}, emit={self.emit!r}>"

@@ -1,0 +1,153 @@
+"""Running one query from start to end: over a whole history, or continuously over a feed."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+import udm
+from temporal.model.batch import Batch, Shape
+from temporal.model.changes import Changes, history_table
+from temporal.model.errors import QueryError, unknown_name
+from temporal.query.nodes import Source
+from temporal.query.sources import changes as changes_source
+from temporal.query.stream import Stream, plan_of
+from temporal.runtime.engine import Engine
+from temporal.runtime.ingress.data import CHUNK_ROWS, Chunk, chunks
+from temporal.runtime.ingress.source import Rejected
+from temporal.runtime.planner import MAX_WINDOWS
+from temporal.runtime.query import Query
+
+OnReject = Callable[[Rejected], object] | None
+
+
+class HistoryEngine(Engine):
+    """An engine for input that is a whole history: nothing is late, and CTIs in the data are ignored."""
+
+    _whole_history = True
+
+    def load(self, query: Query, source: Source, data: Any) -> Iterator[Batch]:
+        """Pushes all of a source's data, and yields the results that are final on the way."""
+        is_signed = source.kind == "changes" and source.id is None  # its changes cancel in any order
+        for chunk in [data] if is_signed else _bounded(chunks(data)):
+            self.push(source.name, chunk)
+            yield from final_events(query)
+
+    def reach_horizon(self, source: str, horizon: int) -> None:
+        """For an engine that sees only a part of a history, whose horizon is that of the whole."""
+        self._dispatcher.dispatch(source, self._source(source).prepare_horizon(horizon))
+
+
+def final_events(query: Query) -> list[Batch]:
+    if query.error is not None:
+        raise query.error
+    return [part for part in query._mailbox.take() if isinstance(part, Batch)]
+
+
+def output_shape(query: Query) -> Shape:
+    return query._mailbox.shape
+
+
+def evaluate(
+    stream: Stream,
+    inputs: Any,
+    until: Any = None,
+    *,
+    repository: udm.Repository | None = None,
+    on_reject: OnReject = None,
+    optimize: bool = True,
+    max_windows: int = MAX_WINDOWS,
+) -> pa.Table:
+    """The query's result over a whole history: `_start`, `_end` (null when open), then the payload.
+
+    `inputs` is `{source name: data}`, or just the data where there is one source. Rows may be in any
+    order, and none is late. `until` gives only what a CTI at that time would make final.
+    """
+    engine = HistoryEngine(optimize, repository, on_reject, max_windows=max_windows)
+    query, feeds = engine.start(stream), bind_inputs(stream, inputs)
+    events = [batch for source, data in feeds.items() for batch in engine.load(query, source, data)]
+    if until is None:
+        engine.finish()
+    else:
+        for source in feeds:
+            engine.advance(source.name, until)
+    events += final_events(query)
+    shape = output_shape(query)
+    return history_table(Batch.concatenate(events or [Batch.empty(shape.schema)]), shape)
+
+
+def run(
+    stream: Stream,
+    inputs: Any,
+    emit: str = "final",
+    *,
+    repository: udm.Repository | None = None,
+    on_reject: OnReject = None,
+    optimize: bool = True,
+    max_windows: int = MAX_WINDOWS,
+) -> Iterator[Changes]:
+    """Runs a query over feeds, and yields its output as it comes. It finishes when the feeds end.
+
+    Of several feeds, the one that is furthest behind is read next.
+    """
+    engine = Engine(optimize, repository, on_reject, max_windows=max_windows)
+    query = engine.start(stream, emit)
+    feeds = {
+        source.name: _bounded(chunks(data, live=True)) for source, data in bind_inputs(stream, inputs).items()
+    }
+    return _drive(engine, query, feeds)
+
+
+def history(changes: Any) -> pa.Table:
+    """Folds a physical stream into its CHT. It takes `Changes`, single changes, tables, or iterables of these."""
+    # Output from before a query knew its columns holds nothing but CTIs.
+    parts = [chunk for chunk in chunks(changes) if isinstance(chunk, list) or not _tells_nothing(chunk)]
+    clocks = {getattr(part.schema.field("_start").type, "unit", "us") for part in parts if _has_start(part)}
+    source = changes_source("history", invalid="error", resolution="ns" if "ns" in clocks else "us")
+    return evaluate(source, {"history": parts})
+
+
+def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
+    sources = {node.name: node for node in plan_of(stream).walk() if isinstance(node, Source)}
+    if not isinstance(inputs, Mapping):
+        if len(sources) > 1:
+            raise QueryError(f"The query has the sources {list(sources)}. Give its inputs as {{name: data}}.")
+        return dict.fromkeys(sources.values(), inputs)
+    for name in sources.keys() - inputs.keys():
+        for given in inputs.keys() - sources.keys():
+            raise unknown_name("source", given, sources)
+        raise QueryError(f"There is no input for the source {name!r}.")
+    return {source: inputs[name] for name, source in sources.items()}
+
+
+def _drive(engine: Engine, query: Query, feeds: dict[str, Iterator[Chunk]]) -> Iterator[Changes]:
+    while feeds:
+        name = min(feeds, key=lambda each: engine._dispatcher.sources[each].progress.watermark)
+        if (chunk := next(feeds[name], None)) is not None:
+            engine.push(name, chunk)
+        elif len(feeds) > 1:
+            engine.advance(name, None)
+        else:
+            engine.finish()
+        if chunk is None:
+            del feeds[name]
+        while changes := query.read(CHUNK_ROWS):
+            yield changes
+
+
+def _bounded(feed: Iterable[Chunk]) -> Iterator[Chunk]:
+    for chunk in feed:
+        # The first list settles the types, so all of it is looked at.
+        if isinstance(chunk, list) or len(chunk) <= CHUNK_ROWS:
+            yield chunk
+        else:
+            yield from (chunk.slice(first, CHUNK_ROWS) for first in range(0, len(chunk), CHUNK_ROWS))
+
+
+def _has_start(chunk: Chunk) -> bool:
+    return not isinstance(chunk, list) and "_start" in chunk.schema.names
+
+
+def _tells_nothing(batch: pa.RecordBatch) -> bool:
+    has_payload = batch.num_columns > 4 or "_kind" not in batch.schema.names
+    return not has_payload and set(batch.column("_kind").unique().to_pylist()) <= {"cti"}
