@@ -79,8 +79,17 @@ class Batch:
         )
 
     def where(self, keep: Bools) -> "Batch":
-        rows = keep.nonzero()[0]
-        return self if len(rows) == len(self) else self.take(rows)
+        kept = np.count_nonzero(keep)
+        if kept == len(self):
+            return self
+        if kept < len(self) * 0.95 or kept < 4096:
+            return self.take(keep.nonzero()[0])
+        # Long runs of rows are copied whole.
+        mask, lifetimes = pa.array(keep), (self.new_ends, self.old_ends)
+        new_ends, old_ends = (None if ends is None else ends[keep] for ends in lifetimes)
+        return Batch(
+            self.start[keep], new_ends, old_ends, {k: v.filter(mask) for k, v in self.payload.items()}
+        )
 
     def slice(self, first: int, count: int) -> "Batch":
         rows = slice(first, first + count)
@@ -125,7 +134,7 @@ class Progress:
         return Progress(moved(self.cti, ticks), moved(self.horizon, ticks), moved(self.watermark, ticks))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Shape:
     """The types of a stream: its payload's columns and its clock."""
 

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
@@ -78,20 +78,17 @@ class Changes:
     @cached_property
     def table(self) -> pa.Table:
         """`_kind`, `_start` (a CTI's time), `_end`, `_new_end`, then the payload. Open ends are null."""
-        time = self._shape.clock.type
-        heads = zip(columns.RESERVED, (pa.string(), time, time, time), strict=True)
-        schema = pa.schema([*heads, *self._shape.schema])
+        schema = _layout(self._shape).schema
         batches = [pa.RecordBatch.from_arrays(self._arrays(part), schema=schema) for part in self._parts]
         return pa.Table.from_batches(batches, schema)
 
     def _arrays(self, part: Part) -> list[pa.Array]:
         clock = self._shape.clock
         if not isinstance(part, Batch):
-            types = (clock.type, clock.type, *self._shape.schema.types)
-            time = clock.column(np.array([part]))
-            return [pa.array(["cti"], pa.string()), time, *(pa.nulls(1, kind) for kind in types)]
+            kind, *nulls = _layout(self._shape).cti_row
+            return [kind, clock.column(np.array([part])), *nulls]
         if part.old_ends is None:
-            kinds = pa.repeat(pa.scalar("insert", pa.string()), len(part))
+            kinds = _inserts(len(part).bit_length())[: len(part)]
             end, new_end = clock.column(part.end), pa.nulls(len(part), clock.type)
         else:
             retracts = part.was != part.start
@@ -99,6 +96,26 @@ class Changes:
             end = clock.column(np.where(retracts, part.was, part.end))
             new_end = clock.column(np.where(retracts, part.end, INFINITY))
         return [kinds, clock.column(part.start), end, new_end, *part.payload.values()]
+
+
+class _Layout(NamedTuple):
+    schema: pa.Schema
+    cti_row: list[pa.Array]
+    """Every column but the time."""
+
+
+@lru_cache(maxsize=256)
+def _layout(shape: Shape) -> _Layout:
+    time = shape.clock.type
+    schema = pa.schema([*zip(columns.RESERVED, (pa.string(), time, time, time), strict=True), *shape.schema])
+    return _Layout(
+        schema, [pa.array(["cti"], pa.string()), *(pa.nulls(1, kind) for kind in schema.types[2:])]
+    )
+
+
+@lru_cache(maxsize=4)
+def _inserts(bits: int) -> pa.Array:
+    return pa.repeat(pa.scalar("insert", pa.string()), 1 << bits)
 
 
 def history_table(events: Batch, shape: Shape) -> pa.Table:

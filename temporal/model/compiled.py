@@ -31,6 +31,10 @@ MutableFloatTable: TypeAlias = Annotated[NDArray[np.float64], _array(numba.float
 
 NO_INTS: Ints = np.empty(0, np.int64)
 
+# glibc hands freed memory back to the system, so that each batch would fault its arrays in again, until it
+# has seen a large block freed. This one is never touched, and so costs nothing.
+np.empty(31 << 20, np.uint8)
+
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -51,8 +55,10 @@ def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
 
 
 def helper(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Marks a function that kernels call."""
-    return cast(Callable[_Arguments, _Result], numba.njit(inline="always", error_model="numpy")(function))
+    """Marks a function that kernels call. It may not allocate arrays."""
+    # With its runtime on, numba counts references to every array argument at every call, atomically.
+    jit = numba.njit(_nrt=False, forceinline=True, error_model="numpy")
+    return cast(Callable[_Arguments, _Result], jit(function))
 
 
 def _compile(function: Callable[..., Any]) -> Any:

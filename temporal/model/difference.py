@@ -5,7 +5,7 @@ import numpy as np
 from temporal.model.batch import Batch
 from temporal.model.compiled import Bools, Ints
 from temporal.model.fingerprints import fingerprint
-from temporal.model.interner import ABSENT, Interner, pair_up
+from temporal.model.interner import ABSENT, pair_up
 
 
 def payload_marks(batch: Batch) -> Ints:
@@ -16,16 +16,6 @@ def difference(before: Batch, after: Batch) -> Batch:
     """An event in both gives no change, and one whose end alone differs gives one retraction."""
     if not len(before):
         return after
-    if len(after) > 4 * len(before) + 256:
-        # Most events are new, and it takes no hash of their payloads to see that.
-        starts = Interner(len(before))
-        starts.intern(before.start)
-        is_new = starts.find(after.start) == ABSENT
-        return Batch.concatenate([_difference(before, after.where(~is_new)), after.where(is_new)])
-    return _difference(before, after)
-
-
-def _difference(before: Batch, after: Batch) -> Batch:
     old_marks, new_marks = payload_marks(before), payload_marks(after)
     old_end, new_end = before.end, after.end
     same = pair_up((after.start, new_marks, new_end), (before.start, old_marks, old_end))

@@ -15,6 +15,7 @@ from temporal.model.compiled import (
 
 ABSENT = -1
 _BUCKETS_PER_ID = 4
+_WORTH_NUMBERING = 4096
 
 
 class Interner:
@@ -45,6 +46,22 @@ class Interner:
 
     def intern(self, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> tuple[Ints, Ints]:
         """Returns each row's id, and the rows that brought a new one."""
+        # Small keys, and the slices of one batch, span so few values that each need be hashed only once.
+        numbers, size = (
+            _number_densely(first, second, third) if len(first) >= _WORTH_NUMBERING else (first, 0)
+        )
+        if not size:
+            return self._assign(first, second, third)
+        table = _first_rows(numbers, size)
+        occurs = table != ABSENT
+        rows = table[occurs]
+        table[occurs], new = self._assign(
+            *(words[rows] if len(words) else words for words in (first, second, third))
+        )
+        _translate(numbers, table)
+        return numbers, rows[new]
+
+    def _assign(self, first: Ints, second: Ints, third: Ints) -> tuple[Ints, Ints]:
         ids, new_rows = np.empty(len(first), np.int64), np.empty(len(first), np.int64)
         done, before = 0, self._count
         while True:
@@ -56,6 +73,9 @@ class Interner:
                 return ids, new_rows[: self._count - before]
             self._grow(2 * self.capacity)
 
+    def triples(self, ids: Ints) -> tuple[Ints, Ints, Ints]:
+        return _triples(self.words, ids)
+
     def find(self, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> Ints:
         """Returns each row's id, or `ABSENT`."""
         return _find(self._buckets, self.words, first, second, third)
@@ -63,6 +83,9 @@ class Interner:
     def release(self, ids: Ints) -> None:
         """Frees distinct ids for reuse."""
         _release(self._buckets, self.words, ids)
+        self._reuse(ids)
+
+    def _reuse(self, ids: Ints) -> None:
         unused = self.capacity - self._count
         self._free[unused : unused + len(ids)] = ids[::-1]
         self._count -= len(ids)
@@ -72,7 +95,7 @@ class Interner:
         """A table in which distinct triples have the given ids, as they had when they were saved."""
         table = cls(int(ids.max(initial=0)) + 1)
         table._free = np.concatenate([np.setdiff1d(table._free, ids)[::-1], ids[::-1]])
-        table.intern(first, second, third)
+        table._assign(first, second, third)
         return table
 
     def _grow(self, capacity: int) -> None:
@@ -83,8 +106,38 @@ class Interner:
         self._buckets = np.full(_BUCKETS_PER_ID * capacity, ABSENT, np.int64)
         if used:
             self._count = 0
-            first, second, third = np.ascontiguousarray(self.words[:used].T)
-            self.intern(first, second, third)
+            self._assign(*self.triples(np.arange(used)))
+
+
+class Numbering(Interner):
+    """Gives every row an id of its own, for rows that seldom repeat and that nobody looks up."""
+
+    def ids(self) -> Ints:
+        in_use = np.ones(self.capacity, np.bool_)
+        in_use[self._free[: self.capacity - self._count]] = False
+        return in_use.nonzero()[0]
+
+    def intern(self, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> tuple[Ints, Ints]:
+        return self._assign(first, second, third)
+
+    def _assign(self, first: Ints, second: Ints, third: Ints) -> tuple[Ints, Ints]:
+        while self._count + len(first) > self.capacity:
+            self._grow(2 * self.capacity)
+        unused = self.capacity - self._count
+        ids = self._free[unused - len(first) : unused][::-1].copy()
+        _store(self.words, ids, first, second, third)
+        self._count += len(ids)
+        return ids, np.arange(len(ids))
+
+    def release(self, ids: Ints) -> None:
+        self._reuse(ids)
+
+    def _grow(self, capacity: int) -> None:
+        unused = [np.arange(capacity - 1, self.capacity - 1, -1), self._free[: self.capacity - self._count]]
+        self._free, self.words = (
+            grown(np.concatenate(unused), capacity, 0)[:capacity],
+            grown(self.words, capacity, 0),
+        )
 
 
 def pair_up(left: tuple[Ints, ...], right: tuple[Ints, ...]) -> Ints:
@@ -125,6 +178,41 @@ def _probe(buckets: Ints, words: IntTable, a: int, b: int, c: int) -> int:
 
 
 @kernel
+def _number_densely(first: Ints, second: Ints, third: Ints) -> tuple[Ints, int]:
+    """If the words span few values: a small number for each row that tells its triple, and how many there can be."""
+    numbers, size = np.empty_like(first), 1
+    for words in (first, second, third):
+        least, most = words[0] if len(words) else 0, words[0] if len(words) else 0
+        for row in range(len(words)):
+            least, most = min(least, words[row]), max(most, words[row])
+        if size * (float(np.uint64(most) - np.uint64(least)) + 1.0) > len(first) // 2:
+            return numbers, 0
+        if size == 1:
+            for row in range(len(words)):
+                numbers[row] = words[row] - least
+        else:
+            for row in range(len(words)):
+                numbers[row] += (words[row] - least) * size
+        size *= most - least + 1
+    return numbers, size
+
+
+@kernel
+def _first_rows(numbers: Ints, size: int) -> Ints:
+    """For each number, the first row that has it, or `ABSENT`."""
+    rows = np.full(size, ABSENT)
+    for row in range(len(numbers) - 1, -1, -1):
+        rows[np.uint64(numbers[np.uint64(row)])] = row
+    return rows
+
+
+@kernel
+def _translate(numbers: MutableInts, table: Ints) -> None:
+    for row in range(len(numbers)):
+        numbers[row] = table[np.uint64(numbers[row])]
+
+
+@kernel
 def _intern(
     buckets: MutableInts,
     words: MutableIntTable,
@@ -149,6 +237,25 @@ def _intern(
             added += 1
         ids[row] = buckets[at]
     return len(first), added
+
+
+@kernel
+def _store(words: MutableIntTable, ids: Ints, first: Ints, second: Ints, third: Ints) -> None:
+    for row in range(len(ids)):
+        words[ids[row], 0] = first[row]
+        words[ids[row], 1], words[ids[row], 2] = (
+            second[row] if len(second) else 0,
+            third[row] if len(third) else 0,
+        )
+
+
+@kernel
+def _triples(words: IntTable, ids: Ints) -> tuple[Ints, Ints, Ints]:
+    first, second, third = np.empty_like(ids), np.empty_like(ids), np.empty_like(ids)
+    for row in range(len(ids)):
+        held = np.uint64(ids[row])
+        first[row], second[row], third[row] = words[held, 0], words[held, 1], words[held, 2]
+    return first, second, third
 
 
 @kernel

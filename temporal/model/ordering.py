@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from temporal.model import columns
 from temporal.model.batch import Batch
-from temporal.model.compiled import Bools, Ints, kernel
+from temporal.model.compiled import Bools, Ints, MutableInts, helper, kernel
 from temporal.model.time import INFINITY
 
 SortKey: TypeAlias = tuple[pa.Array, bool]
@@ -18,15 +18,8 @@ SortKey: TypeAlias = tuple[pa.Array, bool]
 
 
 def sort_order(groups: Ints, times: Ints) -> Ints:
-    """The stable permutation that sorts rows by group, which is a small id, and then by time."""
-    packed, row_bits = _pack(groups, times)
-    if row_bits < 0:
-        by_time = np.argsort(times, kind="stable")
-        return by_time[sort_order(groups[by_time], np.zeros_like(times))]
-    # NumPy sorts plain integers with vector instructions, several times faster than it finds a permutation.
-    packed.sort()
-    packed &= (1 << row_bits) - 1
-    return packed
+    """The stable permutation that sorts rows by group, and then by time."""
+    return _radix_sort(groups, times)
 
 
 def sort_with_ties(groups: Ints, times: Ints, tie_breakers: Callable[[Ints], Sequence[SortKey]]) -> Ints:
@@ -107,32 +100,62 @@ def _comparable(value: Any) -> tuple[Any, ...]:
     return (0,) if value is None else (2,) if value != value else (1, value)
 
 
+@helper
+def _bit_length(value: np.uint64) -> int:
+    bits = 0
+    while bits < 64 and value >> np.uint64(bits):
+        bits += 1
+    return bits
+
+
+@helper
+def _digit(value: int, least: int, most: int, shift: np.uint64, mask: np.uint64) -> np.uint64:
+    return ((np.uint64(min(value, most)) - np.uint64(least)) >> shift) & mask
+
+
+@helper
+def _distribute(
+    values: Ints, least: int, most: int, shift: int, places: MutableInts, order: Ints, into: MutableInts
+) -> None:
+    """One stable counting sort, on the digit that starts at `shift`."""
+    by, mask = np.uint64(shift), np.uint64(len(places) - 1)
+    for digit in range(len(places)):
+        places[digit] = 0
+    for row in range(len(values)):
+        places[_digit(values[row], least, most, by, mask)] += 1
+    total = 0
+    for digit in range(len(places)):
+        places[digit], total = total, total + places[digit]
+    for row in order:
+        found = _digit(values[np.uint64(row)], least, most, by, mask)
+        into[np.uint64(places[found])] = row
+        places[found] += 1
+
+
 @kernel
-def _pack(groups: Ints, times: Ints) -> tuple[Ints, int]:
-    """Packs group, time and row into one word each. The bit count is negative if they do not fit."""
-    least, most, last_group = INFINITY, -INFINITY, 0
-    for row in range(len(times)):
-        least = min(least, times[row])
-        most = max(most, times[row] if times[row] != INFINITY else -INFINITY)
-        last_group = max(last_group, groups[row])
-    packed = np.empty(len(times), np.int64)
-    most = max(most, least)
-    if (most >> 1) - (least >> 1) >= 1 << 60:
-        return packed, -1
-    open_end = most - least + 1
-    row_bits, time_bits, group_bits = 0, 0, 0
-    while len(times) >> row_bits:
-        row_bits += 1
-    while open_end >> time_bits:
-        time_bits += 1
-    while last_group >> group_bits:
-        group_bits += 1
-    if row_bits + time_bits + group_bits > 63:
-        return packed, -1
-    for row in range(len(times)):
-        time = times[row] - least if times[row] != INFINITY else open_end
-        packed[row] = (groups[row] << time_bits | time) << row_bits | row
-    return packed, row_bits
+def _radix_sort(groups: Ints, times: Ints) -> Ints:
+    """NumPy's own sorts are several times slower for this, and much more so on some processors."""
+    order, spare = np.arange(len(times)), np.empty(len(times), np.int64)
+    widest = min(max(_bit_length(np.uint64(len(times))) - 2, 4), 14)
+    for values in (times, groups):
+        least, most, is_sorted = INFINITY, -INFINITY - 1, True
+        for row in range(len(values)):
+            least, most = min(least, values[row]), max(most, values[row] if values[row] != INFINITY else most)
+        for place in range(1, len(values)):
+            if values[order[place]] < values[order[place - 1]]:
+                is_sorted = False
+                break
+        if is_sorted:
+            continue
+        most += 1  # open ends sort as this, so that they cost no further digits
+        bits = _bit_length(np.uint64(most) - np.uint64(least))
+        passes = (bits + widest - 1) // widest
+        width = (bits + passes - 1) // passes
+        places = np.empty(1 << width, np.int64)
+        for shift in range(0, bits, width):
+            _distribute(values, least, most, shift, places, order, spare)
+            order, spare = spare, order
+    return order
 
 
 @kernel

@@ -22,6 +22,9 @@ class Operator:
     is_pure = False
     """Whether `receive` and `advance` keep no state, so that the engine may try a push out on it."""
 
+    gives_net_changes = False
+    """Whether no change of one step undoes another of that step."""
+
     busy = False
     """Whether the last `advance` left work for the next, to keep its output small."""
 
@@ -31,9 +34,9 @@ class Operator:
     def receive(self, port: int, batch: Batch) -> Batch | None:
         raise NotImplementedError
 
-    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         """A CTI of `INFINITY` is the end of time."""
-        return None, inputs[0]
+        return [], inputs[0]
 
     def state_size(self) -> tuple[int, int]:
         """The rows held, and the bytes allocated for them."""

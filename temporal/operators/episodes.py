@@ -64,7 +64,7 @@ class EpisodesOperator(Operator):
             [old.fields[:, stays], [added.start, added.end, refs, marks[come], labels[come]]], axis=1
         )
         groups = np.concatenate([old.group[stays], group[come]])
-        order = sort_order(groups, fields[START])
+        order = sort_order(groups, fields[START].copy())
         groups, fields, is_new = groups[order], fields.take(order, axis=1), order >= np.count_nonzero(stays)
 
         last_start, last_label = np.ascontiguousarray(self._last_settled[keys].T)
@@ -79,13 +79,13 @@ class EpisodesOperator(Operator):
         self._agenda.bring_forward(keys, np.full(len(keys), BEGINNING))
         return difference(before, after)
 
-    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         cti = inputs[0].cti
         keys = self._keys.ids() if cti == INFINITY else self._agenda.due(cti)
         if len(keys) and cti > self._cti:
             self._settle(keys, cti)
         self._cti = cti
-        return None, inputs[0]
+        return [], inputs[0]
 
     def state_size(self) -> tuple[int, int]:
         parts = (self._events, self._keys, self._last_settled, self._agenda)

@@ -41,13 +41,13 @@ class Groups:
         """
         if not isinstance(spec, WindowSpec):
             raise QueryError(f"window() takes a window such as tp.Tumbling('1m'), not {spec!r}.")
+        if isinstance(spec, Count) and members is not None:
+            raise QueryError(f"{spec} sets its own members, so it takes no members=. Choose them with by=.")
         members = "overlap" if members is None else members
         require_choice("members", members, MEMBERS)
         require_choice("clip", clip, CLIPPING)
         if timestamps is not None:
             require_choice("timestamps", timestamps, TIMESTAMPS)
-        if isinstance(spec, Count) and members not in ("overlap", spec.by):
-            raise QueryError(f"{spec} sets its own members. Write Count({spec.n}, by={members!r}).")
         order_by = optional_name(order_by, "order_by")
         window = Window(self._plan, self._keys, spec, self._expire, members, clip, timestamps, order_by)
         if timestamps == "time_bound" and not window.can_be_time_bound:

@@ -12,31 +12,34 @@ _EVENTS_AT_ONCE = 1 << 16
 class Outlet(Operator):
     """Passes on each step's net changes, so that nothing is retracted only to be inserted again."""
 
-    def __init__(self, upstream: Shape) -> None:
+    def __init__(self, upstream: Shape, *, is_net: bool) -> None:
         self.shape = upstream.visible
         self._names = self.shape.schema.names
+        self._is_net = is_net and len(self._names) == len(upstream.schema)
         self._received: list[Batch] = []
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
         self._received.append(batch.with_payload({name: batch.payload[name] for name in self._names}))
         return None
 
-    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         received, self._received = self._received, []
-        return consolidated(Batch.concatenate(received)) if received else None, inputs[0]
+        if self._is_net or all(batch.old_ends is None for batch in received):
+            return received, inputs[0]
+        return [consolidated(Batch.concatenate(received))], inputs[0]
 
 
 class Barrier(Outlet):
     """For final output over a plan that may retract: withholds each event until the CTI settles it."""
 
-    def __init__(self, upstream: Shape, *, ends_move: bool) -> None:
-        super().__init__(upstream)
+    def __init__(self, upstream: Shape, *, is_net: bool, ends_move: bool) -> None:
+        super().__init__(upstream, is_net=is_net)
         self._withheld = UnsettledEvents(self.shape.schema, ends_move=ends_move)
 
-    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
-        changes, progress = super().advance(*inputs)
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        received, progress = super().advance(*inputs)
         cti, final = progress.cti, []
-        if changes is not None:
+        for changes in received:
             is_final = (self._withheld.last_change(changes) < cti) | (cti == INFINITY)
             if changes.old_ends is not None:
                 is_final &= changes.was == changes.start
@@ -46,9 +49,7 @@ class Barrier(Outlet):
         self.busy = released is not None and len(released) >= _EVENTS_AT_ONCE
         if released is not None:
             final.insert(0, released)
-        return Batch.concatenate(final) if final else None, progress.with_cti(
-            min(cti, self._withheld.earliest_start)
-        )
+        return final, progress.with_cti(min(cti, self._withheld.earliest_start))
 
     def state_size(self) -> tuple[int, int]:
         return len(self._withheld), self._withheld.nbytes

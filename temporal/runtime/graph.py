@@ -72,7 +72,10 @@ class Graph:
                 self._shared[node, mode] = vertex
                 self.vertices.append(vertex)
             made[node] = self._shared[node, mode]
-        outlet = self._planner.outlet(plan, made[plan].shape, emit)
+        last = made[plan].operator
+        outlet = self._planner.outlet(
+            plan, made[plan].shape, emit, is_net=last is not None and last.gives_net_changes
+        )
         self.vertices.append(
             Vertex("output", f"output of {name}, emit={emit}", outlet.shape, outlet, (made[plan],))
         )
@@ -156,4 +159,4 @@ def _step(vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:
         last, progress = operator.advance(*(progress for _, progress in inputs))
     except Exception as error:
         return error
-    return [batch for batch in (*outputs, last) if batch is not None and len(batch)], progress
+    return [batch for batch in (*outputs, *last) if batch is not None and len(batch)], progress

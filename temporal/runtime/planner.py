@@ -62,11 +62,11 @@ class Planner:
                 return build_window(node, upstream, emit, self.max_windows)
         raise AssertionError(node)
 
-    def outlet(self, plan: Node, upstream: Shape, emit: str) -> Operator:
+    def outlet(self, plan: Node, upstream: Shape, emit: str, *, is_net: bool) -> Operator:
         traits = plan.traits(emit)
         if emit == "final" and traits.revisions != Revisions.NONE:
-            return Barrier(upstream, ends_move=traits.ends_move)
-        return Outlet(upstream)
+            return Barrier(upstream, is_net=is_net, ends_move=traits.ends_move)
+        return Outlet(upstream, is_net=is_net)
 
 
 def cti_before_any_data(plan: Node, ctis: Mapping[str, int], clock: Clock) -> int:

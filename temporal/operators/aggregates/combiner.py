@@ -15,7 +15,7 @@ from temporal.operators.aggregates import partials
 from temporal.operators.aggregates.algebraic import AlgebraicPartials
 from temporal.operators.aggregates.partials import Partials
 from temporal.operators.aggregates.picks import Picks
-from temporal.operators.aggregates.programs import Program
+from temporal.operators.aggregates.programs import Fold
 from temporal.operators.base import Saved
 from temporal.operators.feeds import Feed
 from temporal.operators.user_code import Place
@@ -88,15 +88,20 @@ class Combiner:
             each.reserve(capacity)
             each.run(steps, place)
 
-    def fold(self, program: Program, live_slots: int, place: Place) -> Columns:
-        """Each window's results. Only the first `live_slots` slots are of use afterwards."""
-        self.run(program.steps, program.slots, lambda slot: place(program.window_fed_by(slot)))
+    def fold(self, fold: Fold, place: Place) -> Columns:
+        """Each window's results. Only the slots before the fold's scratch are of use afterwards."""
+        slots = {each: each.fold(fold, place) for each in self._partials}
         results = {
-            k: each.result(function, program.results, place) for k, (each, function) in self._outputs.items()
+            k: each.result(function, slots[each], place) for k, (each, function) in self._outputs.items()
         }
         for each in self._partials:
-            each.collect_garbage(live_slots)
+            each.collect_garbage(fold.scratch)
         return results
+
+    def forget(self) -> None:
+        """Frees what the slots refer to, when none of them will be read again."""
+        for each in self._partials:
+            each.collect_garbage(0)
 
     def save(self, slots: Ints) -> Saved:
         return {str(number): each.save(slots) for number, each in enumerate(self._partials)}

@@ -20,8 +20,12 @@ from temporal.model.compiled import (
     kernel,
 )
 from temporal.model.errors import DataError
+from temporal.operators.aggregates.programs import Fold
+from temporal.operators.aggregates.running_sums import sweep_counts, sweep_floats
 from temporal.operators.base import Saved
 from temporal.operators.user_code import Place
+
+_INFINITE, _NAN = np.array([np.inf, np.nan]).view(np.int64).tolist()
 
 
 class Partials:
@@ -41,6 +45,13 @@ class Partials:
     def run(self, steps: IntTable, place: Place) -> None:
         """For each `(target, left, right)` in turn, puts the combination of two slots into a third."""
         raise NotImplementedError
+
+    def fold(self, fold: Fold, place: Place) -> Ints:
+        """Combines each window's slots, and returns the slots that hold the outcomes."""
+        program = fold.program
+        self.reserve(program.slots)
+        self.run(program.steps, lambda slot: place(program.window_fed_by(slot)))
+        return program.results
 
     def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
         raise NotImplementedError
@@ -74,7 +85,7 @@ class TablePartials(Partials):
         self._table = grown(self._table, slots, 0)
 
     def clear(self, slots: Ints) -> None:
-        self._table[slots] = self._nothing
+        _fill(self._table.view(np.int64), slots, self._nothing.view(np.int64))
 
     def add(self, slots: Ints, events: Batch, place: Place) -> None:
         values = events.payload[self._column] if self._column else None
@@ -87,14 +98,14 @@ class TablePartials(Partials):
         raise NotImplementedError
 
     def _fields(self, slots: Ints) -> Any:
-        return self._table.take(slots, axis=0).T
+        return _gather(self._table.view(np.int64), slots).view(self._table.dtype)
 
     @property
     def nbytes(self) -> int:
         return self._table.nbytes
 
     def save(self, slots: Ints) -> Saved:
-        fields = np.ascontiguousarray(self._fields(slots))
+        fields = self._fields(slots)
         return {"fields": pa.table(dict(zip(self.empty, fields, strict=True)))}
 
     def load(self, slots: Ints, saved: Saved) -> None:
@@ -111,6 +122,11 @@ class Counts(TablePartials):
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_counts(self._table, steps)
 
+    def fold(self, fold: Fold, place: Place) -> Ints:
+        self.reserve(fold.scratch + fold.windows + 1)
+        sweep_counts(self._table, fold.slots, fold.first, fold.stop, fold.windows, fold.scratch)
+        return np.arange(fold.scratch, fold.scratch + fold.windows)
+
     def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
         return columns.from_numpy(self._fields(slots)[0], pa.int64())
 
@@ -123,6 +139,14 @@ class FloatSums(TablePartials):
 
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_floats(self._table, steps)
+
+    def fold(self, fold: Fold, place: Place) -> Ints:
+        self.reserve(fold.scratch + fold.windows)
+        if fold.slides or not sweep_floats(
+            self._table, fold.slots, fold.first, fold.stop, fold.windows, fold.scratch
+        ):
+            return super().fold(fold, place)
+        return np.arange(fold.scratch, fold.scratch + fold.windows)
 
     def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
         count, total = self._fields(slots)
@@ -183,7 +207,10 @@ class Maxima(TablePartials):
     _flip: ClassVar[int] = 0
 
     def _add(self, slots: Ints, values: pa.Array) -> None:
-        _maximise(self._table, slots, columns.order_codes(values), self._flip)
+        if values.type == pa.float64():
+            _maximise_floats(self._table, slots, columns.raw_values(values, np.int64), self._flip)
+        else:
+            _maximise(self._table, slots, columns.order_codes(values), self._flip)
 
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_maxima(self._table, steps)
@@ -229,6 +256,22 @@ def _overflow(place: str, room: str) -> DataError:
 def _step(steps: IntTable, row: int) -> tuple[np.uint64, np.uint64, np.uint64]:
     """Unsigned, which spares each use the check for a negative index."""
     return np.uint64(steps[row, 0]), np.uint64(steps[row, 1]), np.uint64(steps[row, 2])
+
+
+@kernel
+def _fill(table: MutableIntTable, slots: Ints, fields: Ints) -> None:
+    for slot in slots:
+        for field in range(len(fields)):
+            table[np.uint64(slot), field] = fields[field]
+
+
+@kernel
+def _gather(table: IntTable, slots: Ints) -> IntTable:
+    fields = np.empty((table.shape[1], len(slots)), np.int64)
+    for field in range(table.shape[1]):
+        for row in range(len(slots)):
+            fields[field, row] = table[slots[row], field]
+    return fields
 
 
 @kernel
@@ -290,6 +333,16 @@ def _maximise(table: MutableIntTable, slots: Ints, codes: Ints, flip: int) -> No
         slot = np.uint64(slots[row])
         table[slot, 0] += 1
         table[slot, 1] = max(table[slot, 1], codes[row] ^ flip)
+
+
+@kernel
+def _maximise_floats(table: MutableIntTable, slots: Ints, bits: Ints, flip: int) -> None:
+    """`order_codes`, on the way. It takes several passes of its own."""
+    for row in range(len(slots)):
+        slot, size = np.uint64(slots[row]), bits[row] & (2**63 - 1)
+        code = _NAN if size > _INFINITE else ~size if bits[row] < 0 and size else size
+        table[slot, 0] += 1
+        table[slot, 1] = max(table[slot, 1], code ^ flip)
 
 
 @kernel

@@ -1,12 +1,14 @@
 """Turns "slot s belongs to windows first..stop" into the few combinations that give every window's result.
 
 A program is a table of steps `(target, left, right)` over slots of partial results. It is worked out once,
-from the geometry alone, and each aggregate then runs it with its own `combine`. Nothing is ever subtracted,
+from the geometry alone, and each aggregate then runs it with its own `combine`. It subtracts nothing,
 so a value that has left a window leaves no trace in it.
 """
 
+import functools
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from temporal.model.compiled import Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
@@ -30,15 +32,27 @@ class Program(NamedTuple):
         return int(np.isin(self.results, list(fed)).argmax())
 
 
-def plan_fold(slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int) -> Program:
-    """No range is empty. Slots from `scratch` on are free.
+@attrs.define(eq=False)
+class Fold:
+    """`slots[i]` belongs to the windows `first[i]` up to `stop[i]`, at least one. Slots from `scratch` on are free."""
 
-    Where the ranges slide, as those of points do, the cost is constant for each slot and window, and slots
-    combine in the order given. Otherwise it is logarithmic in a range's length, and the order is lost.
-    """
-    if ranges_slide(first, stop):
-        return Program(*_sliding(slots, first, stop, windows, scratch))
-    return Program(*_overlapping(slots, first, stop, windows, scratch))
+    slots: Ints
+    first: Ints
+    stop: Ints
+    windows: int
+    scratch: int
+
+    @functools.cached_property
+    def slides(self) -> bool:
+        return ranges_slide(self.first, self.stop)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """Where the ranges slide, as those of points do, it costs a constant for each slot and window, and
+        combines slots in the order given. Otherwise a range costs its length's logarithm, and order is lost.
+        """
+        plan = _sliding if self.slides else _overlapping
+        return Program(*plan(self.slots, self.first, self.stop, self.windows, self.scratch))
 
 
 @kernel

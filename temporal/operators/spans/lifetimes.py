@@ -27,8 +27,8 @@ class ShiftTime(Operator):
         was = None if batch.old_ends is None else moved_exactly(batch.old_ends, self._ticks)
         return Batch(start, None if batch.new_ends is None else end, was, batch.payload)
 
-    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
-        return None, inputs[0].moved(self._ticks)
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        return [], inputs[0].moved(self._ticks)
 
 
 class WithDuration(Operator):
@@ -98,8 +98,8 @@ class PointsAtEnd(Operator):
         is_insert = batch.was == batch.start
         return Batch(end - 1, end - 1 + is_insert, end - is_insert, batch.payload)
 
-    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
-        return None, inputs[0].with_cti(moved(inputs[0].cti, -self._lag))
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        return [], inputs[0].with_cti(moved(inputs[0].cti, -self._lag))
 
 
 class HoldEnds(Operator):
@@ -113,9 +113,9 @@ class HoldEnds(Operator):
         self._lifetimes.apply(batch.with_payload({}))
         return unfolded(batch)
 
-    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         self._lifetimes.pop_settled(inputs[0].cti)
-        return None, inputs[0].with_cti(min(inputs[0].cti, self._lifetimes.earliest_start))
+        return [], inputs[0].with_cti(min(inputs[0].cti, self._lifetimes.earliest_start))
 
     def state_size(self) -> tuple[int, int]:
         return len(self._lifetimes), self._lifetimes.nbytes

@@ -74,6 +74,10 @@ class Lanes:
         waiting = sum(field.nbytes for fields in self._waiting for field in fields)
         return self._arena.nbytes + self._stretches.nbytes + waiting
 
+    @property
+    def keys(self) -> int:
+        return len(self._stretches)
+
     def reserve(self, keys: int) -> None:
         self._stretches = grown(self._stretches, keys, 0)
 
@@ -226,8 +230,15 @@ def _merge(
             used += room
             stretches[key, _HEAD], stretches[key, _LIMIT] = head, used
         stretches[key, _TAIL] = tail + count
+        # Rows that follow all the old ones are appended a field at a time. The rest merge in from the back.
+        merged = count
+        while merged and (tail == head or rows[START, order[done + merged - 1]] >= arena[START, tail - 1]):
+            merged -= 1
+        for field in range(arena.shape[0]):
+            for new in range(merged, count):
+                arena[field, np.uint64(tail + new)] = rows[field, np.uint64(order[np.uint64(done + new)])]
         old = tail - 1
-        for new in range(count - 1, -1, -1):
+        for new in range(merged - 1, -1, -1):
             row = order[done + new]
             while old >= head and arena[START, old] > rows[START, row]:
                 _copy(arena, old, arena, old + new + 1)
@@ -313,7 +324,10 @@ def _remove(arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, star
         kept = _first_from(arena[START], stretches[key, _HEAD], tail, start[first])
         tied = first
         for at in range(kept, tail):
-            time, tag = arena[START, at], np.int64(np.uint64(arena[END, at]) * np.uint64(_SPREAD) + np.uint64(arena[MARK, at]))
+            time, tag = (
+                arena[START, at],
+                np.int64(np.uint64(arena[END, at]) * np.uint64(_SPREAD) + np.uint64(arena[MARK, at])),
+            )
             while first < stop and start[first] < time:
                 first += 1
             while tied < stop and start[tied] <= time:

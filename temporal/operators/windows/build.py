@@ -21,7 +21,8 @@ from temporal.operators.windows.horizon import OpenEvents
 from temporal.operators.windows.hosts import Host, IncrementalHost, Reuse
 from temporal.operators.windows.operator import WindowOperator
 from temporal.operators.windows.policy import Policy
-from temporal.operators.windows.slices import GridSlicer, Slicer, SliceStore
+from temporal.operators.windows.slicers import GridSlicer, Slicer
+from temporal.operators.windows.slices import SliceStore
 from temporal.operators.windows.stores import EventStore, Store
 from temporal.query.nodes import Revisions
 from temporal.query.window_node import Window

@@ -16,7 +16,7 @@ from temporal.model.ordering import EventOrder
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Arguments, Combiner
 from temporal.operators.aggregates.holistic import holistic
-from temporal.operators.aggregates.programs import plan_fold, ranges_slide
+from temporal.operators.aggregates.programs import Fold
 from temporal.operators.base import Saved
 from temporal.operators.feeds import Feed
 from temporal.operators.user_code import typed_results
@@ -90,14 +90,15 @@ class Aggregation(HostingCalculator):
         cut, slots = members.cut, np.arange(len(members.events))
         self._combiner.clear(slots, len(slots))
         self._combiner.add(slots, members.events, lambda row: members.place(int(cut.first[row])))
-        if self._folds_in_order and not ranges_slide(cut.first, cut.stop):
+        fold = Fold(slots, cut.first, cut.stop, len(cut), len(slots))
+        if self._folds_in_order and not fold.slides:
             # Overlapping lifetimes share no runs of members, so each window folds its own list.
             rows = np.concatenate([rows for _, _, rows in members.lists()])
             window = np.repeat(np.arange(len(cut)), cut.totals())
-            program = plan_fold(rows, window, window + 1, len(cut), len(slots))
-        else:
-            program = plan_fold(slots, cut.first, cut.stop, len(cut), len(slots))
-        return self._combiner.fold(program, 0, members.place)
+            fold = Fold(rows, window, window + 1, len(cut), len(slots))
+        results = self._combiner.fold(fold, members.place)
+        self._combiner.forget()
+        return results
 
     def _holistic_type(self, aggregate: Aggregate) -> pa.DataType:
         if aggregate.function == "count_distinct":

@@ -24,6 +24,8 @@ KEYS_AT_ONCE = 1 << 15
 class WindowOperator(Operator):
     """Input only updates the store. Windows are cut when a key falls due, for all due keys at once."""
 
+    gives_net_changes = True
+
     def __init__(
         self,
         shape: Shape,
@@ -69,19 +71,25 @@ class WindowOperator(Operator):
         schedule.current[changed] = np.minimum(schedule.current[changed], since)
         ended = since if policy.sees_moving_ends else self._geometry.first_end(since)
         schedule.on_cti.bring_forward(changed, since if policy.runs_with_cti else ended)
-        if policy.emit == "eager":
+        if policy.emit == "eager" or (
+            policy.emit == "speculative" and (policy.shows_begun or policy.sees_moving_ends)
+        ):
             schedule.on_watermark.bring_forward(changed, np.full(len(changed), BEGINNING))
         elif policy.emit == "speculative":
-            schedule.on_watermark.bring_forward(changed, since if policy.shows_begun else ended)
+            schedule.on_watermark.bring_forward(changed, ended)
         return None
 
-    def advance(self, *inputs: Progress) -> tuple[Batch | None, Progress]:
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        if inputs[0].horizon > self._now.horizon and self._open_events and self._open_events.total:
+            # The window that starts at the watermark comes to exist when the horizon moves, even by itself.
+            waiting = self._schedule.on_watermark.due(moved(self._front, 1))
+            self._schedule.on_watermark.set(waiting, np.full(len(waiting), BEGINNING))
         self._now = now = self._open_events.capped(inputs[0], self._now) if self._open_events else inputs[0]
         settled, front = moved(now.cti, -self._policy.lag), self._front
         if now.finished and not self.busy:
             self._schedule.on_cti.set(self._keys.ids(), np.full(len(self._keys), BEGINNING))
         due = self._schedule.due(settled, front, KEYS_AT_ONCE)
-        output = self._attend(due, settled) if len(due) else None
+        output = self._attend(due, settled) if len(due) else []
         self.busy = len(due) >= KEYS_AT_ONCE
         if not self.busy:
             self._promised = max(self._promised, self._promise(settled))
@@ -125,10 +133,10 @@ class WindowOperator(Operator):
         for part in (self._schedule, self._store.lanes, self._reviser.ledger.lanes):
             part.reserve(self._keys.capacity)
 
-    def _attend(self, keys: Ints, common_settled: int) -> Batch | None:
+    def _attend(self, keys: Ints, common_settled: int) -> list[Batch]:
         policy, schedule, geometry = self._policy, self._schedule, self._geometry
         last_end, last_start = self._shown_until(common_settled)
-        self._store.prepare(keys, np.full(len(keys), max(last_end, last_start)))
+        self._store.prepare(keys, max(last_end, last_start))
         lanes = self._store.lanes.view(keys)
         settled, since = self._settled(keys, lanes, common_settled), schedule.current[keys]
         changed_from = since
@@ -143,17 +151,16 @@ class WindowOperator(Operator):
         )  # a window that has begun has later members
         until = None if reads_ahead else np.maximum(last_ends, last_start)
         rows = self._store.lanes.select(keys, needed.least_start, needed.least_end, until)
-        cut = geometry.cut(rows, Scope(since, last_ends, last_start, self._now.horizon))
-        if policy.running_results:
-            cut = running_pieces(cut, rows.start)
-        is_shown = (cut.anchor <= last_ends[cut.group]) | (cut.start <= last_start)
-        cut = cut.only(is_shown & (cut.anchor > since[cut.group]) & (cut.totals() > 0))
+        scope = Scope(since, last_ends, last_start, self._now.horizon)
+        cut = geometry.cut(rows, scope)
+        cut = (running_pieces(cut, rows.start) if policy.running_results else cut).within(scope)
 
         if policy.corrects:
             output = self._reviser.revise(keys, rows, cut, since, settled)
-            self._check_time_bound(output, int(changed_from.min()))
+            for changes in output:
+                self._check_time_bound(changes, int(changed_from.min()))
         else:
-            output = self._reviser.first_word(keys, rows, cut) if len(cut) else None
+            output = [self._reviser.first_word(keys, rows, cut)] if len(cut) else []
         self._close(keys, settled, common_settled)
         return output
 

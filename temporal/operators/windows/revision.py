@@ -13,6 +13,7 @@ from temporal.model.difference import difference
 from temporal.model.errors import ModuleError
 from temporal.model.fingerprints import mixed
 from temporal.model.interner import ABSENT, Interner
+from temporal.model.time import BEGINNING
 from temporal.operators.state.event_index import NO_ROW
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lanes import Rows
@@ -30,9 +31,9 @@ class Reviser:
     def first_word(self, keys: Ints, rows: Rows, cut: Cut) -> Batch:
         """The results of settled windows about which nothing was said before."""
         window, results = self._compute(keys, rows, cut)
-        return self._output(keys, cut.group[window], results)
+        return self._output(keys, cut.group if window is None else cut.group[window], results)
 
-    def revise(self, keys: Ints, rows: Rows, cut: Cut, since: Ints, settled: Ints) -> Batch:
+    def revise(self, keys: Ints, rows: Rows, cut: Cut, since: Ints, settled: Ints) -> list[Batch]:
         """Replaces what was said about the windows that end after `since`. `cut` has all that are shown now."""
         ledger, signature = self.ledger, self._signatures(rows, cut)
         old = ledger.pop_after(keys, since)
@@ -47,22 +48,25 @@ class Reviser:
         is_revised = ~is_kept
         is_revised[is_kept] = (kept.start != old.start[is_kept]) | (kept.end != old.end[is_kept])
         before = self._output(keys, *ledger.events(old.where(is_revised)))
-        after = [self._output(keys, *ledger.events(kept.where(is_revised[is_kept])))]
+        after = self._output(keys, *ledger.events(kept.where(is_revised[is_kept])))
         ledger.record(keys, kept)
 
-        if is_affected.any():
-            affected = cut.only(is_affected)
-            window, results = self._compute(keys, rows, affected)
-            self._record(
-                keys,
-                affected,
-                signature[is_affected],
-                window,
-                results,
-                affected.anchor > settled[affected.group],
-            )
-            after.append(self._output(keys, affected.group[window], results))
-        return difference(before, Batch.concatenate([part for part in after if len(part)] or after))
+        if not is_affected.any():
+            return [difference(before, after)]
+        affected = cut.only(is_affected) if len(kept.group) else cut
+        window, results = self._compute(keys, rows, affected)
+        group = affected.group if window is None else affected.group[window]
+        is_open = affected.anchor > settled[affected.group]
+        self._record(keys, affected, signature[is_affected], window, results, is_open)
+        # Most results are settled and start after all that was said before, and so cannot revise it.
+        said_until = np.full(len(keys), BEGINNING)
+        np.maximum.at(said_until, old.group, old.start)
+        is_news = (results.start > said_until[group]) & ~(is_open if window is None else is_open[window])
+        rivals = self._output(keys, group, results, ~is_news)
+        return [
+            difference(before, Batch.concatenate([after, rivals])),
+            self._output(keys, group, results, is_news),
+        ]
 
     def _signatures(self, rows: Rows, cut: Cut) -> Ints:
         members = cut.totals(self._store.marks(rows)[cut.event])
@@ -80,8 +84,8 @@ class Reviser:
         np.add.at(members, window, mixed(rows.mark[event], end))
         return mixed(members, cut.start, cut.end)
 
-    def _compute(self, keys: Ints, rows: Rows, cut: Cut) -> tuple[Ints, Batch]:
-        """Each result's window, and the results, of which those that are not shown have empty lifetimes."""
+    def _compute(self, keys: Ints, rows: Rows, cut: Cut) -> tuple[Ints | None, Batch]:
+        """Each result's window unless there is one for each, and the results. One not shown has no lifetime."""
 
         def place(window: int) -> str:
             start, end = (self._shape.clock.show(time[window]) for time in (cut.start, cut.end))
@@ -90,7 +94,7 @@ class Reviser:
         results = self._store.compute(keys, rows, cut, place)
         if results.window is None:
             start, end = self._policy.window_lifetimes(cut.start, cut.end)
-            return np.arange(len(cut)), Batch(start, end, None, results.payload)
+            return None, Batch(start, end, None, results.payload)
         span = cut.start[results.window], cut.end[results.window]
         if results.start is None or results.end is None:
             return results.window, Batch(*self._policy.window_lifetimes(*span), None, results.payload)
@@ -103,12 +107,13 @@ class Reviser:
         return results.window, Batch(start, end, None, results.payload)
 
     def _record(
-        self, keys: Ints, cut: Cut, signature: Ints, window: Ints, results: Batch, is_open: Bools
+        self, keys: Ints, cut: Cut, signature: Ints, window: Ints | None, results: Batch, is_open: Bools
     ) -> None:
         """Only unsettled windows can be revised, so only they are recorded."""
+        kept = (is_open if window is None else is_open[window]).nonzero()[0]
+        results, window = results.take(kept), kept if window is None else window[kept]
         is_silent = is_open.copy()
         is_silent[window] = False
-        results, window = results.where(is_open[window]), window[is_open[window]]
         rows = self.ledger.payloads.append(results.payload, len(results))
         self.ledger.record(
             keys,
@@ -121,8 +126,8 @@ class Reviser:
             silent = cut.group[is_silent], cut.anchor[is_silent], signature[is_silent]
             self.ledger.record(keys, Entries(*silent, nothing, nothing, nothing))
 
-    def _output(self, keys: Ints, group: Ints, results: Batch) -> Batch:
-        is_shown = results.start < results.end
+    def _output(self, keys: Ints, group: Ints, results: Batch, wanted: Bools | bool = True) -> Batch:
+        is_shown = (results.start < results.end) & wanted
         if not is_shown.all():
             group, results = group[is_shown], results.where(is_shown)
         payload = self._keys.values(keys[group]) | results.payload

@@ -25,8 +25,8 @@ class Store:
         """Returns the keys that changed, perhaps with repeats, and from when."""
         raise NotImplementedError
 
-    def prepare(self, keys: Ints, until: Ints) -> None:
-        """Called before these keys' lanes are searched for windows that start by `until`."""
+    def prepare(self, keys: Ints, until: int) -> None:
+        """Called before these keys' lanes are searched for windows that start or end by `until`."""
 
     def marks(self, rows: Rows) -> Ints:
         """For each row, a number that changes when the events behind it do, other than by a new end."""

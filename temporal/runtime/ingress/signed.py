@@ -25,7 +25,7 @@ def screen_signed(arrivals: Arrivals, greatest: int) -> Screened:
     names, marks = Interner(len(rows)), payload_marks(rows)
     named, first_rows = names.intern(start, named_end, marks)
     renamed, later_rows = names.intern(start[retractions], new_end[retractions], marks[retractions])
-    examples = np.concatenate([first_rows, retractions[later_rows]])
+    examples = np.concatenate([first_rows, retractions[later_rows]])  # a new table hands out ids in order
     inserted = np.bincount(named[is_insert], minlength=len(names))
     copies = (
         inserted

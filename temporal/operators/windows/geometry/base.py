@@ -10,7 +10,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from temporal.model.compiled import Bools, Ints, kernel
+from temporal.model.compiled import NO_INTS, Bools, Ints, kernel
 from temporal.model.time import moved
 from temporal.operators.state.lanes import Rows, View
 from temporal.operators.windows.geometry.searches import next_endpoint
@@ -41,19 +41,23 @@ class Cut:
         return _totals(
             self.first,
             self.stop,
-            np.ones(len(self.first), np.int64) if weights is None else weights,
+            NO_INTS if weights is None else weights,
             len(self),
         )
 
     def only(self, keep: Bools) -> "Cut":
         """These windows, and the memberships that reach any of them."""
         memberships = _narrow(keep, self.event, self.first, self.stop)
-        kept = keep.nonzero()[0]
-        if len(kept) == len(keep):
+        if keep.all():
             return Cut(self.group, self.start, self.end, self.anchor, *memberships)
-        end = self.end[kept]
-        anchor = end if self.anchor is self.end else self.anchor[kept]
-        return Cut(self.group[kept], self.start[kept], end, anchor, *memberships)
+        end = self.end[keep]
+        anchor = end if self.anchor is self.end else self.anchor[keep]
+        return Cut(self.group[keep], self.start[keep], end, anchor, *memberships)
+
+    def within(self, scope: "Scope") -> "Cut":
+        """The windows in scope that have members."""
+        fields = self.group, self.start, self.anchor, self.totals()
+        return self.only(_in_scope(*fields, scope.since, scope.last_end, scope.last_start))
 
     def with_members(self, memberships: Ints) -> "Cut":
         chosen = self.event[memberships], self.first[memberships], self.stop[memberships]
@@ -132,13 +136,26 @@ def _totals(first: Ints, stop: Ints, weights: Ints, windows: int) -> Ints:
     steps = np.zeros(windows + 1, np.uint64)
     for row in range(len(first)):
         if first[row] < stop[row]:
-            steps[np.uint64(first[row])] += np.uint64(weights[row])
-            steps[np.uint64(stop[row])] -= np.uint64(weights[row])
+            weight = np.uint64(weights[row] if len(weights) else 1)
+            steps[np.uint64(first[row])] += weight
+            steps[np.uint64(stop[row])] -= weight
     totals, total = np.empty(windows, np.int64), np.uint64(0)
     for window in range(windows):
         total += steps[window]
         totals[window] = total
     return totals
+
+
+@kernel
+def _in_scope(
+    group: Ints, start: Ints, anchor: Ints, members: Ints, since: Ints, last_end: Ints, last_start: int
+) -> Bools:
+    keep = np.empty(len(group), np.bool_)
+    for window in range(len(group)):
+        own = np.uint64(group[window])
+        is_shown = (anchor[window] <= last_end[own]) | (start[window] <= last_start)
+        keep[window] = is_shown & (anchor[window] > since[own]) & (members[window] > 0)
+    return keep
 
 
 @kernel

@@ -36,14 +36,13 @@ class Grid(Geometry):
             raise self._refusal(f"Each event is in {size // hop:,} windows")
 
     def first_ending_after(self, times: Ints) -> Ints:
-        numbers = times - (self._offset + self._size - self._hop)
-        numbers //= self._hop
-        return numbers
+        return _floor_divide(times, self._bound, self._offset + self._size - self._hop, self._hop)
 
     def first_starting_from(self, times: Ints) -> Ints:
-        numbers = times + (self._hop - 1 - self._offset)
-        numbers //= self._hop
-        return numbers
+        return _floor_divide(times, self._bound, self._offset + 1 - self._hop, self._hop)
+
+    def first_starting_after(self, times: Ints) -> Ints:
+        return _floor_divide(times, self._bound, self._offset - self._hop, self._hop)
 
     def starts(self, numbers: Ints) -> Ints:
         return numbers * self._hop + self._offset
@@ -71,21 +70,19 @@ class Grid(Geometry):
             rows = (start != end).nonzero()[0]
             rows = rows[sort_order(group[rows], start[rows])]
             group, start, end = group[rows], start[rows], end[rows]
-        least = self.first_ending_after(self._clamped(scope.since))
-        by_start = self.first_starting_from(
-            self._clamped(np.array([scope.last_start, scope.horizon - 1])) + 1
-        )
-        most = np.maximum(self.first_ending_after(self._clamped(scope.last_end)), by_start[0])
+        least = self.first_ending_after(scope.since)
+        by_start = self.first_starting_after(np.array([scope.last_start, scope.horizon - 1]))
+        most = np.maximum(self.first_ending_after(scope.last_end), by_start[0])
         first, stop = (
-            self.first_ending_after(self._clamped(start)),
-            self.first_starting_from(self._clamped(end)),
+            self.first_ending_after(start),
+            self.first_starting_from(end),
         )
         groups, numbers, first, stop = _enumerate(group, first, stop, end, least, most, int(by_start[1]))
         ends = self.ends(numbers)
         return Cut(groups, self.starts(numbers), ends, ends, rows, first, stop)
 
     def reach(self, lanes: View, settled: Ints) -> Reach:
-        start = self.starts(self.first_ending_after(self._clamped(settled)))
+        start = self.starts(self.first_ending_after(settled))
         return Reach(start, None, start + 1)
 
     def next_change(self, lanes: View, settled: Ints, *, begun: bool) -> Ints:
@@ -95,16 +92,16 @@ class Grid(Geometry):
         change = np.where(earliest == INFINITY, INFINITY, self.first_end(np.maximum(earliest, settled)))
         if not begun:
             return change
-        later = self.starts(self.first_starting_from(self._clamped(settled) + 1))
-        begins = np.maximum(later, self.starts(self.first_ending_after(self._clamped(earliest))))
+        later = self.starts(self.first_starting_after(settled))
+        begins = np.maximum(later, self.starts(self.first_ending_after(earliest)))
         begins = np.minimum(begins, super().next_change(lanes, settled, begun=begun))
         # A window that begins at the settled time itself has not been shown yet.
-        waiting = self.starts(self.first_starting_from(self._clamped(settled))) == settled
+        waiting = self.starts(self.first_starting_from(settled)) == settled
         begins = np.where(waiting & (earliest < change), settled + 1, begins)
         return np.where(earliest == INFINITY, INFINITY, np.minimum(change, begins))
 
     def first_end(self, settled: Ints) -> Ints:
-        return self.ends(self.first_ending_after(self._clamped(settled)))
+        return self.ends(self.first_ending_after(settled))
 
     def first_start(self, settled: int) -> int:
         if not -self._bound <= settled < INFINITY:
@@ -140,8 +137,22 @@ class Grid(Geometry):
             "wrong, use a larger hop or members='start', or raise max_windows."
         )
 
-    def _clamped(self, times: Ints) -> Ints:
-        return np.minimum(np.maximum(times, -self._bound), self._bound)
+
+@kernel
+def _floor_divide(times: Ints, bound: int, origin: int, hop: int) -> Ints:
+    """`(times - origin) // hop`, of times brought within the bound."""
+    numbers, least, most = np.empty_like(times), bound, -bound
+    for row in range(len(times)):
+        least, most = min(least, times[row]), max(most, times[row])
+    if least > -bound and most < bound and (most >> 1) - (least >> 1) < 1 << 48 and hop < 1 << 48:
+        # Floats are exact over so short a span, and unlike integers they divide as vectors.
+        base, share = (least - origin) // hop, 1.0 / hop
+        for row in range(len(times)):
+            numbers[row] = base + int((times[row] - origin - base * hop + 0.5) * share)
+    else:
+        for row in range(len(times)):
+            numbers[row] = (min(max(times[row], -bound), bound) - origin) // hop
+    return numbers
 
 
 @kernel

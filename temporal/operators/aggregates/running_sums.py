@@ -1,0 +1,60 @@
+"""A shortcut for sums over overlapping lifetimes: add each where it enters, and take it out where it leaves.
+
+That is safe only in exact arithmetic. Each kernel writes window w's outcome into the slot `scratch + w`.
+"""
+
+import math
+
+import numpy as np
+
+from temporal.model.compiled import Ints, MutableFloatTable, MutableIntTable, kernel
+
+
+@kernel
+def sweep_counts(
+    table: MutableIntTable, slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int
+) -> None:
+    for slot in range(scratch, scratch + windows + 1):
+        table[np.uint64(slot), 0] = 0
+    for row in range(len(slots)):
+        count = table[np.uint64(slots[row]), 0]
+        table[np.uint64(scratch + first[row]), 0] += count
+        table[np.uint64(scratch + stop[row]), 0] -= count
+    for slot in range(scratch + 1, scratch + windows):
+        table[np.uint64(slot), 0] += table[np.uint64(slot - 1), 0]
+
+
+@kernel
+def sweep_floats(
+    table: MutableFloatTable, slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int
+) -> bool:
+    """Sums in fixed point, in two words. Returns false if some value does not fit them exactly."""
+    magnitude = 0.0
+    for slot in slots:
+        magnitude += abs(table[np.uint64(slot), 1])
+    if not 1e-100 < magnitude < 1e100:
+        return False
+    coarse = 2.0 ** (52 - math.ceil(math.log2(magnitude)))
+    fine = 2.0 ** (61 - math.ceil(math.log2(len(slots) + 1)))
+    changes = np.zeros((windows + 1, 3), np.int64)
+    for row in range(len(slots)):
+        slot, enters, leaves = np.uint64(slots[row]), np.uint64(first[row]), np.uint64(stop[row])
+        scaled = table[slot, 1] * coarse
+        high = np.rint(scaled)
+        low = (scaled - high) * fine
+        if (low != np.rint(low)) | ((scaled == 0) != (table[slot, 1] == 0)):
+            return False
+        amounts = int(table[slot, 0]), int(high), int(low)
+        for field in range(3):
+            changes[enters, field] += amounts[field]
+            changes[leaves, field] -= amounts[field]
+    count, whole, fraction = 0, 0, 0
+    for window in range(windows):
+        count, whole, fraction = (
+            count + changes[window, 0],
+            whole + changes[window, 1],
+            fraction + changes[window, 2],
+        )
+        slot = np.uint64(scratch + window)
+        table[slot, 0], table[slot, 1] = count, (whole + fraction * (1 / fine)) * (1 / coarse)
+    return True
