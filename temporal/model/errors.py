@@ -14,6 +14,7 @@ __all__ = [
     "TemporalError",
     "TemporalWarning",
     "require_choice",
+    "suggest",
     "unknown_name",
 ]
 

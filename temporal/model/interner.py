@@ -6,6 +6,7 @@ from temporal.model.compiled import (
     NO_INTS,
     Ints,
     IntTable,
+    MutableBools,
     MutableInts,
     MutableIntTable,
     grown,
@@ -83,9 +84,6 @@ class Interner:
     def release(self, ids: Ints) -> None:
         """Frees distinct ids for reuse."""
         _release(self._buckets, self.words, ids)
-        self._reuse(ids)
-
-    def _reuse(self, ids: Ints) -> None:
         unused = self.capacity - self._count
         self._free[unused : unused + len(ids)] = ids[::-1]
         self._count -= len(ids)
@@ -110,34 +108,41 @@ class Interner:
 
 
 class Numbering(Interner):
-    """Gives every row an id of its own, for rows that seldom repeat and that nobody looks up."""
+    """Gives every row an id of its own, for rows that seldom repeat and that nobody looks up.
+
+    Ids are handed out in a round, so that rows that come together lie together in memory.
+    """
+
+    def __init__(self, capacity: int = 16) -> None:
+        self.words, self._in_use = np.zeros((capacity, 3), np.int64), np.zeros(capacity, np.bool_)
+        self._count = self._next = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.words.nbytes + self._in_use.nbytes
 
     def ids(self) -> Ints:
-        in_use = np.ones(self.capacity, np.bool_)
-        in_use[self._free[: self.capacity - self._count]] = False
-        return in_use.nonzero()[0]
+        return self._in_use.nonzero()[0]
 
     def intern(self, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> tuple[Ints, Ints]:
-        return self._assign(first, second, third)
-
-    def _assign(self, first: Ints, second: Ints, third: Ints) -> tuple[Ints, Ints]:
-        while self._count + len(first) > self.capacity:
-            self._grow(2 * self.capacity)
-        unused = self.capacity - self._count
-        ids = self._free[unused - len(first) : unused][::-1].copy()
+        # A quarter stays free, so that the search for a free id is short.
+        capacity = (self._count + len(first)) * 4 // 3 + 1
+        self.words, self._in_use = grown(self.words, capacity, 0), grown(self._in_use, capacity, False)
+        ids, self._next = _take_free(self._in_use, self._next, len(first))
         _store(self.words, ids, first, second, third)
         self._count += len(ids)
         return ids, np.arange(len(ids))
 
     def release(self, ids: Ints) -> None:
-        self._reuse(ids)
+        self._in_use[ids] = False
+        self._count -= len(ids)
 
-    def _grow(self, capacity: int) -> None:
-        unused = [np.arange(capacity - 1, self.capacity - 1, -1), self._free[: self.capacity - self._count]]
-        self._free, self.words = (
-            grown(np.concatenate(unused), capacity, 0)[:capacity],
-            grown(self.words, capacity, 0),
-        )
+    @classmethod
+    def holding(cls, ids: Ints, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> "Numbering":
+        table = cls(int(ids.max(initial=0)) + 1)
+        table._in_use[ids], table._count = True, len(ids)
+        _store(table.words, ids, first, second, third)
+        return table
 
 
 def pair_up(left: tuple[Ints, ...], right: tuple[Ints, ...]) -> Ints:
@@ -179,7 +184,7 @@ def _probe(buckets: Ints, words: IntTable, a: int, b: int, c: int) -> int:
 
 @kernel
 def _number_densely(first: Ints, second: Ints, third: Ints) -> tuple[Ints, int]:
-    """If the words span few values: a small number for each row that tells its triple, and how many there can be."""
+    """If the words span few values: a small number for each row's triple, and how many there can be."""
     numbers, size = np.empty_like(first), 1
     for words in (first, second, third):
         least, most = words[0] if len(words) else 0, words[0] if len(words) else 0
@@ -237,6 +242,17 @@ def _intern(
             added += 1
         ids[row] = buckets[at]
     return len(first), added
+
+
+@kernel
+def _take_free(in_use: MutableBools, at: int, count: int) -> tuple[Ints, int]:
+    ids, found = np.empty(count, np.int64), 0
+    while found < count:
+        ids[found] = at
+        found += not in_use[np.uint64(at)]
+        in_use[np.uint64(at)] = True
+        at = at + 1 if at + 1 < len(in_use) else 0
+    return ids, at
 
 
 @kernel

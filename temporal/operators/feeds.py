@@ -1,4 +1,4 @@
-"""What a module is handed for each event: a value, a tuple or a payload dict, with or without its lifetime."""
+"""What a module is handed for each event: a value, a tuple or a payload dict, perhaps with its lifetime."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

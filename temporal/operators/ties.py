@@ -17,7 +17,7 @@ class TieWarning:
         if self.is_armed:
             self.is_armed = False
             message = (
-                f"A tie between events with the same start decides {self._subject}. They were ordered by their "
-                "columns, never by arrival. Name a sequence number with order_by= to order them yourself."
+                f"A tie between events with the same start decides {self._subject}. They were ordered "
+                "by their columns, never by arrival. Name a sequence number with order_by= to settle it."
             )
             warnings.warn(message, TemporalWarning, stacklevel=2)

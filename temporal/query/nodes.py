@@ -15,8 +15,6 @@ from temporal.query.terms import Term
 EMIT_MODES = ("final", "speculative", "eager")
 EPISODE = f"{HIDDEN}episode"
 
-node = attrs.frozen(cache_hash=True)
-
 
 class Revisions(enum.IntEnum):
     """How a stream may go back on an event."""
@@ -41,7 +39,7 @@ class Traits:
         return Traits(min(self.revisions, Revisions.DELETIONS), may_be_open)
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class Node:
     speculates: ClassVar[bool] = False
     """Whether its output depends on the output mode."""
@@ -78,7 +76,7 @@ class Node:
         return iter(seen)
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class Source(Node):
     """`start` and `end` name the time columns of a "points" or "intervals" source."""
 
@@ -112,7 +110,7 @@ class Source(Node):
         return f"{self.kind}({self.name!r}{given})"
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class Unary(Node):
     input: Node
 
@@ -135,7 +133,7 @@ class Unary(Node):
         return False
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class Transform(Unary):
     steps: tuple[Step, ...]
 
@@ -147,7 +145,7 @@ class Transform(Unary):
         return ("fused: " if len(self.steps) > 1 else "") + "; ".join(map(str, self.steps))
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class HoldEnds(Unary):
     """Planned before whatever reads `_end`: a new end makes another event, so the CTI waits for it."""
 
@@ -159,7 +157,7 @@ class HoldEnds(Unary):
         return "hold the CTI for ends that can still change"
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class ShiftTime(Unary):
     by: Duration
 
@@ -170,7 +168,7 @@ class ShiftTime(Unary):
         return f"shift_time({self.by})"
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class WithDuration(Unary):
     duration: Duration | Term | None
 
@@ -191,7 +189,7 @@ class WithDuration(Unary):
         return f"with_duration({self.duration})"
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class ToPoints(Unary):
     at: str
 
@@ -205,7 +203,7 @@ class ToPoints(Unary):
         return f"to_points(at={self.at!r})"
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class Keyed(Unary):
     """A node that works on each group by itself."""
 
@@ -220,7 +218,7 @@ class Keyed(Unary):
         return f" by {', '.join(key.removeprefix(HIDDEN) for key in self.keys)}" if self.keys else ""
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class ToEdges(Keyed):
     order_by: str | None = None
     delete: Term | None = None
@@ -237,7 +235,7 @@ class ToEdges(Keyed):
         return f"to_edges{self.grouping}" + (f", delete {self.delete}" if self.delete else "")
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class Episodes(Keyed):
     """Planned for `group_by(expire=)`: adds a key that changes after each longer gap between starts."""
 

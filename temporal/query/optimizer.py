@@ -85,10 +85,11 @@ def _filtered(plan: Node, condition: Term) -> Node:
 
 def _fuse(each: Node) -> Node:
     # A filter that runs before `_end` is read spares the CTI the wait for the events that it drops.
-    if isinstance(each, Transform) and isinstance(each.input, Transform):
-        if each.input.reads_end or not each.reads_end:
-            return Transform(each.input.input, each.input.steps + each.steps)
-    return each
+    if not (isinstance(each, Transform) and isinstance(each.input, Transform)):
+        return each
+    if each.reads_end and not each.input.reads_end:
+        return each
+    return Transform(each.input.input, each.input.steps + each.steps)
 
 
 def _prune(plan: Node) -> Node:

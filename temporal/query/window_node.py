@@ -2,13 +2,15 @@
 
 from typing import ClassVar
 
+import attrs
+
 import udm.modules
 from temporal.model.columns import HIDDEN
 from temporal.model.errors import QueryError
 from temporal.model.time import Duration
 from temporal.query.aggregates import Aggregate, needs_order
 from temporal.query.modules import ModuleRef
-from temporal.query.nodes import Keyed, Revisions, Traits, node
+from temporal.query.nodes import Keyed, Revisions, Traits
 from temporal.query.steps import Needed, plus
 from temporal.query.terms import LIFETIME, Column, Term
 from temporal.query.windows import Count, Hopping, Snapshot, WindowSpec
@@ -18,7 +20,7 @@ CLIPPING = ("full", "left", "right", "none")
 TIMESTAMPS = ("window", "end", "keep", "clip", "time_bound")
 
 
-@node
+@attrs.frozen(cache_hash=True)
 class Window(Keyed):
     """Either `aggregates` or `udo` gives the results. The planner chooses the `strategy`."""
 
@@ -116,8 +118,8 @@ class Window(Keyed):
                 )
             if self.timestamps == "time_bound" and reference.module.time_sensitive and not self.udo:
                 raise QueryError(
-                    f"timestamps='time_bound' cannot take the time-sensitive UDA {reference.name!r}, whose one "
-                    "value depends on the whole window. Use timestamps='end', or write it as a UDO."
+                    f"timestamps='time_bound' cannot take the time-sensitive UDA {reference.name!r}, "
+                    "whose value depends on the whole window. Use timestamps='end', or write it as a UDO."
                 )
 
     def __str__(self) -> str:

@@ -121,7 +121,7 @@ class Engine:
             return explain(plans, self._dispatcher.planner.optimize)
 
     def stats(self) -> dict[str, Any]:
-        """Counts, CTIs and state sizes: `{"sources": {name: ...}, "operators": [...], "queries": {name: ...}}`."""
+        """Counts, CTIs and state sizes, under "sources" and "queries" by name and "operators" in a list."""
         with self._lock:
             dispatcher = self._dispatcher
             operators = [

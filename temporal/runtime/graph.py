@@ -25,7 +25,7 @@ class Vertex:
     shape: Shape
     operator: Operator | None = None
     inputs: tuple["Vertex", ...] = ()
-    progress: Progress = Progress()
+    progress: Progress = attrs.field(factory=Progress)
     error: Exception | None = None
     events_in: int = 0
     events_out: int = 0

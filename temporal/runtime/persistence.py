@@ -57,7 +57,8 @@ def restore(dispatcher: Dispatcher, saved: Saved) -> None:
         if len(shapes) == len(job.sources) and (state is None or state["graph"] is not None):
             dispatcher.planner.check(job.resolved, shapes, job.query.emit)
             job.join(
-                graphs.setdefault(state and state["graph"], Graph(dispatcher.planner, job.since)), shapes
+                graphs.setdefault(state["graph"] if state else None, Graph(dispatcher.planner, job.since)),
+                shapes,
             )
         if state:
             job.backlog = [(name, load_batch(batch)) for name, batch in state["backlog"]]
@@ -97,8 +98,8 @@ def _match(jobs: list[Job], states: list[Saved]) -> list[tuple[Job, Saved | None
             state, is_changed = None if place is None else unnamed.pop(place), place is None
         if is_changed:
             raise SnapshotError(
-                f"Query {job.query.name!r} is not the one in the snapshot: its plan, a module's parameters or "
-                f"its output mode has changed. {mend}"
+                f"Query {job.query.name!r} is not the one in the snapshot: its plan, a module's "
+                f"parameters or its output mode has changed. {mend}"
             )
         matches.append((job, state))
     if unnamed:
@@ -118,7 +119,7 @@ def _load_vertices(job: Job, states: list[Saved], loaded: set[Vertex]) -> None:
     vertices = upstream_of(job.output) if job.output else []
     if [vertex.identity for vertex in vertices] != [state["identity"] for state in states]:
         raise SnapshotError(
-            f"Query {job.query.name!r} runs on other operators now: what a module declares has changed."
+            f"Query {job.query.name!r} is planned differently: a module declares something else now."
         )
     for vertex, state in zip(vertices, states, strict=True):
         if vertex not in loaded:

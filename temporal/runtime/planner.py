@@ -29,7 +29,7 @@ class Planner:
         return optimizer.prepare(resolved, emit, optimize=self.optimize)
 
     def check(self, resolved: Node, sources: Mapping[str, Shape], emit: str = "final") -> Shape:
-        """The output's types. It is the plan as written that is checked, since that is what errors speak of."""
+        """The output's types. The plan is checked as written, since that is what errors speak of."""
         shapes: dict[Node, Shape] = {}
         plan = optimizer.prepare(resolved, emit, optimize=False)
         for node in plan.walk():

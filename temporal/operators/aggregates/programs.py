@@ -34,7 +34,7 @@ class Program(NamedTuple):
 
 @attrs.define(eq=False)
 class Fold:
-    """`slots[i]` belongs to the windows `first[i]` up to `stop[i]`, at least one. Slots from `scratch` on are free."""
+    """`slots[i]` is in the windows `first[i]` up to `stop[i]`, never none. `scratch` is the first free slot."""
 
     slots: Ints
     first: Ints
@@ -121,7 +121,7 @@ def _add_to_node(
 def _overlapping(
     slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int
 ) -> tuple[IntTable, Ints, int]:
-    """A segment tree over the windows: a range goes into the few nodes that tile it, and then nodes go down."""
+    """A segment tree over the windows: a range goes into the few nodes that tile it, and those go down."""
     most = 2 * windows
     for row in range(len(slots)):
         length = stop[row] - first[row]

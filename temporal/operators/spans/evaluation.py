@@ -1,6 +1,8 @@
 """Evaluates an expression over a batch. Evaluating it over an empty one checks its names and types."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +34,9 @@ def holds(condition: Term, batch: Batch, clock: Clock) -> Bools:
 
 
 def _as_column(value: Value, count: int) -> pa.Array:
-    return pa.repeat(value, count) if isinstance(value, pa.Scalar) else value
+    if not isinstance(value, pa.Scalar):
+        return value
+    return pa.repeat(value, count) if count else pa.nulls(0, value.type)
 
 
 def _value(term: Term, batch: Batch, clock: Clock) -> Value:
@@ -43,20 +47,35 @@ def _value(term: Term, batch: Batch, clock: Clock) -> Value:
     if isinstance(term, UserFunction):
         return _call(term, [evaluate(operand, batch, clock) for operand in term.operands], len(batch))
     assert isinstance(term, Builtin)
-    operands: list[Value] = []
+    if term.function == "when":
+        return _cases(term, batch, clock)
+    operands = [_value(operand, batch, clock) for operand in term.operands]
+    function = FUNCTIONS[term.function]
     try:
-        if term.function == "when":
-            return _cases(term.operands, batch, clock)
-        operands = [_value(operand, batch, clock) for operand in term.operands]
-        return FUNCTIONS[term.function](*operands, *term.options)
+        if len(batch):
+            return function(*operands, *term.options)
+        # Arrow finds some faults, such as a malformed pattern, only once it has a row to work on.
+        trial = [value if isinstance(value, pa.Scalar) else pa.nulls(1, value.type) for value in operands]
+        result = function(*trial, *term.options)
+        return result if isinstance(result, pa.Scalar) else result[:0]
     except columns.CONVERSION_ERRORS as error:
         if len(batch):
-            raise DataError(f"Cannot compute {term}: {error}.") from None
-        types = ", ".join(
-            f"{part} is {value.type}" for part, value in zip(term.operands, operands, strict=False)
-        )
-        reason = "" if isinstance(error, pa.ArrowNotImplementedError) and types else f" ({error})"
-        raise QueryError(f"Wrong type in {term}: {types}{reason}. Convert a value with .cast(...).") from None
+            raise _uncomputable(term, error) from None
+        reason = None if isinstance(error, pa.ArrowNotImplementedError) else str(error)
+        raise _wrong_type(term, term.operands, operands, reason) from None
+
+
+def _uncomputable(term: Term, error: Exception) -> DataError:
+    return DataError(f"Cannot compute {term}: {str(error).rstrip('.')}.")
+
+
+def _wrong_type(term: Term, parts: Sequence[Term], values: Sequence[Value], reason: str | None) -> QueryError:
+    types = dict.fromkeys(f"{part} is {value.type}" for part, value in zip(parts, values, strict=True))
+    mend = "Convert a value with .cast(...)"
+    if any(isinstance(value, pa.NullArray) for value in values):
+        mend = "A column whose first rows are all null has no type, so declare it with schema="
+    because = f" ({reason})" if reason else ""
+    return QueryError(f"Wrong type in {term}: {', '.join(types)}{because}. {mend}.")
 
 
 def _column(name: str, batch: Batch, clock: Clock) -> pa.Array:
@@ -72,12 +91,12 @@ def _column(name: str, batch: Batch, clock: Clock) -> pa.Array:
 
 @functools.lru_cache(maxsize=1024)
 def _scalar(literal: Literal) -> pa.Scalar:
-    return pa.scalar(literal.value)
+    return columns.scalar(literal.value)
 
 
-def _cases(operands: tuple[Term, ...], batch: Batch, clock: Clock) -> pa.Array:
+def _cases(term: Builtin, batch: Batch, clock: Clock) -> pa.Array:
     """Each branch sees only its own rows, so that a condition can guard a value that would fail."""
-    *branches, otherwise = operands
+    *branches, otherwise = term.operands
     left, places, values = np.arange(len(batch)), [], []
     for condition, value in zip(branches[::2], branches[1::2], strict=True):
         chosen = holds(condition, batch, clock)
@@ -85,9 +104,16 @@ def _cases(operands: tuple[Term, ...], batch: Batch, clock: Clock) -> pa.Array:
         values.append(_value(value, batch.where(chosen), clock))
         left, batch = left[~chosen], batch.where(~chosen)
     places.append(left)
-    values = aligned(*values, _value(otherwise, batch, clock))
-    kind = pc.coalesce(*(pa.nulls(0, value.type) for value in values)).type
-    parts = [_as_column(value, len(rows)).cast(kind) for value, rows in zip(values, places, strict=True)]
+    values.append(_value(otherwise, batch, clock))
+    try:
+        alike = aligned(*values)
+        kind = pc.coalesce(*(pa.nulls(1, value.type) for value in alike)).type
+    except columns.CONVERSION_ERRORS:
+        raise _wrong_type(term, [*branches[1::2], otherwise], values, "its values need one type") from None
+    try:
+        parts = [_as_column(value, len(rows)).cast(kind) for value, rows in zip(alike, places, strict=True)]
+    except columns.CONVERSION_ERRORS as error:
+        raise _uncomputable(term, error) from None
     return pa.concat_arrays(parts).take(np.argsort(np.concatenate(places), kind="stable"))
 
 
@@ -110,7 +136,7 @@ def _call(term: UserFunction, arguments: list[pa.Array], count: int) -> pa.Array
             results = function(*map(numpy_values, arguments))
         except Exception as error:
             raise failure(name, f"on a batch of {count} rows", error) from error
-        if not hasattr(results, "__len__") or len(results) != count:
+        if _length(results) != count:
             raise ModuleError(
                 f"Module {name!r} is vectorized, so it must return one value for each of {count} rows."
             )
@@ -123,3 +149,10 @@ def _call(term: UserFunction, arguments: list[pa.Array], count: int) -> pa.Array
     except Exception as error:
         raise failure(name, place(len(results)), error) from error
     return typed_results(name, results, kind, place)
+
+
+def _length(results: Any) -> int | None:
+    try:
+        return None if isinstance(results, str | bytes | dict) else len(results)
+    except TypeError:
+        return None

@@ -326,7 +326,7 @@ def _remove(arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, star
         for at in range(kept, tail):
             time, tag = (
                 arena[START, at],
-                np.int64(np.uint64(arena[END, at]) * np.uint64(_SPREAD) + np.uint64(arena[MARK, at])),
+                int(np.int64(np.uint64(arena[END, at]) * np.uint64(_SPREAD) + np.uint64(arena[MARK, at]))),
             )
             while first < stop and start[first] < time:
                 first += 1

@@ -1,1 +1,1 @@
-"""Windows. One operator combines a geometry, a store and a calculator; a strategy is a choice of the last two."""
+"""Windows. One operator combines a geometry with a store, and a strategy is a choice of store."""

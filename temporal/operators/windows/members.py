@@ -73,7 +73,7 @@ class Calculator:
         raise NotImplementedError
 
     def forget(self, keys: Ints, settled: Ints, window_start: Ints) -> None:
-        """Frees what was kept for settled windows. `window_start` is that of each key's first unsettled one."""
+        """Frees what was kept for settled windows. Each key's first unsettled one is at `window_start`."""
 
     def __len__(self) -> int:
         """How many windows it keeps state for."""

@@ -11,7 +11,7 @@ from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lanes import View
 from temporal.operators.windows.geometry.base import Geometry, Reach, Scope
 from temporal.operators.windows.geometry.running import running_pieces
-from temporal.operators.windows.geometry.searches import first_start_reaching, next_endpoint
+from temporal.operators.windows.geometry.searches import distinct_starts_back, first_start_reaching, next_endpoint
 from temporal.operators.windows.horizon import OpenEvents
 from temporal.operators.windows.policy import Policy
 from temporal.operators.windows.revision import Reviser
@@ -56,15 +56,10 @@ class WindowOperator(Operator):
         self._reserve()
         if self._open_events:
             self._open_events.count(batch)
-        if policy.expire is not None:
-            np.maximum.at(
-                schedule.expiry,
-                keys,
-                np.minimum(batch.start, INFINITY - 2 - policy.expire) + policy.expire + 1,
-            )
 
         def place(row: int) -> str:
-            return f"for the event at {self.shape.clock.show(batch.start[row])}{self._keys.describe(int(keys[row]))}"
+            start = self.shape.clock.show(batch.start[row])
+            return f"for the event at {start}, in the windows{self._keys.describe(int(keys[row]))}"
 
         changed, sync = schedule.earliest_by_key(*self._store.apply(keys, batch, place))
         since = sync - policy.lag
@@ -181,11 +176,19 @@ class WindowOperator(Operator):
         if policy.sees_moving_ends:
             settled = np.maximum(np.minimum(settled, unsettled_from), self._schedule.closed[keys])
         if policy.expire is not None:
-            is_over = self._schedule.expiry[keys] <= common
+            has_pending = (lanes.head < lanes.tail) & (lanes.start[lanes.tail - 1] >= self._now.cti)
+            is_over = (self._expiry(keys, lanes, policy.expire) <= common) & ~has_pending
             settled[is_over & (unsettled_from == INFINITY) if policy.expiry_waits_for_ends else is_over] = (
                 INFINITY
             )
         return settled
+
+    def _expiry(self, keys: Ints, lanes: View, gap: int) -> Ints:
+        """Goes by the last start before the CTI, since a later event may yet be deleted."""
+        last = distinct_starts_back(lanes.start, lanes.head, lanes.tail, np.full(len(keys), self._now.cti), 1)
+        expiry = np.where(last == INFINITY, BEGINNING, np.minimum(last, INFINITY - 2 - gap) + gap + 1 - self._policy.lag)
+        self._schedule.expiry[keys] = expiry = np.maximum(expiry, self._schedule.expiry[keys])
+        return expiry
 
     def _close(self, keys: Ints, settled: Ints, common: int) -> None:
         """Frees what is settled, and sets when these keys are next due and how they hold the CTI."""
@@ -250,6 +253,7 @@ class WindowOperator(Operator):
             altered, show = int(output.sync.min()), self.shape.clock.show
             if altered < (bound := max(changed_from, self._promised)):
                 raise ModuleError(
-                    f"Module {self._policy.module!r} is not time-bound: a change at {show(bound)} or later altered "
-                    f"its output at {show(altered)}. Use timestamps='keep', or have it leave the past alone."
+                    f"Module {self._policy.module!r} is not time-bound: a change at {show(bound)} or later "
+                    f"altered its output at {show(altered)}. Have it leave the past alone, or use "
+                    "timestamps='keep'."
                 )

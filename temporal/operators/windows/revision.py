@@ -1,4 +1,4 @@
-"""Brings output up to date for some keys: find the affected windows, recompute those, and emit the difference.
+"""Brings some keys' output up to date: finds the affected windows, recomputes them, emits the difference.
 
 A window's signature is a hash of all that its result can depend on. One whose signature is in the ledger
 is not computed again, so a module is called only where something changed, and rounding in a sum that is
@@ -34,7 +34,7 @@ class Reviser:
         return self._output(keys, cut.group if window is None else cut.group[window], results)
 
     def revise(self, keys: Ints, rows: Rows, cut: Cut, since: Ints, settled: Ints) -> list[Batch]:
-        """Replaces what was said about the windows that end after `since`. `cut` has all that are shown now."""
+        """Replaces what was said about the windows that end after `since`, by those in `cut`."""
         ledger, signature = self.ledger, self._signatures(rows, cut)
         old = ledger.pop_after(keys, since)
         window = _windows_of(old, cut, signature)
@@ -54,14 +54,14 @@ class Reviser:
         if not is_affected.any():
             return [difference(before, after)]
         affected = cut.only(is_affected) if len(kept.group) else cut
-        window, results = self._compute(keys, rows, affected)
-        group = affected.group if window is None else affected.group[window]
+        owner, results = self._compute(keys, rows, affected)
+        group = affected.group if owner is None else affected.group[owner]
         is_open = affected.anchor > settled[affected.group]
-        self._record(keys, affected, signature[is_affected], window, results, is_open)
+        self._record(keys, affected, signature[is_affected], owner, results, is_open)
         # Most results are settled and start after all that was said before, and so cannot revise it.
         said_until = np.full(len(keys), BEGINNING)
         np.maximum.at(said_until, old.group, old.start)
-        is_news = (results.start > said_until[group]) & ~(is_open if window is None else is_open[window])
+        is_news = (results.start > said_until[group]) & ~(is_open if owner is None else is_open[owner])
         rivals = self._output(keys, group, results, ~is_news)
         return [
             difference(before, Batch.concatenate([after, rivals])),
@@ -85,7 +85,7 @@ class Reviser:
         return mixed(members, cut.start, cut.end)
 
     def _compute(self, keys: Ints, rows: Rows, cut: Cut) -> tuple[Ints | None, Batch]:
-        """Each result's window unless there is one for each, and the results. One not shown has no lifetime."""
+        """Each result's window, unless there is one each, and the results. One not shown is empty."""
 
         def place(window: int) -> str:
             start, end = (self._shape.clock.show(time[window]) for time in (cut.start, cut.end))
@@ -101,8 +101,9 @@ class Reviser:
         start, end = self._policy.module_lifetimes(results.start, results.end, *span)
         for row in ((start < span[0]) & (start < end)).nonzero()[0][:1]:
             raise ModuleError(
-                f"Module {self._policy.module!r} gave an event that starts at {self._shape.clock.show(start[row])} "
-                f"{place(results.window[row])}, before the window does. Start it later, or use timestamps='clip'."
+                f"Module {self._policy.module!r} gave an event that starts at "
+                f"{self._shape.clock.show(start[row])} {place(results.window[row])}, before the window "
+                "does. Start it later, or use timestamps='clip'."
             )
         return results.window, Batch(start, end, None, results.payload)
 

@@ -47,7 +47,7 @@ class Shelf:
 
     def keys_in_use(self, keys: Ints) -> Ints:
         """The places of the keys that have slices here."""
-        return (self._roots[keys] != _NONE).nonzero()[0]
+        return np.flatnonzero(self._roots[keys] != _NONE)
 
     def among(self, slices: Ints) -> Ints:
         return np.unique(slices[self._holds[slices]])

@@ -5,6 +5,8 @@ long it lives, and in the lanes a slice stands in for its events as one row with
 just those windows. The geometry cannot tell the difference.
 """
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -51,7 +53,9 @@ class SliceStore(Store):
                 self._marks[slices] = 1
                 return keys, batch.start
             # Slices only grow here, so their sizes serve as marks.
-            return self._rows(_count_into(self._marks, self._seen, slices))[:2]
+            touched = _count_into(self._marks, self._seen, slices)
+            self._unshelve(touched)
+            return self._rows(touched)[:2]
         marks = self._events.marks(batch)
         come, gone = (batch.end != batch.start).nonzero()[0], (batch.was != batch.start).nonzero()[0]
         # Additions go first, since a batch may retract an event that it inserts.
@@ -97,7 +101,7 @@ class SliceStore(Store):
         return left
 
     def state_size(self) -> tuple[int, int]:
-        parts = [self.lanes, self._slices, self._combiner, self._marks, self._shelf, self._events]
+        parts: list[Any] = [self.lanes, self._slices, self._combiner, self._marks, self._shelf, self._events]
         return len(self._slices) + len(self._events or ()), sum(p.nbytes for p in parts if p is not None)
 
     def save(self) -> Saved:

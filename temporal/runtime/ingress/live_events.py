@@ -114,9 +114,9 @@ class LiveEvents:
                 kept[_ROW] = NO_ROW
             self._keep(self._names.intern(*words.take(kept[_NAME], axis=1))[0], kept[:_NAME])
 
-        return Screened(
-            batch, verdicts if verdicts.any() else None, *progress.tolist(), records[_BORN][record]
-        ), commit
+        cti, greatest, finite_cti = progress.tolist()
+        born = records[_BORN][record]
+        return Screened(batch, verdicts if verdicts.any() else None, cti, greatest, finite_cti, born), commit
 
     def forget_before(self, cti: int) -> None:
         names = self._names.ids() if cti == INFINITY else self._expiry.due(max(cti - 1, BEGINNING))

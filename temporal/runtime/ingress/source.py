@@ -79,8 +79,9 @@ class Ingress:
             self._split_at_ctis(data), lambda chunk: isinstance(chunk, Cti)
         ):
             if is_ctis:
-                for cti in () if self._whole_history else run:
-                    self._advance(push, self._reading(push.decoder.time, cti.time))
+                for cti in run:
+                    if isinstance(cti, Cti) and not self._whole_history:
+                        self._advance(push, self._reading(push.decoder.time, cti.time))
             else:
                 arrivals = Arrivals.concatenate([self._reading(push.decoder.decode, chunk) for chunk in run])
                 self._screen(
@@ -105,15 +106,19 @@ class Ingress:
         for rejected in push.rejected:
             if rejected.reason not in self._warned:
                 message = (
-                    f"Source {self.source.name!r} rejected {rejected.rows.num_rows:,} {rejected.reason} row(s); each "
-                    f"{rejected.detail}. stats() counts such rows from here on, and on_reject= receives them."
+                    f"Source {self.source.name!r} rejected {rejected.rows.num_rows:,} {rejected.reason} "
+                    f"row(s); each {rejected.detail}. This is said once: stats() counts all such rows, "
+                    "and on_reject= receives them."
                 )
                 warnings.warn(message, TemporalWarning, stacklevel=4)
                 self._warned.add(rejected.reason)
             if on_reject:
                 on_reject(rejected)
         if unread := push.decoder.unread - self.decoder.unread:
-            message = f"Source {self.source.name!r} leaves out {sorted(unread)}, which its first rows lacked. Declare schema=."
+            message = (
+                f"Source {self.source.name!r} leaves out the columns {sorted(unread)}, "
+                "which its first rows lacked. Declare them with schema=."
+            )
             warnings.warn(message, TemporalWarning, stacklevel=4)
 
     def commit(self, push: Push) -> None:
@@ -171,7 +176,8 @@ class Ingress:
                 yield chunk
                 continue
             for is_cti, run in itertools.groupby(chunk, lambda item: isinstance(item, Cti)):
-                yield from run if is_cti else [list(run)]
+                items = list(run)
+                yield from items if is_cti else [items]
 
     def _lateness(self, clock: Clock | None) -> int:
         if self.source.lateness is None or clock is None:
@@ -258,7 +264,7 @@ def _as_they_came(arrivals: Arrivals, numbers: Ints, clock: Clock) -> pa.Table:
 
 
 def shown_cti(cti: int, clock: Clock | None) -> Any:
-    """For statistics: None before any promise, infinity at the end of time, else a time as users give them."""
+    """For statistics: None before any promise, infinity at the end of time, and else a time."""
     if cti in (BEGINNING, INFINITY) or clock is None:
         return float("inf") if cti == INFINITY else None
     try:

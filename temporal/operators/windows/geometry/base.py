@@ -50,9 +50,9 @@ class Cut:
         memberships = _narrow(keep, self.event, self.first, self.stop)
         if keep.all():
             return Cut(self.group, self.start, self.end, self.anchor, *memberships)
-        end = self.end[keep]
-        anchor = end if self.anchor is self.end else self.anchor[keep]
-        return Cut(self.group[keep], self.start[keep], end, anchor, *memberships)
+        end = _kept(self.end, keep)
+        anchor = end if self.anchor is self.end else _kept(self.anchor, keep)
+        return Cut(_kept(self.group, keep), _kept(self.start, keep), end, anchor, *memberships)
 
     def within(self, scope: "Scope") -> "Cut":
         """The windows in scope that have members."""
@@ -69,7 +69,7 @@ class Cut:
 
 
 class Scope(NamedTuple):
-    """The windows that are wanted: those that end after `since`, and by `last_end` or start by `last_start`."""
+    """The wanted windows end after `since`, and either end by `last_end` or start by `last_start`."""
 
     since: Ints
     last_end: Ints
@@ -159,10 +159,21 @@ def _in_scope(
 
 
 @kernel
+def _kept(values: Ints, keep: Bools) -> Ints:
+    kept, count = np.empty(len(values) + 1, np.int64), 0
+    for row in range(len(values)):
+        kept[np.uint64(count)] = values[row]
+        count += keep[row]
+    return kept[:count]
+
+
+@kernel
 def _narrow(keep: Bools, event: Ints, first: Ints, stop: Ints) -> tuple[Ints, Ints, Ints]:
-    kept_before = np.zeros(len(keep) + 1, np.int64)
+    kept_before = np.empty(len(keep) + 1, np.int64)
+    kept_before[0] = total = 0
     for window in range(len(keep)):
-        kept_before[window + 1] = kept_before[window] + keep[window]
+        total += keep[window]
+        kept_before[window + 1] = total
     events, firsts, stops = np.empty_like(event), np.empty_like(event), np.empty_like(event)
     count = 0
     for row in range(len(event)):

@@ -48,5 +48,5 @@ class CountByEnd(CountByStart):
 
 
 def _closed_by_end(group: Ints, end: Ints) -> Ints:
-    rows = (end != INFINITY).nonzero()[0]
+    rows = np.flatnonzero(end != INFINITY)
     return rows[sort_order(group[rows], end[rows])]

@@ -133,8 +133,8 @@ class Grid(Geometry):
 
     def _refusal(self, cause: str) -> LimitError:
         return LimitError(
-            f"{cause} of {self._label} for one key. The limit is {self._max_windows:,}. Mend the time if it is "
-            "wrong, use a larger hop or members='start', or raise max_windows."
+            f"{cause} of {self._label} for one key. The limit is {self._max_windows:,}. Mend the time "
+            "if it is wrong, use a larger hop or members='start', or raise max_windows."
         )
 
 

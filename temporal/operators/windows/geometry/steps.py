@@ -1,4 +1,4 @@
-"""The spans of edge events: from each distinct start to the next. The members are the events that start one."""
+"""The spans of edge events: from each distinct start to the next. Members are the events that start one."""
 
 import numpy as np
 
