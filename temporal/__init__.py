@@ -13,11 +13,12 @@ from temporal.model.errors import (
     TemporalWarning,
 )
 from temporal.query.expressions import Expr, call, col, lit, when
-from temporal.query.sources import changes, edges, intervals, points
+from temporal.query.sources import changes, edges, intervals, points, table
 from temporal.query.stream import Stream
 from temporal.query.windows import Count, Hopping, Snapshot, Tumbling
 from temporal.runtime.engine import Engine
-from temporal.runtime.ingress.source import Rejected
+from temporal.runtime.heartbeat import Heartbeat
+from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.query import Query
 from temporal.runtime.running import evaluate, history, run
 
@@ -28,6 +29,7 @@ __all__ = [
     "DataError",
     "Engine",
     "Expr",
+    "Heartbeat",
     "Hopping",
     "Insert",
     "LateError",
@@ -54,5 +56,6 @@ __all__ = [
     "lit",
     "points",
     "run",
+    "table",
     "when",
 ]

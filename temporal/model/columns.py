@@ -27,6 +27,7 @@ SEQUENCE = f"{HIDDEN}sequence"
 
 CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
+_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _PYTHON_TYPES = {
     bool: pa.bool_(),
     int: pa.int64(),
@@ -72,13 +73,41 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
         return pa.string()
     if pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind):
         return pa.binary()
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+    if isinstance(kind, _LIST_TYPES) and not pa.types.is_map(kind):
         return pa.list_(plain_type(kind.value_type))
+    if pa.types.is_map(kind):
+        return pa.map_(plain_type(kind.key_type), plain_type(kind.item_type))
     if pa.types.is_struct(kind):
         return pa.struct({field.name: plain_type(field.type) for field in kind})
     if isinstance(kind, pa.BaseExtensionType):
         return plain_type(kind.storage_type)
     return pa.float32() if pa.types.is_float16(kind) else kind
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """The column in its `plain_type`. Arrow cannot cast every layout, least of all inside another."""
+    found, kind = column.type, plain_type(column.type)
+    if found == kind:
+        return column
+    if pa.types.is_dictionary(found):
+        return plain(column.dictionary).take(column.indices)
+    if pa.types.is_run_end_encoded(found):
+        return plain(pc.run_end_decode(column))
+    if isinstance(found, pa.BaseExtensionType):
+        return plain(column.storage)
+    if pa.types.is_struct(kind):
+        fields = [plain(field) for field in column.flatten()]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=column.is_null())
+    if pa.types.is_list(kind):
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+        return pa.ListArray.from_arrays(offsets, plain(column.flatten()), kind, mask=column.is_null())
+    return column.cast(kind)
+
+
+def scalar(value: Any) -> pa.Scalar:
+    """A constant, in the type that Arrow infers, or as uint64 if only that holds it."""
+    return pa.scalar(value, pa.uint64() if isinstance(value, int) and value >= 2**63 else None)
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -186,7 +215,8 @@ def from_order_codes(codes: Ints, kind: pa.DataType, valid: Bools) -> pa.Array:
 
 def _flip_negatives(bits: Ints) -> Ints:
     """The bits of negative floats sort backwards. This is its own inverse."""
-    return bits ^ ((bits >> 63) & (2**63 - 1))
+    flipped: Ints = bits ^ ((bits >> 63) & (2**63 - 1))
+    return flipped
 
 
 def python_values(column: pa.Array) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import datetime
 import numbers
+import zoneinfo
 from typing import Any, TypeAlias
 
 import attrs
@@ -12,6 +13,7 @@ from temporal.model.columns import from_numpy
 from temporal.model.compiled import Ints
 from temporal.model.errors import DataError, QueryError, TemporalError
 from udm.durations import nanoseconds
+from udm.errors import suggest
 
 INFINITY = 2**63 - 1
 """An open end, and the CTI at the end of time."""
@@ -19,6 +21,8 @@ BEGINNING = -INFINITY
 """The CTI before any promise. Event times lie strictly between this and `INFINITY`."""
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_UNITS = {"d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9, **NANOSECONDS}
+_NUMPY_UNITS = {"W": 7 * _UNITS["d"], "D": _UNITS["d"], **_UNITS}
 
 DurationLike: TypeAlias = int | str | datetime.timedelta
 
@@ -44,6 +48,16 @@ def moved_exactly(times: Ints, ticks: int | Ints) -> Ints:
     return result
 
 
+def timezone_name(timezone: object) -> str:
+    name = str(timezone)
+    try:
+        pa.scalar(0, pa.timestamp("s", name)).as_py()
+    except (pa.ArrowException, ValueError, KeyError, OSError):
+        hint = suggest(name, zoneinfo.available_timezones())
+        raise QueryError(f"Unknown time zone {name!r}.{hint} Use a name such as 'Europe/Berlin'.") from None
+    return name
+
+
 @attrs.frozen
 class Duration:
     """A count of ticks for an integer clock, or of nanoseconds for a timestamp clock."""
@@ -64,7 +78,10 @@ class Duration:
         if isinstance(value, Duration):
             return value
         if isinstance(value, np.timedelta64):
-            return cls(int(value.astype("timedelta64[ns]").astype(np.int64)), timed=True)
+            unit, step = np.datetime_data(value.dtype)
+            if np.isnat(value) or unit not in _NUMPY_UNITS:
+                raise QueryError(f"{role} must have a fixed length, which {value!r} has not.")
+            return cls(int(value.astype(np.int64)) * step * _NUMPY_UNITS[unit], timed=True)
         if isinstance(value, numbers.Integral) and not isinstance(value, bool):
             return cls(int(value), timed=False)
         if not isinstance(value, str | datetime.timedelta):
@@ -79,8 +96,7 @@ class Duration:
     def __str__(self) -> str:
         if not self.timed or not self.amount:
             return str(self.amount)
-        units = {"d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9, **NANOSECONDS}
-        return next(f"{self.amount // size}{unit}" for unit, size in units.items() if not self.amount % size)
+        return next(f"{self.amount // size}{unit}" for unit, size in _UNITS.items() if not self.amount % size)
 
 
 ZERO = Duration(0, timed=False)
@@ -107,7 +123,7 @@ class Clock:
             mend = (
                 "Write a duration with its unit, such as '5m'."
                 if self.unit
-                else "Write a whole number, or give the source unit='s' or 'ms' if its times are epoch times."
+                else "Write a whole number, or give the source unit='s' or 'ms' if it has epoch times."
             )
             raise QueryError(f"Mixed clocks: {role} is {duration}, but the stream counts {self}. {mend}")
         ticks, rest = divmod(duration.amount, NANOSECONDS[self.unit or "ns"])

@@ -9,6 +9,7 @@ import attrs
 
 from temporal.query.modules import ModuleRef, stable_text
 from temporal.query.nodes import Node, Revisions
+from temporal.query.sequences import Scan
 from temporal.query.strategies import window_notes
 from temporal.query.window_node import Window
 
@@ -29,6 +30,8 @@ def explain(outputs: Sequence[tuple[str, Node, str]], optimized: bool) -> str:
         lines.append(f"{indent}{each}" + (f"  [shared #{numbers[each]}]" if each in numbers else ""))
         if isinstance(each, Window):
             lines.extend(f"{indent}| {note}" for note in window_notes(each, emit, optimized))
+        if isinstance(each, Scan) and each.expire is None:
+            lines.append(f"{indent}| keeps the state of every key; group_by(..., expire=) frees idle ones")
         for upstream in each.inputs:
             draw(upstream, emit, indent + "  ")
 

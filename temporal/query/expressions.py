@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
+import numpy as np
 import pyarrow as pa
 
-from temporal.model.columns import CONVERSION_ERRORS, arrow_type
+from temporal.model.columns import CONVERSION_ERRORS, arrow_type, scalar
 from temporal.model.errors import QueryError, require_choice
+from temporal.model.time import timezone_name
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
 
@@ -19,6 +21,12 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Expr", Any]
         return Expr(Builtin(operands[::-1] if reflected else operands, symbol))
 
     return apply
+
+
+def _constant(option: Any) -> Any:
+    if isinstance(option, Expr):
+        raise QueryError(f"This argument must be a plain value, not the expression {option._term}.")
+    return option.item() if isinstance(option, np.number | np.bool_ | np.str_) else option
 
 
 class Expr:
@@ -82,11 +90,15 @@ class Expr:
     def is_in(self, values: Iterable[Any]) -> "Expr":
         if isinstance(values, str):
             raise QueryError(f"is_in takes a list of values. Write is_in([{values!r}]).")
-        return self._apply("is_in", tuple(sorted(values, key=repr)))
+        if not isinstance(values, Iterable) or isinstance(values, Expr):
+            raise QueryError(f"is_in takes a list of values, not {values!r}.")
+        options = [value.as_py() if isinstance(value, pa.Scalar) else value for value in values]
+        return self._apply("is_in", tuple(sorted(map(_constant, options), key=repr)))
 
     def is_between(self, least: Any, most: Any) -> "Expr":
         """Both bounds are included."""
-        return (self >= least) & (self <= most)
+        both: Expr = (self >= least) & (self <= most)
+        return both
 
     def cast(self, type: Any) -> "Expr":
         """To a Python or Arrow type. A float is cut toward zero, and a value that doesn't fit is an error."""
@@ -116,7 +128,7 @@ class Expr:
         return self._apply("log")
 
     def _apply(self, function: str, *options: Any) -> "Expr":
-        return Expr(Builtin((self._term,), function, options))
+        return Expr(Builtin((self._term,), function, tuple(map(_constant, options))))
 
     @property
     def dt(self) -> "TimeFunctions":
@@ -201,15 +213,16 @@ class TimeFunctions:
         return self._apply("cast", pa.date32())
 
     def truncate(self, unit: str) -> Expr:
-        """Back to the start of the "second", "minute", "hour", "day", "week", "month", "quarter" or "year"."""
+        """To the start of the "second", "minute", "hour", "day", "week", "month", "quarter" or "year"."""
         require_choice("unit", unit, _CALENDAR_UNITS)
         return self._apply("truncate", unit)
 
     def in_timezone(self, timezone: str) -> Expr:
         """The same instant, read in another zone."""
-        return self._apply("in_timezone", timezone)
+        return self._apply("in_timezone", timezone_name(timezone))
 
     def strftime(self, format: str) -> Expr:
+        """As in Python. Fractions of a second are written as "%S.%f"."""
         return self._apply("strftime", format)
 
     def total_seconds(self) -> Expr:
@@ -273,7 +286,7 @@ def as_value(value: Any) -> Term:
     if isinstance(value, When):
         raise QueryError("when(...) needs a value. Add .then(value).")
     try:
-        pa.scalar(value)
+        scalar(value)
     except CONVERSION_ERRORS:
         mend = " Wrap a function with tp.call(function, *columns)." if callable(value) else ""
         raise QueryError(

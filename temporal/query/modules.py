@@ -1,15 +1,22 @@
 """How a plan refers to a user's module."""
 
 import datetime
+import decimal
+import enum
+import pathlib
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 import udm
 from udm.loading import Loaded, load
 
-_PLAIN = (type(None), bool, int, float, str, bytes, datetime.date, datetime.timedelta)
+_NUMBERS = (bool, int, float, decimal.Decimal, np.generic)
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
+_PLAIN = (type(None), str, bytes, enum.Enum, pathlib.PurePath, *_NUMBERS, *_TIMES)
+"""Types whose `repr` tells the whole value."""
 
 
 @attrs.frozen(eq=False)

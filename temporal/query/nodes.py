@@ -58,6 +58,15 @@ class Node:
         """The columns of each input that it takes to give the `needed` ones."""
         return tuple(None for _ in self.inputs)
 
+    def narrowed(self, needed: frozenset[str]) -> "Node":
+        """The node when only these of its columns are read."""
+        return self
+
+    @property
+    def is_static(self) -> bool:
+        """Whether it gives a table's rows, which have no time."""
+        return False
+
     def passes(self, condition: Term) -> bool:
         """Whether a filter on the output gives the same result on the input."""
         return False
@@ -94,6 +103,14 @@ class Source(Node):
     unit: str | None = None
     timezone: str | None = None
     resolution: str = "us"
+    progress_by: str | None = None
+    partitions: tuple[Any, ...] = ()
+    idle: Duration | None = None
+    max_jump: Duration | None = None
+
+    @property
+    def is_static(self) -> bool:
+        return self.kind == "table"
 
     def traits(self, emit: str) -> Traits:
         return Traits(Revisions.ANY if self.kind == "changes" else Revisions.NONE, self.kind != "points")
@@ -105,6 +122,7 @@ class Source(Node):
             "id": self.id,
             "order_by": self.order_by,
             "lateness": self.lateness,
+            "progress_by": self.progress_by,
         }
         given = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
         return f"{self.kind}({self.name!r}{given})"
@@ -136,6 +154,10 @@ class Unary(Node):
 @attrs.frozen(cache_hash=True)
 class Transform(Unary):
     steps: tuple[Step, ...]
+
+    @property
+    def is_static(self) -> bool:
+        return self.input.is_static
 
     @property
     def reads_end(self) -> bool:

@@ -10,8 +10,11 @@ from collections.abc import Callable
 import attrs
 
 import udm
+from temporal.model.errors import QueryError
+from temporal.query.binary import Join
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import EPISODE, Episodes, HoldEnds, Node, Source, Transform, Unary, replace_all
+from temporal.query.sequences import Scan
 from temporal.query.steps import Needed, Project, Prune, Step, Where
 from temporal.query.strategies import choose_strategy
 from temporal.query.terms import LIFETIME, Column, Term
@@ -21,17 +24,28 @@ from temporal.query.window_node import Window
 def resolve(plan: Node, repository: udm.Repository | None) -> Node:
     resolved = replace_all(plan, ModuleRef, functools.cache(lambda ref: ref.resolved(repository)))
     for each in resolved.walk():
+        _check_tables(each)
         if isinstance(each, Window):
             each.check_modules()
+    if resolved.is_static:
+        raise QueryError("A table has no time, so it cannot be a query's result. Join a stream with it.")
     return resolved
 
 
 def prepare(resolved: Node, emit: str, *, optimize: bool) -> Node:
-    plan = _bottom_up(resolved, _lower_window)
+    plan = _bottom_up(_bottom_up(resolved, _compute_arguments), _split_episodes)
     if optimize:
         plan = _prune(_bottom_up(plan, _push_filters))
         plan = _bottom_up(_bottom_up(plan, _fuse), _with_strategy)
     return _bottom_up(plan, lambda each: _hold_ends(each, emit))
+
+
+def _check_tables(each: Node) -> None:
+    for port, upstream in enumerate(each.inputs):
+        if upstream.is_static and not (isinstance(each, Transform) or (type(each) is Join and port == 1)):
+            raise QueryError(
+                f"A table has no time, so it can only be the right side of a join, not feed: {each}."
+            )
 
 
 def _bottom_up(plan: Node, rewrite: Callable[[Node], Node]) -> Node:
@@ -41,17 +55,24 @@ def _bottom_up(plan: Node, rewrite: Callable[[Node], Node]) -> Node:
     return done[plan]
 
 
-def _lower_window(window: Node) -> Node:
-    """Computes the aggregates' arguments once for each event, and splits keys into episodes."""
+def _compute_arguments(window: Node) -> Node:
+    """Once for each event, however many windows it is in."""
     if not isinstance(window, Window):
         return window
-    upstream, keys = window.input, window.keys
     computed = tuple((name, term) for term, name in window.argument_columns.items() if term != Column(name))
-    if computed:
-        upstream = Transform(upstream, (Project(computed, keeps_others=True),))
-    if window.expire is not None:
-        upstream, keys = Episodes(upstream, keys, window.expire), (*keys, EPISODE)
-    return attrs.evolve(window, input=upstream, keys=keys)
+    return (
+        window.with_inputs(Transform(window.input, (Project(computed, keeps_others=True),)))
+        if computed
+        else window
+    )
+
+
+def _split_episodes(each: Node) -> Node:
+    if isinstance(each, Window | Scan) and each.expire is not None:
+        return attrs.evolve(
+            each, input=Episodes(each.input, each.keys, each.expire), keys=(*each.keys, EPISODE)
+        )
+    return each
 
 
 def _hold_ends(each: Node, emit: str) -> Node:
@@ -116,5 +137,5 @@ def _prune(plan: Node) -> Node:
         elif isinstance(each, Source) and names is not None:
             done[each] = Transform(each, (Prune(tuple(sorted(names))),))
         else:
-            done[each] = each.with_inputs(*inputs)
+            done[each] = (each if names is None else each.narrowed(names)).with_inputs(*inputs)
     return done[plan]

@@ -1,14 +1,14 @@
 """Sources: named inputs, and how their rows become events."""
 
 import zoneinfo
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import pyarrow as pa
 
 from temporal.model.columns import arrow_type, require_columns
 from temporal.model.errors import QueryError, require_choice, suggest, unknown_name
-from temporal.model.time import NANOSECONDS, Duration, DurationLike
+from temporal.model.time import NANOSECONDS, ZERO, Duration, DurationLike
 from temporal.query.expressions import Expr, as_term, column_name, column_names, optional_name
 from temporal.query.nodes import Source, ToEdges
 from temporal.query.stream import Stream
@@ -29,6 +29,14 @@ class SourceOptions(TypedDict, total=False):
     """What becomes of a change behind the CTI: "drop" (the default), "adjust" or "error"."""
     invalid: str
     """What becomes of an impossible row: "drop" (the default) or "error"."""
+    progress_by: str | None
+    """A column whose values are feeds of their own: the CTI is that of the slowest."""
+    partitions: Iterable[Any] | None
+    """The values of `progress_by` to wait for, even before they have spoken."""
+    idle: DurationLike | None
+    """Leaves out a value of `progress_by` that is more than this behind the newest."""
+    max_jump: DurationLike | None
+    """Holds back a row that is more than this ahead, and rejects it unless the next ten are too."""
     unit: str | None
     """Reads numbers as times since the epoch, in "s", "ms", "us" or "ns"."""
     timezone: str | None
@@ -72,6 +80,11 @@ def changes(name: str, id: str | None = None, clock: Any = None, **options: Unpa
     return Stream(_source(name, "changes", options, id=optional_name(id, "id"), clock=clock))
 
 
+def table(name: str, schema: Mapping[str, Any] | pa.Schema | None = None) -> Stream:
+    """Static rows, valid for all time, for the right side of a join. Push them before the other side."""
+    return Stream(_source(name, "table", {"schema": schema}))
+
+
 def _source(name: str, kind: str, options: SourceOptions, **fields: Any) -> Source:
     if not isinstance(name, str) or not name:
         raise QueryError(
@@ -92,13 +105,22 @@ def _source(name: str, kind: str, options: SourceOptions, **fields: Any) -> Sour
         "schema": _schema,
         "order_by": lambda value: column_name(value, "order_by"),
         "lateness": lambda value: Duration.of(value, "lateness", least=0),
+        "progress_by": lambda value: column_name(value, "progress_by"),
+        "partitions": lambda values: tuple(sorted([values] if isinstance(values, str) else values, key=repr)),
+        "idle": lambda value: Duration.of(value, "idle", least=0),
+        "max_jump": lambda value: Duration.of(value, "max_jump", least=1),
         "timezone": timezone_name,
     }
     given |= {option: readers[option](given[option]) for option in readers.keys() & given.keys()}
+    for option in given.keys() & {"partitions", "idle"} if "progress_by" not in given else ():
+        raise QueryError(f"{option}= is about the values of a column. Name it with progress_by=.")
+    if "progress_by" in given:
+        given.setdefault("lateness", ZERO)
     source = Source(name, kind, **fields, **given)
     if source.schema is not None:
         require_columns(
-            filter(None, (source.start, source.end, source.id, source.order_by)), source.schema.names
+            filter(None, (source.start, source.end, source.id, source.order_by, source.progress_by)),
+            source.schema.names,
         )
     return source
 

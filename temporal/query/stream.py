@@ -1,7 +1,8 @@
 """`Stream`: each method validates its arguments and appends a node to the plan."""
 
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -9,14 +10,17 @@ import udm
 from temporal.model.columns import HIDDEN, RESERVED
 from temporal.model.errors import QueryError, require_choice
 from temporal.model.time import Duration, DurationLike
-from temporal.query import nodes, optimizer, steps
+from temporal.query import binary, nodes, optimizer, sequences, steps
 from temporal.query.aggregates import Aggregate
 from temporal.query.explain import explain
 from temporal.query.expressions import Expr, as_term, column_name, column_names, optional_name
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import LIFETIME, Column, Term
 from temporal.query.window_node import CLIPPING, MEMBERS, TIMESTAMPS, Window
-from temporal.query.windows import Count, WindowSpec
+from temporal.query.windows import Count, WindowSpec, require_count
+
+On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
+"""Keys: a name, a list of names, or `{left: right}`."""
 
 
 class Groups:
@@ -57,6 +61,11 @@ class Groups:
                 f"their starts, not for {culprit}. Use timestamps='end'."
             )
         return Windows(window)
+
+    def scan(self, module: Any, /, order_by: str | None = None, **params: Any) -> "Stream":
+        """Folds a `udm.Scan` over each group's events in event order. Each row is a point at its event's start."""
+        points, order_by = nodes.ToPoints(self._plan, "start"), optional_name(order_by, "order_by")
+        return Stream(sequences.Scan(points, self._keys, ModuleRef(module, params), self._expire, order_by))
 
 
 class Windows:
@@ -141,6 +150,80 @@ class Stream(Groups):
         points = nodes.ToPoints(self._plan, "start")
         return Stream(nodes.ToEdges(points, column_names(by, "by"), optional_name(order_by, "order_by")))
 
+    def distinct(self, on: str | Sequence[str] | None = None, within: DurationLike | None = None) -> "Stream":
+        """Of events with the same start and payload, keeps the longest.
+
+        With `on` and `within`, drops each event that starts less than `within` after another with its key.
+        """
+        if on is None and within is None:
+            return Stream(sequences.Merge(self._plan, same_start=True))
+        if on is None or within is None:
+            raise QueryError(
+                "distinct takes on= and within= together, such as distinct(on='id', within='1h')."
+            )
+        return Stream(
+            sequences.DistinctWithin(
+                self._plan, column_names(on, "on"), Duration.of(within, "within", least=1)
+            )
+        )
+
+    def merge_adjacent(self) -> "Stream":
+        """Events with equal payloads that touch or overlap become one."""
+        return Stream(sequences.Merge(self._plan))
+
+    def sustained(self, duration: DurationLike) -> "Stream":
+        """Of each merged event, the part after it has lasted this long. Add `to_points()` for an alert."""
+        length = Duration.of(duration, "sustained's duration", least=0)
+        return Stream(sequences.SkipFirst(sequences.Merge(self._plan), length))
+
+    def top(self, k: int, by: Expr | str, per: str | Sequence[str] | None = None) -> "Stream":
+        """Of the events with one lifetime and one value of `per`, the k greatest. Nulls rank last."""
+        require_count(k, "top's k")
+        return Stream(sequences.Top(self._plan, column_names(per, "per"), int(k), as_term(by)))
+
+    def union(self, other: "Stream", *others: "Stream") -> "Stream":
+        """The events of all, which must have the same columns."""
+        return Stream(functools.reduce(binary.Union, map(plan_of, (other, *others)), self._plan))
+
+    def join(self, other: "Stream", on: On = None, where: Expr | None = None, how: str = "inner") -> "Stream":
+        """Each overlapping pair with equal keys that passes `where`, for the overlap.
+
+        "semi" gives the parts of each left event that have a partner, "anti" those that have none, and "left"
+        is "inner" plus "anti". Keys appear once, and other right columns that clash end in `_right`.
+        """
+        require_choice("how", how, binary.JOIN_KINDS)
+        return Stream(binary.Join(self._plan, plan_of(other), *_keys(on), _optional_term(where), how))
+
+    def band_join(
+        self,
+        other: "Stream",
+        on: On = None,
+        where: Expr | None = None,
+        before: DurationLike = 0,
+        after: DurationLike = 0,
+        time: str = "later",
+        how: str = "inner",
+    ) -> "Stream":
+        """Each pair whose right start is from `before` the left start until `after` it, both included.
+
+        A pair is a point at the "later", "left" or "right" start. `how` works on whole left events.
+        """
+        require_choice("how", how, binary.JOIN_KINDS)
+        require_choice("time", time, ("later", "left", "right"))
+        back, ahead = Duration.of(before, "before"), Duration.of(after, "after")
+        if back.amount + ahead.amount < 0:
+            raise QueryError(f"A band from before={before!r} to after={after!r} is empty.")
+        left, right = (nodes.ToPoints(plan_of(side), "start") for side in (self, other))
+        return Stream(
+            binary.BandJoin(
+                left, right, *_keys(on), _optional_term(where), how, before=back, after=ahead, time=time
+            )
+        )
+
+    def clip_by(self, other: "Stream", on: On = None) -> "Stream":
+        """Each event ends, at the latest, at the first strictly later start in `other` that has its key."""
+        return Stream(binary.ClipBy(self._plan, nodes.ToPoints(plan_of(other), "start"), *_keys(on)))
+
     def group_by(self, *columns: Expr | str | Sequence[str], expire: DurationLike | None = None) -> Groups:
         """Splits the stream by key. `expire` starts a key afresh after a longer gap between its starts."""
         gap = None if expire is None else Duration.of(expire, "expire", least=0)
@@ -166,6 +249,18 @@ def plan_of(stream: object) -> nodes.Node:
         return stream._plan
     mends = {Groups: " Add .window(...).aggregate(...).", Windows: " Add .aggregate(...) or .apply(...)."}
     raise QueryError(f"Expected a stream, not {type(stream).__name__}.{mends.get(type(stream), '')}")
+
+
+def _keys(on: On) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    if isinstance(on, Mapping):
+        return tuple(column_name(name, "on") for name in on), tuple(
+            column_name(name, "on") for name in on.values()
+        )
+    return column_names(on, "on"), column_names(on, "on")
+
+
+def _optional_term(condition: Expr | None) -> Term | None:
+    return None if condition is None else as_term(condition)
 
 
 def _computed(exprs: Mapping[str, Any]) -> dict[str, Term]:

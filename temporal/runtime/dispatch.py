@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 
 from temporal.model.batch import Shape
-from temporal.model.errors import QueryError, TemporalError
+from temporal.model.errors import DataError, QueryError, TemporalError
 from temporal.query.nodes import Source
 from temporal.runtime.graph import Flows, Graph
-from temporal.runtime.ingress.source import Ingress, Push, Rejected
+from temporal.runtime.ingress.rejections import Rejected
+from temporal.runtime.ingress.source import Ingress, Push
 from temporal.runtime.jobs import Job
 from temporal.runtime.planner import Planner, cti_before_any_data
 
@@ -63,6 +64,8 @@ class Dispatcher:
     def dispatch(self, name: str, push: Push) -> None:
         """Up to the commit nothing changes, so any error until then refuses the push as a whole."""
         ingress = self.sources[name]
+        if ingress.source.is_static and push.batches:
+            self._require_no_stream_yet(name)
         waiting = [job for job in self.jobs if job.graph is None and name in job.sources]
         new_graphs, misfits = self._bind(waiting, name, push) if waiting else ({}, {})
         graphs = [graph for graph in self.graphs if graph.reads(name)]
@@ -90,6 +93,9 @@ class Dispatcher:
         self.catch_up(waiting)
         self.is_torn = False
         self.retire_failed()
+        if not self._whole_history:
+            for job in self.jobs:
+                job.warn_if_starved(self.sources, name)
 
     def catch_up(self, jobs: Iterable[Job]) -> None:
         """Gives jobs that are new, or still waiting, their backlog and the progress of their sources."""
@@ -105,9 +111,17 @@ class Dispatcher:
             self._run(job.graph, flows, checked=False)
 
     def settle_types(self) -> None:
-        """At the end of time, a source that never had data takes the types that its declarations allow."""
+        """At the end of time, a source that never had data takes types that let its query give the rest."""
         for job in [job for job in self.jobs if job.graph is None]:
-            for name, shape in (self._fitting_guess(job, self.sources) or {}).items():
+            try:
+                guess = self._fitting_guess(job, self.sources, borrow=True)
+            except TemporalError:
+                silent = [name for name in job.sources if self.sources[name].decoder.shape is None]
+                job.query.error = QueryError(
+                    f"Source {silent[0]!r} never had a row, so its columns are unknown. Declare them with schema=."
+                )
+                continue
+            for name, shape in (guess or {}).items():
                 self.sources[name].decoder.assume(shape)
 
     def retire_failed(self) -> None:
@@ -116,6 +130,16 @@ class Dispatcher:
             self.stop(job)
         for job in failed:
             job.announce_error()
+
+    def _require_no_stream_yet(self, table: str) -> None:
+        for job in self.jobs:
+            if job.graph and table in job.sources:
+                for name, source in job.sources.items():
+                    if not source.is_static and job.graph.tap(name).events_out:
+                        raise DataError(
+                            f"Table {table!r} must be pushed first, but source {name!r} has had events. "
+                            "For rows that change over time, use tp.edges."
+                        )
 
     def _bind(
         self, waiting: list[Job], name: str, push: Push
@@ -142,10 +166,17 @@ class Dispatcher:
             raise next(iter(misfits.values()))
         return dict(graphs.values()), misfits
 
-    def _fitting_guess(self, job: Job, sources: Mapping[str, Ingress]) -> dict[str, Shape] | None:
-        """Types that the declarations allow and the query fits. It is an error if it fits none of them."""
-        errors = []
-        for shapes in itertools.product(*(sources[name].decoder.possible_shapes() for name in job.sources)):
+    def _fitting_guess(
+        self, job: Job, sources: Mapping[str, Ingress], *, borrow: bool = False
+    ) -> dict[str, Shape] | None:
+        """Types that the declarations allow and the query fits. It is an error if it fits none of them.
+
+        With `borrow`, a source without a schema is tried with the types of the others.
+        """
+        errors, options = [], [sources[name].decoder.possible_shapes() for name in job.sources]
+        if borrow and job.backlog:
+            options = [own or [shape for others in options for shape in others] for own in options]
+        for shapes in itertools.product(*options):
             guess = dict(zip(job.sources, shapes, strict=True))
             try:
                 job.mailbox.shape = self.planner.check(job.resolved, guess, job.query.emit).visible
@@ -157,7 +188,8 @@ class Dispatcher:
         return None
 
     def _promise_without_data(self, job: Job) -> None:
-        clocks = [clock for name in job.sources if (clock := self.sources[name].decoder.clock)]
+        timed = [self.sources[name] for name, source in job.sources.items() if not source.is_static]
+        clocks = [ingress.decoder.clock for ingress in timed if ingress.decoder.clock]
         ctis = {name: self.sources[name].progress.cti for name in job.sources}
         if job.backlog or job.query.error:
             return

@@ -13,7 +13,8 @@ from temporal.query.stream import Stream, plan_of
 from temporal.query.windows import require_count
 from temporal.runtime import persistence, snapshots
 from temporal.runtime.dispatch import Dispatcher
-from temporal.runtime.ingress.source import Ingress, Rejected, shown_cti
+from temporal.runtime.ingress.rejections import Rejected
+from temporal.runtime.ingress.source import Ingress, shown_cti
 from temporal.runtime.jobs import Job
 from temporal.runtime.planner import MAX_WINDOWS, Planner
 from temporal.runtime.query import Query, Sink
@@ -137,11 +138,12 @@ class Engine:
                 for vertex in graph.vertices
                 if vertex.operator
             ]
-            running = {job.query for job in dispatcher.jobs}
+            running = {job.query: job.output for job in dispatcher.jobs}
             queries = {
                 query.name: {
                     "running": query in running,
                     "cti": shown_cti(query._mailbox.cti, query._mailbox.shape.clock),
+                    "replay_ratio": output.inputs[0].replay_ratio if (output := running.get(query)) else None,
                     "error": query.error and str(query.error),
                 }
                 for query in self._queries

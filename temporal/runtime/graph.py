@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 import attrs
+import numpy as np
 
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.operators.base import Operator
@@ -30,6 +31,7 @@ class Vertex:
     events_in: int = 0
     events_out: int = 0
     retractions: int = 0
+    deletions: int = 0
     is_pure: bool = attrs.field(init=False)
     """Whether nothing from the sources up to here keeps state."""
 
@@ -37,6 +39,12 @@ class Vertex:
         self.is_pure = self.operator is None or (
             self.operator.is_pure and all(v.is_pure for v in self.inputs)
         )
+
+    @property
+    def replay_ratio(self) -> float:
+        """The changes that it gave for each event that still stands."""
+        standing = self.events_out - self.retractions - self.deletions
+        return self.events_out / standing if standing else 1.0
 
 
 class Graph:
@@ -123,7 +131,9 @@ class Graph:
                 vertex.events_in += sum(map(len, _flow_of(upstream, flows)[0]))
             for batch in batches:
                 vertex.events_out += len(batch)
-                vertex.retractions += batch.retractions
+                if batch.old_ends is not None:
+                    vertex.retractions += batch.retractions
+                    vertex.deletions += int(np.count_nonzero(batch.end == batch.start))
         return busy
 
 

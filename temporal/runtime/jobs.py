@@ -8,10 +8,16 @@ import attrs
 from temporal.model.batch import Batch, Shape
 from temporal.model.changes import Changes
 from temporal.model.errors import TemporalWarning
+from temporal.model.time import BEGINNING
 from temporal.query.explain import fingerprints
 from temporal.query.nodes import Node, Source
+from temporal.runtime.barrier import Barrier
 from temporal.runtime.graph import Graph, Vertex
+from temporal.runtime.ingress.source import Ingress
 from temporal.runtime.query import SINK_ROWS, Mailbox, Query, Sink
+
+PATIENT_PUSHES, PATIENT_EVENTS = 10, 1000
+"""After this much input without a CTI or any output, the user is told why."""
 
 
 @attrs.define(eq=False)
@@ -31,6 +37,8 @@ class Job:
     backlog: list[tuple[str, Batch]] = attrs.field(factory=list)
     """What its other sources brought while it waited."""
     sources: dict[str, Source] = attrs.field(init=False)
+    silent_pushes: int | None = 0
+    """How many pushes have given no output, or None once there was some, or a warning."""
 
     def __attrs_post_init__(self) -> None:
         self.sources = {node.name: node for node in self.resolved.walk() if isinstance(node, Source)}
@@ -53,6 +61,39 @@ class Job:
                 self.sink(Changes(self.mailbox.take(SINK_ROWS), self.mailbox.shape))
             except Exception as error:
                 self.query.error = error
+
+    def warn_if_starved(self, sources: Mapping[str, Ingress], pushed: str) -> None:
+        if self.silent_pushes is None or pushed not in self.sources:
+            return
+        if self.output and (self.output.events_out or not self._holds_state()):
+            self.silent_pushes = None if self.output.events_out else 0
+            return
+        self.silent_pushes += 1
+        timed = [sources[name] for name, source in self.sources.items() if not source.is_static]
+        events = sum(ingress.counts["events_out"] for ingress in timed)
+        stalled = [each.source for each in timed if each.progress.cti == BEGINNING]
+        waits = bool(self.backlog) or (self.output is not None and self.query.emit == "final")
+        if (
+            stalled
+            and waits
+            and events
+            and (self.silent_pushes >= PATIENT_PUSHES or events >= PATIENT_EVENTS)
+        ):
+            self.silent_pushes = None
+            source = stalled[0]
+            if sources[source.name].decoder.shape is None:
+                mend = "It has had no rows either, so declare its schema= and advance() it"
+            elif source.partitions:
+                mend = "One of its partitions has not spoken; idle= would leave that one out"
+            else:
+                mend = "Give it lateness=, call advance(), or use emit='speculative'"
+            message = f"Query {self.query.name!r} has given no output, because source {source.name!r} has had no CTI. {mend}."
+            warnings.warn(message, TemporalWarning, stacklevel=4)
+
+    def _holds_state(self) -> bool:
+        return self.output is not None and (
+            not self.output.inputs[0].is_pure or isinstance(self.output.operator, Barrier)
+        )
 
     def announce_error(self) -> None:
         """Nobody reads a query with a sink, so nobody would see its error."""

@@ -110,7 +110,7 @@ def _match(jobs: list[Job], states: list[Saved]) -> list[tuple[Job, Saved | None
 def _save_vertex(vertex: Vertex) -> Saved:
     return {
         "identity": vertex.identity,
-        "counts": [vertex.events_in, vertex.events_out, vertex.retractions],
+        "counts": [vertex.events_in, vertex.events_out, vertex.retractions, vertex.deletions],
         "state": vertex.operator.save() if vertex.operator else None,
     }
 
@@ -124,6 +124,6 @@ def _load_vertices(job: Job, states: list[Saved], loaded: set[Vertex]) -> None:
     for vertex, state in zip(vertices, states, strict=True):
         if vertex not in loaded:
             loaded.add(vertex)
-            vertex.events_in, vertex.events_out, vertex.retractions = state["counts"]
+            vertex.events_in, vertex.events_out, vertex.retractions, vertex.deletions = state["counts"]
             if vertex.operator:
                 vertex.operator.load(state["state"])

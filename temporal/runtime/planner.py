@@ -7,12 +7,18 @@ import attrs
 from temporal.model.batch import Shape
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 from temporal.operators.base import Operator
-from temporal.operators.edges import build_edges
-from temporal.operators.episodes import EpisodesOperator
+from temporal.operators.joins.clip import ClipOperator
+from temporal.operators.joins.join import JoinOperator
+from temporal.operators.joins.union import UnionOperator
+from temporal.operators.sequences.coverage import MergeOperator
+from temporal.operators.sequences.edges import build_edges
+from temporal.operators.sequences.episodes import EpisodesOperator
+from temporal.operators.sequences.scan import ScanOperator
+from temporal.operators.sequences.selection import FirstWithin, Greatest
 from temporal.operators.spans import lifetimes
 from temporal.operators.spans.transform import TransformOperator
 from temporal.operators.windows.build import build_window, earliest_window_start
-from temporal.query import nodes, optimizer
+from temporal.query import binary, nodes, optimizer, sequences
 from temporal.query.nodes import Node, Revisions
 from temporal.query.window_node import Window
 from temporal.runtime.barrier import Barrier, Outlet
@@ -58,6 +64,22 @@ class Planner:
                 return build_edges(node, upstream, emit)
             case nodes.Episodes():
                 return EpisodesOperator(node, upstream, ends_move=ends_move)
+            case sequences.Merge():
+                return MergeOperator(upstream, same_start=node.same_start)
+            case sequences.SkipFirst():
+                return lifetimes.SkipFirst(node.duration, upstream)
+            case sequences.DistinctWithin():
+                return FirstWithin(node, upstream, ends_move=ends_move)
+            case sequences.Top():
+                return Greatest(node, upstream)
+            case sequences.Scan():
+                return ScanOperator(node, upstream)
+            case binary.Union():
+                return UnionOperator(node, *inputs)
+            case binary.Join():
+                return JoinOperator(node, inputs[0], inputs[1], emit)
+            case binary.ClipBy():
+                return ClipOperator(node, *inputs)
             case Window():
                 return build_window(node, upstream, emit, self.max_windows)
         raise AssertionError(node)
@@ -76,7 +98,11 @@ def cti_before_any_data(plan: Node, ctis: Mapping[str, int], clock: Clock) -> in
         cti = (
             ctis[node.name] if isinstance(node, nodes.Source) else min(promised[each] for each in node.inputs)
         )
-        if isinstance(node, nodes.ShiftTime):
+        if node.is_static:
+            cti = INFINITY
+        elif isinstance(node, binary.BandJoin):
+            cti = moved(cti, -max(clock.ticks(node.before, "before"), clock.ticks(node.after, "after"), 0))
+        elif isinstance(node, nodes.ShiftTime):
             cti = moved(cti, clock.ticks(node.by, "shift_time's duration"))
         elif isinstance(node, Window) and cti not in (BEGINNING, INFINITY):
             cti = earliest_window_start(node, clock, cti)

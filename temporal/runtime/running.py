@@ -14,7 +14,7 @@ from temporal.query.sources import changes as changes_source
 from temporal.query.stream import Stream, plan_of
 from temporal.runtime.engine import Engine
 from temporal.runtime.ingress.data import CHUNK_ROWS, Chunk, chunks
-from temporal.runtime.ingress.source import Rejected
+from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.planner import MAX_WINDOWS
 from temporal.runtime.query import Query
 
@@ -92,19 +92,17 @@ def run(
     """
     engine = Engine(optimize, repository, on_reject, max_windows=max_windows)
     query = engine.start(stream, emit)
-    feeds = {
-        source.name: _bounded(chunks(data, live=True)) for source, data in bind_inputs(stream, inputs).items()
-    }
+    bound = bind_inputs(stream, inputs)
+    feeds = {source.name: _bounded(chunks(data, live=True)) for source, data in bound.items()}
     return _drive(engine, query, feeds)
 
 
 def history(changes: Any) -> pa.Table:
-    """Folds a physical stream into its CHT. It takes `Changes`, single changes, tables, or iterables of these."""
+    """Folds a physical stream into its CHT. It takes `Changes`, items, tables, or iterables of these."""
     # Output from before a query knew its columns holds nothing but CTIs.
     parts = [chunk for chunk in chunks(changes) if isinstance(chunk, list) or not _tells_nothing(chunk)]
-    clocks = {getattr(part.schema.field("_start").type, "unit", "us") for part in parts if _has_start(part)}
-    source = changes_source("history", invalid="error", resolution="ns" if "ns" in clocks else "us")
-    return evaluate(source, {"history": parts})
+    resolution = "ns" if any(map(_has_nanoseconds, parts)) else "us"
+    return evaluate(changes_source("history", invalid="error", resolution=resolution), {"history": parts})
 
 
 def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
@@ -113,11 +111,16 @@ def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
         if len(sources) > 1:
             raise QueryError(f"The query has the sources {list(sources)}. Give its inputs as {{name: data}}.")
         return dict.fromkeys(sources.values(), inputs)
-    for name in sources.keys() - inputs.keys():
-        for given in inputs.keys() - sources.keys():
-            raise unknown_name("source", given, sources)
-        raise QueryError(f"There is no input for the source {name!r}.")
-    return {source: inputs[name] for name, source in sources.items()}
+    if missing := [name for name in sources if name not in inputs]:
+        unknown = [name for name in inputs if name not in sources]
+        if len(unknown) == 1:
+            raise unknown_name("source", unknown[0], sources)
+        raise QueryError(
+            f"There is no input for the source {missing[0]!r}. A dict of inputs is {{source name: data}}; "
+            "if this one holds columns, wrap it in pyarrow.table(...)."
+        )
+    tables_first = sorted(sources.values(), key=lambda source: not source.is_static)
+    return {source: inputs[source.name] for source in tables_first}
 
 
 def _drive(engine: Engine, query: Query, feeds: dict[str, Iterator[Chunk]]) -> Iterator[Changes]:
@@ -144,8 +147,11 @@ def _bounded(feed: Iterable[Chunk]) -> Iterator[Chunk]:
             yield from (chunk.slice(first, CHUNK_ROWS) for first in range(0, len(chunk), CHUNK_ROWS))
 
 
-def _has_start(chunk: Chunk) -> bool:
-    return not isinstance(chunk, list) and "_start" in chunk.schema.names
+def _has_nanoseconds(chunk: Chunk) -> bool:
+    if isinstance(chunk, list):
+        names = ("start", "end", "new_end")
+        return any(getattr(getattr(item, name, None), "nanosecond", 0) for item in chunk for name in names)
+    return "_start" in chunk.schema.names and getattr(chunk.schema.field("_start").type, "unit", "") == "ns"
 
 
 def _tells_nothing(batch: pa.RecordBatch) -> bool:

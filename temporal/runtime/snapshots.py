@@ -40,7 +40,8 @@ def decode(data: bytes) -> Saved:
     _, version, length, checksum = _HEADER.unpack_from(data)
     if version > FORMAT_VERSION:
         raise SnapshotError(
-            f"The snapshot has format version {version}, but this release reads up to {FORMAT_VERSION}. Upgrade Spanwise."
+            f"The snapshot has format version {version}, but this release reads up to {FORMAT_VERSION}. "
+            "Upgrade Spanwise."
         )
     body = memoryview(data)[_HEADER.size :]
 

@@ -14,9 +14,12 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import Bools
 from temporal.model.errors import DataError, ModuleError, QueryError, unknown_name
 from temporal.model.time import Clock
-from temporal.operators.spans.functions import FUNCTIONS, Value, aligned
+from temporal.operators.spans.functions import FUNCTIONS
+from temporal.operators.spans.operands import Value, aligned
 from temporal.operators.user_code import failure, numpy_values, typed_results
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
+
+_TAKE_PATTERNS = ("matches", "replace_matches", "split")
 
 
 def evaluate(term: Term, batch: Batch, clock: Clock) -> pa.Array:
@@ -61,6 +64,8 @@ def _value(term: Term, batch: Batch, clock: Clock) -> Value:
     except columns.CONVERSION_ERRORS as error:
         if len(batch):
             raise _uncomputable(term, error) from None
+        if isinstance(error, pa.ArrowInvalid) and term.function in _TAKE_PATTERNS:
+            raise QueryError(f"The pattern in {term} cannot be used: {error}.") from None
         reason = None if isinstance(error, pa.ArrowNotImplementedError) else str(error)
         raise _wrong_type(term, term.operands, operands, reason) from None
 

@@ -102,6 +102,19 @@ class PointsAtEnd(Operator):
         return [], inputs[0].with_cti(moved(inputs[0].cti, -self._lag))
 
 
+class SkipFirst(Operator):
+    is_pure = True
+
+    def __init__(self, duration: Duration, upstream: Shape) -> None:
+        self.shape = upstream
+        self._ticks = upstream.clock.ticks(duration, "sustained's duration")
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        start = moved_exactly(batch.start, self._ticks)
+        end, was = np.maximum(batch.end, start), np.maximum(batch.was, start)
+        return Batch(start, end, None if batch.old_ends is None else was, batch.payload).where(end != was)
+
+
 class HoldEnds(Operator):
     """Turns a change of end into a deletion and an insert, and holds the CTI so that both are in time."""
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.columns import Columns
-from temporal.model.compiled import Ints, grown
+from temporal.model.compiled import Ints, MutableInts, grown, kernel
 from temporal.model.fingerprints import fingerprint, text_identities
 from temporal.model.interner import Interner
 from temporal.operators.base import Saved, saved_ints
@@ -40,6 +40,7 @@ class KeyTable:
         self._ids = Interner()
         self._values = RowStore(self.schema)
         self._rows = np.zeros(self.capacity, np.int64)
+        self._places = np.zeros(0, np.int64)
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -61,6 +62,11 @@ class KeyTable:
         if len(new_rows):
             self._remember(ids[new_rows], columns.take(values, new_rows))
         return ids
+
+    def groups(self, ids: Ints) -> tuple[Ints, Ints]:
+        """The distinct ids, and each row's place among them."""
+        self._places = grown(self._places, self.capacity, -1)
+        return _groups(self._places, ids)
 
     def values(self, ids: Ints) -> Columns:
         return self._values.take(self._rows[ids])
@@ -95,3 +101,18 @@ class KeyTable:
             if pa.types.is_floating(column.type)
         }
         self._rows[ids] = self._values.append(values | canonical, len(ids))
+
+
+@kernel
+def _groups(places: MutableInts, ids: Ints) -> tuple[Ints, Ints]:
+    """`places` is all -1 before and after, which keeps the cost apart from the number of keys."""
+    distinct, group, count = np.empty(min(len(ids), len(places)), np.int64), np.empty_like(ids), 0
+    for row in range(len(ids)):
+        key = np.uint64(ids[row])
+        if places[key] < 0:
+            places[key], distinct[count] = count, key
+            count += 1
+        group[row] = places[key]
+    for place in range(count):
+        places[distinct[place]] = -1
+    return distinct[:count], group

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from temporal.model.batch import Batch
 from temporal.model.compiled import Ints, IntTable, MutableIntTable, grown, helper, kernel
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
@@ -94,6 +95,13 @@ class Lanes:
             by_tag = np.argsort(tags)
             order = by_tag[sort_order(keys[by_tag], start[by_tag])]
             self._count -= _remove(self._arena, self._stretches, keys[order], start[order], tags[order])
+
+    def apply(self, keys: Ints, changes: Batch) -> None:
+        """For lanes that hold lifetimes alone. Additions go first, since a batch may retract what it inserts."""
+        come, gone = changes.end != changes.start, changes.was != changes.start
+        nothing = np.zeros(len(changes), np.int64)
+        self.insert(keys[come], changes.start[come], changes.end[come], nothing[come], nothing[come])
+        self.remove(keys[gone], changes.start[gone], changes.was[gone], nothing[gone])
 
     def sizes(self, keys: Ints) -> Ints:
         view = self.view(keys)

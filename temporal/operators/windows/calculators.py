@@ -11,7 +11,7 @@ import udm
 from temporal.model import columns
 from temporal.model.columns import Columns
 from temporal.model.compiled import Ints
-from temporal.model.errors import ModuleError, QueryError
+from temporal.model.errors import ModuleError
 from temporal.model.ordering import EventOrder
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Arguments, Combiner
@@ -19,6 +19,7 @@ from temporal.operators.aggregates.holistic import holistic
 from temporal.operators.aggregates.programs import Fold
 from temporal.operators.base import Saved
 from temporal.operators.feeds import Feed
+from temporal.operators.outputs import RowReader, as_list
 from temporal.operators.user_code import typed_results
 from temporal.operators.windows.hosts import Host
 from temporal.operators.windows.members import Calculator, Members, Results
@@ -110,7 +111,7 @@ class Aggregation(HostingCalculator):
 
 
 class Application(HostingCalculator):
-    """A UDO's rows. The operator puts the keys in front, so a UDO's own copy of a key is left out."""
+    """A UDO's rows."""
 
     def __init__(
         self,
@@ -120,67 +121,38 @@ class Application(HostingCalculator):
         order: EventOrder,
         host_for: HostFactory,
     ) -> None:
-        feed, declared = Feed(udo, schema), udo.loaded.output
-        self._name, self._order = udo.name, order if needs_order(udo) else None
-        self._gives_events = udo.module.time_sensitive
-        if declared is None:
-            types = {name: schema.field(name).type for name in feed.names}
-        else:
-            pairs = (
-                zip(declared.names, declared.types, strict=True)
-                if isinstance(declared, pa.Schema)
-                else declared.items()
-            )
-            types = {
-                name: columns.arrow_type(kind, f"The output {name!r} of {udo.name!r}") for name, kind in pairs
-            }
-        for name in types.keys() & columns.RESERVED:
-            raise QueryError(f"Module {udo.name!r} has the output {name!r}, a name that is the engine's own.")
-        self._allowed = types.keys() | keys
-        self.schema = pa.schema({name: kind for name, kind in types.items() if name not in keys})
-        self._hosts = {"udo": host_for(feed, _as_list)}
+        feed = Feed(udo, schema)
+        self._reader, self._order = (
+            RowReader(udo, schema, feed.names, keys),
+            order if needs_order(udo) else None,
+        )
+        self._gives_events, self.schema = udo.module.time_sensitive, self._reader.schema
+        self._hosts = {"udo": host_for(feed, as_list)}
 
     def compute(self, members: Members) -> Results:
         lists = self._hosts["udo"].results(members.sorted(self._order) if self._order else members)
         window = np.repeat(np.arange(len(lists)), list(map(len, lists)))
-        rows = list(itertools.chain.from_iterable(lists))
+        rows, name = list(itertools.chain.from_iterable(lists)), self._reader.name
 
         def place(row: int) -> str:
             return members.place(int(window[row]))
 
-        start = end = None
-        if self._gives_events:
-            self._require(rows, lambda row: isinstance(row, udm.Event), "udm.Event objects", place)
-            start = typed_results(self._name, [event.start for event in rows], pa.int64(), place).fill_null(
-                BEGINNING
-            )
-            end = typed_results(self._name, [event.end for event in rows], pa.int64(), place).fill_null(
-                INFINITY
-            )
-            start, end = start.to_numpy(), end.to_numpy()
-            for row in ((end < start) | (start <= BEGINNING)).nonzero()[0][:1].tolist():
-                raise ModuleError(
-                    f"Module {self._name!r} gave {rows[row]} {place(row)}, which is no lifetime."
-                )
-            rows = [event.payload for event in rows]
-        wanted = f"dicts with the columns {self.schema.names}, which `output` declares"
-        self._require(
-            rows, lambda row: isinstance(row, Mapping) and row.keys() <= self._allowed, wanted, place
+        if not self._gives_events:
+            return Results(self._reader.columns(rows, place), window)
+        self._reader.require(rows, lambda row: isinstance(row, udm.Event), "udm.Event objects", place)
+        start = (
+            typed_results(name, [event.start for event in rows], pa.int64(), place)
+            .fill_null(BEGINNING)
+            .to_numpy()
         )
-        payload = {
-            field.name: typed_results(self._name, [row.get(field.name) for row in rows], field.type, place)
-            for field in self.schema
-        }
-        return Results(payload, window, start, end)
-
-    def _require(
-        self, rows: list[Any], fits: Callable[[Any], bool], wanted: str, place: Callable[[int], str]
-    ) -> None:
-        for number, row in enumerate(rows):
-            if not fits(row):
-                raise ModuleError(
-                    f"Module {self._name!r} gave {repr(row)[:200]} {place(number)}, but must give {wanted}."
-                )
+        end = (
+            typed_results(name, [event.end for event in rows], pa.int64(), place)
+            .fill_null(INFINITY)
+            .to_numpy()
+        )
+        for row in np.flatnonzero((end < start) | (start <= BEGINNING))[:1].tolist():
+            raise ModuleError(f"Module {name!r} gave {rows[row]} {place(row)}, which is no lifetime.")
+        return Results(self._reader.columns([event.payload for event in rows], place), window, start, end)
 
 
 def _is_hosted(aggregate: Aggregate) -> bool:
@@ -189,10 +161,3 @@ def _is_hosted(aggregate: Aggregate) -> bool:
 
 def _unchanged(result: Any) -> Any:
     return result
-
-
-def _as_list(rows: Any) -> list[Any]:
-    if isinstance(rows, Mapping | udm.Event):
-        raise TypeError("compute_result returned a single row, but must return or yield a sequence of rows")
-    # Copied, since an incremental module may hand out parts of a state that it goes on changing.
-    return [dict(row) if isinstance(row, dict) else row for row in (() if rows is None else rows)]

@@ -11,7 +11,11 @@ from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lanes import View
 from temporal.operators.windows.geometry.base import Geometry, Reach, Scope
 from temporal.operators.windows.geometry.running import running_pieces
-from temporal.operators.windows.geometry.searches import distinct_starts_back, first_start_reaching, next_endpoint
+from temporal.operators.windows.geometry.searches import (
+    distinct_starts_back,
+    first_start_reaching,
+    next_endpoint,
+)
 from temporal.operators.windows.horizon import OpenEvents
 from temporal.operators.windows.policy import Policy
 from temporal.operators.windows.revision import Reviser
@@ -186,7 +190,9 @@ class WindowOperator(Operator):
     def _expiry(self, keys: Ints, lanes: View, gap: int) -> Ints:
         """Goes by the last start before the CTI, since a later event may yet be deleted."""
         last = distinct_starts_back(lanes.start, lanes.head, lanes.tail, np.full(len(keys), self._now.cti), 1)
-        expiry = np.where(last == INFINITY, BEGINNING, np.minimum(last, INFINITY - 2 - gap) + gap + 1 - self._policy.lag)
+        expiry = np.where(
+            last == INFINITY, BEGINNING, np.minimum(last, INFINITY - 2 - gap) + gap + 1 - self._policy.lag
+        )
         self._schedule.expiry[keys] = expiry = np.maximum(expiry, self._schedule.expiry[keys])
         return expiry
 

@@ -1,6 +1,7 @@
 """The forms in which users hand over data."""
 
 import itertools
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -38,11 +39,16 @@ def chunks(data: Any, *, live: bool = False) -> Iterator[Chunk]:
                 for part in run:
                     yield from chunks(part, live=live)
     else:
-        mends = {"str": " Read a file with adapters.files.read(path).", "LazyFrame": " Collect it first."}
         raise DataError(
             f"Expected data, not {repr(data)[:80]} ({type(data).__name__}). Give an Arrow table, a pandas or "
-            f"Polars frame, a list of dicts, or an iterable of these.{mends.get(type(data).__name__, '')}"
+            f"Polars frame, a list of dicts, or an iterable of these.{_mend(data)}"
         )
+
+
+def _mend(data: Any) -> str:
+    if isinstance(data, str | os.PathLike):
+        return " Read a file with adapters.files.read(path)."
+    return " Collect it first." if type(data).__name__ == "LazyFrame" else ""
 
 
 def _as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader | None:
@@ -50,9 +56,8 @@ def _as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader | None:
         return data
     try:
         if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
-            return pa.Table.from_pandas(
-                data, preserve_index=any(name is not None for name in data.index.names)
-            )
+            has_named_index = any(name is not None for name in data.index.names)
+            return pa.Table.from_pandas(data, preserve_index=has_named_index)
         # A reader of ours reports its own errors better than Arrow's C interface relays them.
         if hasattr(data, "__arrow_c_stream__") and not getattr(data, "iterates_batches", False):
             return pa.RecordBatchReader.from_stream(data)

@@ -12,13 +12,14 @@ from temporal.model import columns
 from temporal.model.batch import Batch, Shape
 from temporal.model.changes import KINDS, Cti, Insert, Retract
 from temporal.model.columns import HIDDEN, RESERVED, SEQUENCE, Columns
-from temporal.model.compiled import Ints
-from temporal.model.errors import DataError, suggest
-from temporal.model.time import Clock
+from temporal.model.compiled import Bools, Ints
+from temporal.model.errors import DataError
+from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.conform import column_from_values, columns_from_rows, conformed
 from temporal.runtime.ingress.data import Chunk
 from temporal.runtime.ingress.times import TimeReader
+from udm.errors import suggest
 
 INSERT, RETRACT, CTI = range(3)
 _ITEM_KINDS = {Insert: INSERT, Retract: RETRACT, Cti: CTI}
@@ -35,18 +36,23 @@ class Arrivals:
     rows: Batch
     kinds: Ints | None = None
 
+    @property
+    def is_event(self) -> Bools:
+        """Which rows insert a possible event."""
+        start, is_insert = self.rows.start, True if self.kinds is None else self.kinds == INSERT
+        end = self.rows.end if self.kinds is None else self.rows.was
+        return (start > BEGINNING) & (start < INFINITY - 1) & (end > start) & is_insert
+
+    def take(self, rows: Ints) -> "Arrivals":
+        return Arrivals(self.rows.take(rows), None if self.kinds is None else self.kinds[rows])
+
     @classmethod
     def concatenate(cls, parts: Sequence["Arrivals"]) -> "Arrivals":
         if len(parts) == 1:
             return parts[0]
         # CTIs that came before the first rows have no payload columns yet.
         schema = columns.schema_of(parts[-1].rows.payload)
-        batches = [
-            part.rows
-            if part.rows.payload
-            else part.rows.with_payload({f.name: pa.nulls(len(part.rows), f.type) for f in schema})
-            for part in parts
-        ]
+        batches = [part.rows if part.rows.payload else _padded(part.rows, schema) for part in parts]
         kinds = [part.kinds for part in parts if part.kinds is not None]
         return cls(Batch.concatenate(batches), np.concatenate(kinds) if kinds else None)
 
@@ -60,7 +66,7 @@ class Decoder:
         self.schema: pa.Schema | None = None
         self.unread: frozenset[str] = frozenset()
         """Columns that turned up after the schema was inferred."""
-        declared = source.schema
+        self._declared = declared = _declared_schema(source)
         # A timestamp that is declared without a zone, as `datetime` is, takes that of the first data.
         if declared is not None and not any(map(_is_naive, declared.types)):
             self.schema = declared
@@ -75,7 +81,7 @@ class Decoder:
 
     def possible_shapes(self) -> list[Shape]:
         """What the declarations alone allow, so that a query can be checked before any data."""
-        schema = self.source.schema if self.schema is None else self.schema
+        schema = self._expected
         if schema is None:
             return []
         timestamps = [Clock(self.source.resolution), Clock(self.source.resolution, "UTC")]
@@ -87,16 +93,15 @@ class Decoder:
         """Settles on one of `possible_shapes`, when no data came to choose."""
         self.clock = shape.clock
         if self.schema is None:
-            self.schema = _zoned(self.source.schema, shape.clock.timezone)
+            self.schema = _zoned(self._declared or shape.visible.schema, shape.clock.timezone)
 
     def time(self, value: Any) -> int:
         return int(self._ticks({"the CTI": column_from_values("the CTI", [value])})[0][0])
 
     def decode(self, chunk: Chunk) -> Arrivals:
         if self.source.kind == "changes":
-            return self._changes(
-                *(self._from_items(chunk) if isinstance(chunk, list) else self._from_table(chunk))
-            )
+            kinds, given = self._from_items(chunk) if isinstance(chunk, list) else self._from_table(chunk)
+            return self._changes(kinds, given)
         if isinstance(chunk, list) and not all(issubclass(kind, Mapping) for kind in set(map(type, chunk))):
             raise DataError(
                 f"a {self.source.kind} source takes rows. Use tp.changes for Insert and Retract items"
@@ -106,15 +111,20 @@ class Decoder:
         if isinstance(chunk, list) and self.source.end and self.schema is not None:
             given.setdefault(self.source.end, pa.nulls(len(chunk)))
         _require(names, given)
-        start, *end = self._ticks({name: given[name] for name in names})
-        if end and pa.types.is_null(given[names[1]].type) and self._expected is None:
-            given[names[1]] = given[names[1]].cast(columns.plain_type(given[names[0]].type))
-        end = end or ([start] if self.source.end else [])
-        return Arrivals(Batch(start, end[0] if end else None, None, self._payload(given)))
+        ticks = dict(zip(names, self._ticks({name: given[name] for name in names}), strict=True))
+        start, end = names[0], names[-1]
+        if pa.types.is_null(given[end].type) and self._expected is None:
+            given[end] = given[end].cast(columns.plain_type(given[start].type))
+        if self.source.unit and self._declared is not None and self.clock:
+            dated = [name for name in names if pa.types.is_timestamp(self._declared.field(name).type)]
+            given |= {name: self.clock.column(ticks[name]) for name in dated}
+        return Arrivals(
+            Batch(ticks[start], ticks[end] if self.source.end else None, None, self._payload(given))
+        )
 
     @property
     def _expected(self) -> pa.Schema | None:
-        return self.source.schema if self.schema is None else self.schema
+        return self._declared if self.schema is None else self.schema
 
     def _shape(self, schema: pa.Schema, clock: Clock) -> Shape:
         fields = [field for field in schema if field.name not in RESERVED]
@@ -143,19 +153,9 @@ class Decoder:
 
     def _inferred(self, given: Columns) -> pa.Schema:
         source = self.source
-        if source.schema is not None:
-            _require(source.schema.names, given)
-            zones = {name: getattr(column.type, "tz", None) for name, column in given.items()}
-            timezone = self.clock.timezone if self.clock and not source.timezone else None
-            return pa.schema(
-                [
-                    _zoned(
-                        pa.schema([f]),
-                        zones[f.name] or (timezone if f.name in (source.start, source.end) else None),
-                    )[0]
-                    for f in source.schema
-                ]
-            )
+        if self._declared is not None:
+            _require(self._declared.names, given)
+            return pa.schema([_with_zone(f, self._zone_of(f.name, given[f.name])) for f in self._declared])
         _require([name for name in (source.id, source.order_by) if name], given)
         for name in given:
             if name.startswith(HIDDEN) or (name in RESERVED and name not in (source.start, source.end)):
@@ -164,17 +164,26 @@ class Decoder:
                 )
         return pa.schema({name: columns.plain_type(column.type) for name, column in given.items()})
 
+    def _zone_of(self, name: str, column: pa.Array) -> str | None:
+        """A time column that is text, or all null, has the zone that the clock found."""
+        source = self.source
+        follows_clock = name in (source.start, source.end) and not source.timezone
+        return getattr(column.type, "tz", None) or (
+            self.clock.timezone if self.clock and follows_clock else None
+        )
+
     def _from_items(self, items: list[Any]) -> tuple[Ints, Columns]:
         kinds = np.array([_ITEM_KINDS.get(type(item), -1) for item in items])
         if (kinds < 0).all() and "_start" in items[0]:
             return self._from_table(pa.record_batch(columns_from_rows(items, None)))
         if (kinds < 0).any():
             raise DataError(
-                "a changes source takes Insert, Retract and Cti items. Use tp.points or tp.intervals for rows"
+                "a changes source takes Insert, Retract and Cti items. Rows go to tp.points or tp.intervals"
             )
-        start = [item.time if type(item) is Cti else item.start for item in items]
-        times = {"_start": start} | {
-            f"_{name}": [getattr(item, name, None) for item in items] for name in ("end", "new_end")
+        times = {
+            "_start": [item.time if type(item) is Cti else item.start for item in items],
+            "_end": [getattr(item, "end", None) for item in items],
+            "_new_end": [getattr(item, "new_end", None) for item in items],
         }
         payloads = [getattr(item, "payload", {}) for item in items]
         if not all(issubclass(kind, Mapping) for kind in set(map(type, payloads))):
@@ -208,6 +217,20 @@ class Decoder:
         return Arrivals(Batch(start, new_end, end, self._payload(given)), kinds)
 
 
+def _declared_schema(source: Source) -> pa.Schema | None:
+    """A time column that is declared as `datetime` has the source's resolution."""
+    if source.schema is None:
+        return None
+    times = [name for name in (source.start, source.end) if name]
+    finer = {name for name in times if source.schema.field(name).type == pa.timestamp("us")}
+    kind = pa.timestamp(source.resolution)
+    return pa.schema([field.with_type(kind) if field.name in finer else field for field in source.schema])
+
+
+def _padded(rows: Batch, schema: pa.Schema) -> Batch:
+    return rows.with_payload({field.name: pa.nulls(len(rows), field.type) for field in schema})
+
+
 def _named_columns(table: pa.RecordBatch) -> Columns:
     given = columns.columns_of(table)
     if len(given) < table.num_columns:
@@ -229,7 +252,9 @@ def _is_naive(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) and kind.tz is None)
 
 
+def _with_zone(field: pa.Field, timezone: str | None) -> pa.Field:
+    return field.with_type(pa.timestamp(field.type.unit, timezone)) if _is_naive(field.type) else field
+
+
 def _zoned(schema: pa.Schema, timezone: str | None) -> pa.Schema:
-    return pa.schema(
-        [f.with_type(pa.timestamp(f.type.unit, timezone)) if _is_naive(f.type) else f for f in schema]
-    )
+    return pa.schema([_with_zone(field, timezone) for field in schema])

@@ -30,6 +30,7 @@ from temporal.runtime.ingress.screening import (
     NO_LATENESS,
     NO_TIME,
     UNMATCHED,
+    Pace,
     Screened,
 )
 
@@ -54,7 +55,7 @@ class LiveEvents:
         return self._names.nbytes + self._records.nbytes + self._expiry.nbytes
 
     def screen(
-        self, arrivals: Arrivals, cti: int, greatest: int, lateness: int, late: str, push: int
+        self, arrivals: Arrivals, pace: Pace, late: str, push: int
     ) -> tuple[Screened, Callable[[], None]]:
         """Works on a copy of the records that the rows name. The callable makes the outcome the state."""
         rows, kinds = arrivals.rows, arrivals.kinds
@@ -73,9 +74,9 @@ class LiveEvents:
             else np.ones(len(rows), np.bool_)
         )
         settings = np.array(
-            [lateness, late == "adjust", late == "error", self._id is not None, push, len(old.group)]
+            [pace.lateness, late == "adjust", late == "error", self._id is not None, push, len(old.group)]
         )
-        progress = np.array([cti, greatest, BEGINNING])
+        progress = np.array([pace.cti, pace.greatest_start, BEGINNING])
         verdicts, changes, used = _replay(
             kinds,
             rows.start,
@@ -87,6 +88,7 @@ class LiveEvents:
             records,
             len(local),
             settings,
+            pace.ctis,
             progress,
         )
 
@@ -211,6 +213,7 @@ def _replay(
     records: MutableIntTable,
     names: int,
     settings: Ints,
+    ctis: Ints,
     progress: MutableInts,
 ) -> tuple[Bytes, IntTable, int]:
     """Returns the verdicts, the changes as (record, row, was, end), and how many records are in use."""
@@ -271,6 +274,8 @@ def _replay(
                 count = _move_end(
                     records, changes, count, record, row, max(new_end[row], records[_START, record], cti)
                 )
+        if len(ctis):
+            cti = max(cti, ctis[row])
         if cti != INFINITY:
             finite_cti = cti
     progress[0], progress[1], progress[2] = cti, greatest, finite_cti

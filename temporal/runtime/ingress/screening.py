@@ -8,7 +8,7 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import NO_INTS, Bytes, Ints, kernel
 from temporal.model.time import BEGINNING, INFINITY
 
-ACCEPTED, ADJUSTED, LATE, CUT_SHORT, NO_TIME, EMPTY, UNMATCHED, BACKWARDS, NO_ID = range(9)
+ACCEPTED, ADJUSTED, LATE, CUT_SHORT, NO_TIME, EMPTY, UNMATCHED, BACKWARDS, NO_ID, JUMP = range(10)
 
 REJECTIONS = {
     LATE: ("late", "is behind the CTI"),
@@ -18,6 +18,7 @@ REJECTIONS = {
     UNMATCHED: ("invalid", "retracts an event that is not live"),
     BACKWARDS: ("invalid", "gives an event a new end before its start"),
     NO_ID: ("invalid", "has a null id"),
+    JUMP: ("invalid", "is more than max_jump ahead, and the rows after it are not"),
 }
 
 NO_LATENESS = -1
@@ -35,16 +36,30 @@ class Screened(NamedTuple):
     """For each change, the number of the push that inserted its event."""
 
 
-def screen_rows(rows: Batch, cti: int, greatest: int, lateness: int, *, adjust: bool) -> Screened:
-    end = NO_INTS if rows.new_ends is None else rows.new_ends
-    is_plain, new_greatest = _all_in_time(rows.start, end, cti, greatest, lateness)
-    verdicts = None
+class Pace(NamedTuple):
+    """Where a source stands before a push, and how its CTI follows the rows."""
+
+    cti: int
+    greatest_start: int
+    lateness: int = NO_LATENESS
+    ctis: Ints = NO_INTS
+    """The CTI after each row, if it was worked out in advance."""
+
+
+def screen_rows(rows: Batch, pace: Pace, *, adjust: bool) -> Screened:
+    cti, greatest, lateness, ctis = pace
+    is_plain, verdicts = False, None
+    if not len(ctis):
+        is_plain, greatest = _all_in_time(
+            rows.start, NO_INTS if rows.new_ends is None else rows.new_ends, *pace[:3]
+        )
     if not is_plain:
-        verdicts, start, new_greatest = _judge(rows.start, rows.end, cti, greatest, lateness, adjust)
+        verdicts, start, greatest = _judge(rows.start, rows.end, *pace, adjust)
         rows = Batch(start, rows.new_ends, None, rows.payload).where(verdicts <= ADJUSTED)
+        cti = max(cti, int(ctis.max(initial=BEGINNING)))
     if lateness != NO_LATENESS:
-        cti = max(cti, new_greatest - lateness)
-    return Screened(rows, verdicts, cti, new_greatest, BEGINNING if cti == INFINITY else cti)
+        cti = max(cti, greatest - lateness)
+    return Screened(rows, verdicts, cti, greatest, BEGINNING if cti == INFINITY else cti)
 
 
 @kernel
@@ -62,7 +77,7 @@ def _all_in_time(start: Ints, end: Ints, cti: int, greatest: int, lateness: int)
 
 @kernel
 def _judge(
-    start: Ints, end: Ints, cti: int, greatest: int, lateness: int, adjust: bool
+    start: Ints, end: Ints, cti: int, greatest: int, lateness: int, ctis: Ints, adjust: bool
 ) -> tuple[Bytes, Ints, int]:
     verdicts, starts = np.zeros(len(start), np.uint8), start.copy()
     for row in range(len(start)):
@@ -78,4 +93,6 @@ def _judge(
             greatest = max(greatest, starts[row])
             if lateness != NO_LATENESS and greatest > BEGINNING + lateness:
                 cti = max(cti, greatest - lateness)
+        if len(ctis):
+            cti = max(cti, ctis[row])
     return verdicts, starts, greatest

@@ -1,6 +1,7 @@
 """One named source of an engine. A push is first prepared, which changes nothing, and then committed."""
 
 import copy
+import functools
 import itertools
 import warnings
 from collections import Counter
@@ -13,29 +14,21 @@ import pyarrow as pa
 
 from temporal.model import columns
 from temporal.model.batch import Batch, Progress
-from temporal.model.changes import KINDS, Cti
-from temporal.model.compiled import Ints
-from temporal.model.errors import DataError, LateError, TemporalWarning
+from temporal.model.changes import Cti
+from temporal.model.compiled import Bytes, Ints
+from temporal.model.errors import DataError, TemporalWarning
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
-from temporal.operators.base import Saved
+from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.data import Chunk, chunks
-from temporal.runtime.ingress.decoder import CTI, RETRACT, Arrivals, Decoder
+from temporal.runtime.ingress.decoder import CTI, INSERT, RETRACT, Arrivals, Decoder
+from temporal.runtime.ingress.jumps import sort_out_jumps
 from temporal.runtime.ingress.live_events import LiveEvents
-from temporal.runtime.ingress.screening import ADJUSTED, NO_LATENESS, REJECTIONS, Screened, screen_rows
+from temporal.runtime.ingress.partitions import Partitions
+from temporal.runtime.ingress.rejections import Rejected, rejections
+from temporal.runtime.ingress.screening import ADJUSTED, JUMP, NO_LATENESS, Pace, Screened, screen_rows
 from temporal.runtime.ingress.signed import screen_signed
-
-
-@attrs.frozen(eq=False)
-class Rejected:
-    """Rows that a source did not take as they were, all for one cause."""
-
-    source: str
-    reason: str
-    """Either "late" or "invalid"."""
-    detail: str
-    rows: pa.Table
-    """The rows as they came. For a `changes` source, laid out like `Changes.table`."""
+from temporal.runtime.ingress.tables import TableDecoder
 
 
 @attrs.define(eq=False)
@@ -45,6 +38,9 @@ class Push:
     decoder: Decoder
     progress: Progress
     greatest_start: int
+    partitions: Partitions | None
+    held: Arrivals | None
+    """The rows that `max_jump` holds back."""
     batches: list[Batch] = attrs.field(factory=list)
     born: list[Ints | None] = attrs.field(factory=list)
     rejected: list[Rejected] = attrs.field(factory=list)
@@ -64,17 +60,19 @@ class Push:
 
 class Ingress:
     def __init__(self, source: Source, *, whole_history: bool = False) -> None:
-        self.source, self.decoder = source, Decoder(source)
+        self.source, self.decoder = source, (TableDecoder if source.is_static else Decoder)(source)
         self.progress, self._greatest_start = Progress(), BEGINNING
         self.counts: Counter[str] = Counter()
         self._whole_history = whole_history
         self._live: LiveEvents | None = None
         self._warned: set[str] = set()
-        if self.decoder.clock:
-            self._lateness(self.decoder.clock)
+        self._partitions: Partitions | None = None
+        self._held: Arrivals | None = None
+        for option in ("lateness", "idle", "max_jump"):
+            self._ticks(option, self.decoder.clock)
 
     def prepare(self, data: Any, number: int, *, backfill: bool = False) -> Push:
-        push = Push(copy.copy(self.decoder), self.progress, self._greatest_start)
+        push = self._begin()
         for is_ctis, run in itertools.groupby(
             self._split_at_ctis(data), lambda chunk: isinstance(chunk, Cti)
         ):
@@ -84,20 +82,16 @@ class Ingress:
                         self._advance(push, self._reading(push.decoder.time, cti.time))
             else:
                 arrivals = Arrivals.concatenate([self._reading(push.decoder.decode, chunk) for chunk in run])
-                self._screen(
-                    push, arrivals, number, NO_LATENESS if backfill else self._lateness(push.decoder.clock)
-                )
-        if backfill and (lateness := self._lateness(push.decoder.clock)) != NO_LATENESS:
-            self._advance(push, moved(push.greatest_start, -lateness))
+                self._screen(push, arrivals, number, backfill=backfill)
         return push
 
     def prepare_horizon(self, horizon: int) -> Push:
-        push = Push(copy.copy(self.decoder), self.progress, self._greatest_start)
+        push = self._begin()
         self._advance(push, BEGINNING, horizon)
         return push
 
     def prepare_advance(self, time: Any) -> Push:
-        push = Push(copy.copy(self.decoder), self.progress, self._greatest_start)
+        push = self._begin()
         self._advance(push, INFINITY if time is None else self._reading(push.decoder.time, time))
         return push
 
@@ -123,6 +117,7 @@ class Ingress:
 
     def commit(self, push: Push) -> None:
         self.decoder, self.progress, self._greatest_start = push.decoder, push.progress, push.greatest_start
+        self._partitions, self._held = push.partitions, push.held
         self.counts.update(push.counts)
         for commit in push.commits:
             commit()
@@ -132,6 +127,7 @@ class Ingress:
     def stats(self) -> dict[str, Any]:
         names = ("events_in", "events_out", "retractions", "rejected", "late", "invalid", "adjusted")
         rows, size = (0, 0) if self._live is None else (len(self._live), self._live.nbytes)
+        rows += len(self._held.rows) if self._held else 0
         cti = shown_cti(self.progress.cti, self.decoder.clock)
         return {name: self.counts[name] for name in names} | {
             "cti": cti,
@@ -147,6 +143,8 @@ class Ingress:
             "progress": [self.progress.cti, self.progress.horizon, self.progress.watermark],
             "greatest_start": self._greatest_start,
             "counts": dict(self.counts),
+            "partitions": self._partitions and self._partitions.save(),
+            "held": self._held and save_batch(self._held.rows),
             "live": None if self._live is None else self._live.save(),
         }
 
@@ -155,6 +153,10 @@ class Ingress:
         self.decoder.clock = saved["clock"] and Clock(*saved["clock"])
         self.progress, self._greatest_start = Progress(*saved["progress"]), saved["greatest_start"]
         self.counts = Counter(saved["counts"])
+        self._partitions = saved["partitions"] and Partitions.load(saved["partitions"])
+        if saved["held"]:
+            rows = load_batch(saved["held"])
+            self._held = Arrivals(rows, np.full(len(rows), INSERT) if self.source.kind == "changes" else None)
         if saved["live"] is not None and (shape := self.decoder.shape):
             self._live = LiveEvents(shape.schema, self.source.id)
             self._live.load(saved["live"])
@@ -179,11 +181,18 @@ class Ingress:
                 items = list(run)
                 yield from items if is_cti else [items]
 
-    def _lateness(self, clock: Clock | None) -> int:
-        if self.source.lateness is None or clock is None:
+    def _ticks(self, option: str, clock: Clock | None) -> int:
+        """A duration option that paces the source, or -1 where it does not apply."""
+        duration = getattr(self.source, option)
+        if duration is None or clock is None:
             return NO_LATENESS
-        ticks = clock.ticks(self.source.lateness, f"the lateness of source {self.source.name!r}")
+        ticks = clock.ticks(duration, f"the {option} of source {self.source.name!r}")
         return NO_LATENESS if self._whole_history else ticks
+
+    def _begin(self) -> Push:
+        return Push(
+            copy.copy(self.decoder), self.progress, self._greatest_start, self._partitions, self._held
+        )
 
     def _advance(self, push: Push, cti: int, horizon: int = BEGINNING) -> None:
         cti = max(cti, push.progress.cti)
@@ -194,73 +203,83 @@ class Ingress:
             BEGINNING if cti == INFINITY else cti,
         )
         push.progress = Progress(cti, horizon, max(cti, push.greatest_start))
+        if cti == INFINITY and push.held:
+            self._reject(push, push.held, np.full(len(push.held.rows), JUMP, np.uint8))
+            push.held = None
 
-    def _screen(self, push: Push, arrivals: Arrivals, number: int, lateness: int) -> None:
-        source, cti, kinds = self.source, push.progress.cti, arrivals.kinds
-        if kinds is None:
-            screened = screen_rows(
-                arrivals.rows, cti, push.greatest_start, lateness, adjust=source.late == "adjust"
-            )
-        elif self._whole_history and source.id is None:
-            screened = screen_signed(arrivals, push.greatest_start)
-        else:
-            if self._whole_history:
-                arrivals = Arrivals(arrivals.rows.where(kinds != CTI), kinds[kinds != CTI])
-            screened = self._replay(push, arrivals, number, lateness)
-        push.greatest_start = screened.greatest_start
-        self._advance(push, screened.cti, screened.greatest_finite_cti)
-        if screened.verdicts is not None:
-            self._reject(push, arrivals, screened)
+    def _screen(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> None:
+        source, kinds = self.source, arrivals.kinds
         push.counts["events_in"] += (
             len(arrivals.rows) if kinds is None else int(np.count_nonzero(kinds != CTI))
         )
         push.counts["retractions"] += 0 if kinds is None else int(np.count_nonzero(kinds == RETRACT))
+        if source.is_static:
+            screened = Screened(arrivals.rows, None, push.progress.cti, BEGINNING, BEGINNING)
+        elif self._whole_history and kinds is not None and source.id is None:
+            screened = screen_signed(arrivals, push.greatest_start)
+        else:
+            if self._whole_history and kinds is not None:
+                arrivals = arrivals.take(np.flatnonzero(kinds != CTI))
+            if source.max_jump is not None and not (self._whole_history or backfill):
+                arrivals = self._without_jumps(push, arrivals)
+            screened = self._judge(push, arrivals, number, backfill=backfill)
+        push.greatest_start = screened.greatest_start
+        self._advance(push, screened.cti, screened.greatest_finite_cti)
+        if screened.verdicts is not None:
+            self._reject(push, arrivals, screened.verdicts)
         if len(screened.batch):
             push.counts["events_out"] += len(screened.batch)
             push.batches.append(screened.batch)
             push.born.append(screened.born)
 
-    def _replay(self, push: Push, arrivals: Arrivals, number: int, lateness: int) -> Screened:
+    def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
+        lateness = self._ticks("lateness", push.decoder.clock)
+        pace = Pace(push.progress.cti, push.greatest_start, lateness)
+        if self.source.progress_by and lateness != NO_LATENESS and arrivals.rows.payload:
+            ctis = self._reading(functools.partial(self._follow_partitions, push, lateness), arrivals)
+            pace = pace._replace(lateness=NO_LATENESS, ctis=ctis)
+        screened = self._by_kind(push, arrivals, Pace(*pace[:2]) if backfill else pace, number)
+        if backfill:
+            lagging = BEGINNING if pace.lateness == NO_LATENESS else moved(screened.greatest_start, -lateness)
+            screened = screened._replace(
+                cti=max(screened.cti, lagging, int(pace.ctis.max(initial=BEGINNING)))
+            )
+        return screened
+
+    def _by_kind(self, push: Push, arrivals: Arrivals, pace: Pace, number: int) -> Screened:
+        if arrivals.kinds is None:
+            return screen_rows(arrivals.rows, pace, adjust=self.source.late == "adjust")
         shape, live = push.decoder.shape, self._live
         if live is None:
             live = LiveEvents(shape.schema if shape else pa.schema([]), self.source.id)
-        screened, commit = live.screen(
-            arrivals, push.progress.cti, push.greatest_start, lateness, self.source.late, number
-        )
+        screened, commit = live.screen(arrivals, pace, self.source.late, number)
         if shape:
             push.commits += [commit, lambda: setattr(self, "_live", live)]
         return screened
 
-    def _reject(self, push: Push, arrivals: Arrivals, screened: Screened) -> None:
-        verdicts, name = screened.verdicts, self.source.name
-        assert verdicts is not None
+    def _follow_partitions(self, push: Push, lateness: int, arrivals: Arrivals) -> Ints:
+        column = str(self.source.progress_by)
+        columns.require_columns([column], arrivals.rows.payload)
+        values, idle = arrivals.rows.payload[column], self._ticks("idle", push.decoder.clock)
+        known = push.partitions or Partitions.declared(column, self.source.partitions, values.type)
+        push.partitions, ctis = known.after(values, arrivals.rows.start, arrivals.is_event, lateness, idle)
+        return ctis
+
+    def _without_jumps(self, push: Push, arrivals: Arrivals) -> Arrivals:
+        arrivals = Arrivals.concatenate([push.held, arrivals]) if push.held else arrivals
+        reference = max(push.greatest_start, push.progress.cti)
+        admitted, rejected, held = sort_out_jumps(
+            arrivals, reference, self._ticks("max_jump", push.decoder.clock)
+        )
+        self._reject(push, rejected, np.full(len(rejected.rows), JUMP, np.uint8))
+        push.held = held if len(held.rows) else None
+        return admitted
+
+    def _reject(self, push: Push, arrivals: Arrivals, verdicts: Bytes) -> None:
         push.counts["adjusted"] += int(np.count_nonzero(verdicts == ADJUSTED))
-        found, first_rows = np.unique(verdicts, return_index=True)
-        for verdict in (v for v in found[np.argsort(first_rows)].tolist() if v in REJECTIONS):
-            (reason, detail), rows = REJECTIONS[verdict], (verdicts == verdict).nonzero()[0]
-            table = _as_they_came(arrivals, rows, push.decoder.clock or Clock())
-            if getattr(self.source, reason) == "error":
-                mend = (
-                    "Raise lateness=, or set late='drop' or 'adjust'"
-                    if reason == "late"
-                    else "Mend it, or set invalid='drop'"
-                )
-                raise (LateError if reason == "late" else DataError)(
-                    f"Source {name!r}: row {rows[0]} of this push is {reason}. It {detail}: "
-                    f"{str(table.slice(0, 1).to_pylist()[0])[:300]}. {mend}."
-                )
-            push.counts.update({reason: len(rows), "rejected": len(rows)})
-            push.rejected.append(Rejected(name, reason, detail, table))
-
-
-def _as_they_came(arrivals: Arrivals, numbers: Ints, clock: Clock) -> pa.Table:
-    rows = arrivals.rows.take(numbers)
-    payload = {name: rows.payload[name] for name in columns.visible(rows.payload)}
-    if arrivals.kinds is None:
-        return pa.table(payload or {"_start": clock.column(rows.start)})
-    times = (clock.column(ticks) for ticks in (rows.start, rows.was, rows.end))
-    heads = zip(columns.RESERVED, (pa.array(KINDS).take(arrivals.kinds[numbers]), *times), strict=True)
-    return pa.table(dict(heads) | payload)
+        for rejected in rejections(self.source, arrivals, verdicts, push.decoder.clock or Clock()):
+            push.counts.update({rejected.reason: rejected.rows.num_rows, "rejected": rejected.rows.num_rows})
+            push.rejected.append(rejected)
 
 
 def shown_cti(cti: int, clock: Clock | None) -> Any:

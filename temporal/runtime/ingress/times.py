@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from temporal.model import columns
-from temporal.model.compiled import Ints
+from temporal.model.compiled import Floats, Ints
 from temporal.model.errors import DataError
 from temporal.model.time import INFINITY, NANOSECONDS, Clock
 from temporal.query.nodes import Source
@@ -37,29 +37,22 @@ class TimeReader:
         assert clock is not None
         if times.type != clock.type:
             times = self._parsed(name, times)
+            read = self._numbers if columns.is_number(times.type) else self._timestamps
             try:
-                times = (
-                    self._numbers(name, times, clock)
-                    if columns.is_number(times.type)
-                    else self._timestamps(name, times, clock)
-                )
+                times = read(name, times, clock)
             except pa.ArrowInvalid as error:
                 raise DataError(f"the times in {name!r} do not fit a clock of {clock}: {error}") from None
         ticks = columns.raw_values(times, np.int64)
         return np.where(columns.validity(times), ticks, INFINITY) if times.null_count else ticks
 
     def _parsed(self, name: str, times: pa.Array) -> pa.Array:
-        kind = columns.plain_type(times.type)
-        times = times if kind == times.type else times.cast(kind)
+        times = columns.plain(times)
+        kind = times.type
         if pa.types.is_string(kind):
             return _iso_times(name, times)
-        if not (
-            columns.is_number(kind)
-            or pa.types.is_timestamp(kind)
-            or pa.types.is_date(kind)
-            or pa.types.is_null(kind)
-        ):
-            raise DataError(f"the time column {name!r} is {kind}, but must hold integers or timestamps")
+        readable = (columns.is_number, pa.types.is_timestamp, pa.types.is_date, pa.types.is_null)
+        if not any(test(kind) for test in readable):
+            raise DataError(f"{name!r} is {kind}, but times must be integers or timestamps")
         return times
 
     def _numbers(self, name: str, times: pa.Array, clock: Clock) -> pa.Array:
@@ -69,23 +62,21 @@ class TimeReader:
                 f"mixed clocks: {name!r} has numbers, but the source counts {clock}. "
                 "If they are epoch times, give the source unit='s' or 'ms'"
             )
-        if not pa.types.is_integer(times.type):
-            values = pc.cast(times, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            known = ~np.isnan(values) & (values != np.inf)
-            whole = np.floor(np.where(known, values, 0))
-            fraction = np.where(known, values, 0) - whole
-            if fraction.any():
-                if not (unit and clock.unit):
-                    raise DataError(
-                        f"the time column {name!r} has fractions, such as {values[fraction.argmax()]}, but a tick is a "
-                        "whole number. If they are epoch seconds, give the source unit='s'"
-                    )
-                ticks = self._numbers(name, pa.array(whole, mask=~known), clock).view(pa.int64())
-                rest = np.rint(fraction * NANOSECONDS[unit] / NANOSECONDS[clock.unit]).astype(np.int64)
-                return pc.add_checked(ticks, rest)
-            times = pa.array(whole, mask=~known)
-        times = times.cast(pa.int64())
-        return self._timestamps(name, times.view(pa.timestamp(unit, "UTC")), clock) if unit else times
+        whole, fraction = _split(times)
+        if unit:
+            whole = self._timestamps(name, whole.view(pa.timestamp(unit, "UTC")), clock)
+        if fraction is None or not fraction.any():
+            return whole
+        if not (unit and clock.unit):
+            raise DataError(
+                f"{name!r} has fractions, such as {times[int(fraction.argmax())]}, but a tick is a whole "
+                "number. If they are epoch seconds, give the source unit='s'"
+            )
+        rest = fraction * NANOSECONDS[unit] / NANOSECONDS[clock.unit]
+        # A float's last digits are noise, but a decimal's are meant.
+        if pa.types.is_decimal(times.type) and (finer := abs(rest - np.rint(rest)) > 1e-6).any():
+            raise _lost_digits(name, times, int(finer.argmax()))
+        return pc.add_checked(whole.view(pa.int64()), np.rint(rest).astype(np.int64))
 
     def _timestamps(self, name: str, times: pa.Array, clock: Clock) -> pa.Array:
         if not clock.unit:
@@ -95,19 +86,36 @@ class TimeReader:
         if times.type.tz is None and self._source.timezone:
             times = _localised(name, times, self._source.timezone)
         if (times.type.tz is None) != (clock.timezone is None):
+            found = "without" if clock.timezone else "with"
             raise DataError(
-                f"mixed clocks: {name!r} has times {'without' if clock.timezone else 'with'} a time zone, but the "
-                f"source counts {clock}. Give the source timezone= to say how times without one are meant"
+                f"mixed clocks: {name!r} has times {found} a time zone, but the source counts {clock}. "
+                "Give the source timezone= to say how times without one are meant"
             )
         if times.type.unit == "ns" and clock.unit == "us":
             finer = columns.validity(times) & (columns.raw_values(times, np.int64) % 1000 != 0)
             if finer.any():
-                row = int(finer.argmax())
-                raise DataError(
-                    f"{name!r} has nanoseconds in row {row} ({times[row : row + 1].cast(pa.string())[0]}), which the "
-                    "clock would lose. Give the source resolution='ns'"
-                )
+                raise _lost_digits(name, times, int(finer.argmax()))
         return times.cast(clock.type)
+
+
+def _split(numbers: pa.Array) -> tuple[pa.Array, Floats | None]:
+    """The floors as int64, and what is left over. NaN and infinity are null, as an open end is."""
+    if pa.types.is_integer(numbers.type):
+        return numbers.cast(pa.int64()), None
+    if pa.types.is_decimal(numbers.type):
+        numbers = numbers.cast(pa.decimal256(60, numbers.type.scale))
+    else:
+        numbers = pc.if_else(pc.less(numbers, np.inf), numbers, None)
+    whole = pc.floor(numbers)
+    fraction = pc.subtract(numbers, whole).cast(pa.float64()).fill_null(0.0)
+    return whole.cast(pa.int64()), fraction.to_numpy()
+
+
+def _lost_digits(name: str, times: pa.Array, row: int) -> DataError:
+    return DataError(
+        f"{name!r} has nanoseconds in row {row} ({times[row : row + 1].cast(pa.string())[0]}), which the "
+        "clock would lose. Give the source resolution='ns'"
+    )
 
 
 def _iso_times(name: str, text: pa.Array) -> pa.Array:
@@ -117,9 +125,9 @@ def _iso_times(name: str, text: pa.Array) -> pa.Array:
                 return text.cast(pa.timestamp(unit, timezone))
             except pa.ArrowInvalid as error:
                 if timezone is None:
-                    reason = str(error)
+                    reason = str(error).rstrip(".")
     raise DataError(
-        f"the time column {name!r} is text, but not ISO 8601 times that all have or all lack an offset: {reason}. "
+        f"{name!r} is text, but not ISO 8601 times that all have or all lack an offset: {reason}. "
         "Convert it to timestamps or integers first"
     )
 

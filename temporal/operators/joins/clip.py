@@ -1,0 +1,76 @@
+"""`clip_by`: each event ends, at the latest, at the next start on the right. That start is its note."""
+
+import numpy as np
+
+from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.compiled import NO_INTS, Ints
+from temporal.model.difference import consolidated
+from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.base import Saved
+from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
+from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator
+from temporal.operators.state.lanes import Lanes, Rows
+from temporal.operators.state.searches import extremes, places
+from temporal.operators.windows.geometry.searches import distinct_starts_back, first_start_reaching
+from temporal.query.binary import ClipBy
+
+
+class ClipOperator(AnnotatingOperator):
+    def __init__(self, node: ClipBy, left: Shape, right: Shape) -> None:
+        require_one_clock("clip_by", left, right)
+        self._shared, self._cuts = SharedKeys("clip_by", node, left, right), Lanes()
+        super().__init__(left, self._shared, left.schema)
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        if port == 0:
+            return super().receive(port, batch)
+        cuts = consolidated(self._shared.keys_of(1, self._shared.matchable(1, batch)))
+        ids = super().encode(cuts)
+        self._cuts.apply(ids, cuts)
+        keys, group = self.keys.groups(ids)
+        view, earliest = self._cuts.view(keys), extremes(group, cuts.start, len(keys))[0]
+        # The events that an earlier cut already ends are not affected.
+        previous = distinct_starts_back(view.start, view.head, view.tail, earliest, 1)
+        since = np.where(previous == INFINITY, BEGINNING, previous)
+        return self.revise(keys, since, Batch.empty(self.shape.schema), NO_INTS)
+
+    def encode(self, batch: Batch) -> Ints:
+        return super().encode(self._shared.keys_of(0, batch))
+
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        left, right = inputs
+        self.settle(min(left.cti, right.cti))
+        return [], combined(left, right, self.cti)
+
+    def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
+        least, most = extremes(rows.group, rows.start, len(keys))
+        cuts = self._cuts.select(keys, least, until=most)
+        found = places(cuts.group, cuts.start, rows.group, rows.start + 1)
+        return np.where(
+            np.append(cuts.group, -1)[found] == rows.group, np.append(cuts.start, 0)[found], INFINITY
+        )
+
+    def render(self, rows: Rows) -> Batch:
+        return Batch(rows.start, self.last_use(rows), None, self.events(rows).payload)
+
+    def last_use(self, rows: Rows) -> Ints:
+        return np.asarray(np.minimum(rows.end, rows.fields[NOTE]))
+
+    def forget_more(self, keys: Ints, cti: int) -> Ints:
+        self._cuts.discard(keys, np.full(len(keys), cti))
+        return first_start_reaching(*self._cuts.view(keys), np.full(len(keys), BEGINNING))
+
+    def reserve(self) -> None:
+        super().reserve()
+        self._cuts.reserve(self.keys.capacity)
+
+    def state_size(self) -> tuple[int, int]:
+        rows, size = super().state_size()
+        return rows + len(self._cuts), size + self._cuts.nbytes
+
+    def save(self) -> Saved:
+        return super().save() | {"cuts": self._cuts.save()}
+
+    def load(self, saved: Saved) -> None:
+        super().load(saved)
+        self._cuts.load(saved["cuts"])

@@ -1,0 +1,74 @@
+"""What operators with two inputs share: one clock, one progress, and keys of one type."""
+
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.columns import Columns
+from temporal.model.errors import DataError, QueryError
+from temporal.operators.state.keys import KeyTable
+from temporal.query.binary import Correlation
+
+
+def require_one_clock(operation: str, left: Shape, right: Shape) -> None:
+    one, other = left.clock, right.clock
+    if one.unit != other.unit or (one.timezone is None) != (other.timezone is None):
+        raise QueryError(
+            f"Mixed clocks: {operation} has {one} on the left and {other} on the right. "
+            "Give the sources the same unit=, resolution= or timezone=."
+        )
+
+
+def combined(left: Progress, right: Progress, cti: int) -> Progress:
+    """Speculation downstream follows the faster input."""
+    watermarks = [each.horizon if each.finished else each.watermark for each in (left, right)]
+    return Progress(cti, max(left.horizon, right.horizon), max(cti, *watermarks))
+
+
+def common_type(operation: str, name: str, left: pa.DataType, right: pa.DataType) -> pa.DataType:
+    try:
+        schemas = [pa.schema({name: kind}) for kind in (left, right)]
+        kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        if pa.types.is_timestamp(left) and pa.types.is_timestamp(right) and left.tz and right.tz:
+            return left
+        raise QueryError(
+            f"Wrong type in {operation}: {name!r} is {left} on the left and {right} on the right. "
+            "Convert one with .cast(...)."
+        ) from None
+    return columns.plain_type(kind)
+
+
+def converted(payload: Columns, schema: pa.Schema, names: tuple[str, ...] | list[str]) -> Columns:
+    """The columns with these names, under the schema's names and types."""
+    try:
+        return {
+            target: payload[name] if payload[name].type == kind else payload[name].cast(kind)
+            for name, target, kind in zip(names, schema.names, schema.types, strict=True)
+        }
+    except pa.ArrowInvalid as error:
+        raise DataError(f"A value does not fit the type that both inputs share: {error}.") from None
+
+
+class SharedKeys(KeyTable):
+    """One id for a key, from whichever side it comes."""
+
+    def __init__(self, operation: str, node: Correlation, left: Shape, right: Shape) -> None:
+        self._names = node.left_keys, node.right_keys
+        for names, shape in zip(self._names, (left, right), strict=True):
+            columns.require_columns(names, shape.schema.names)
+        types = {
+            str(place): common_type(operation, a, left.schema.field(a).type, right.schema.field(b).type)
+            for place, (a, b) in enumerate(zip(*self._names, strict=True))
+        }
+        super().__init__(pa.schema(types), tuple(types))
+
+    def matchable(self, port: int, batch: Batch) -> Batch:
+        """Without the events that have a null key, which matches nothing."""
+        for name in self._names[port]:
+            if batch.payload[name].null_count:
+                batch = batch.where(columns.validity(batch.payload[name]))
+        return batch
+
+    def keys_of(self, port: int, batch: Batch) -> Batch:
+        return batch.with_payload(converted(batch.payload, self.schema, self._names[port]))

@@ -1,0 +1,1 @@
+"""Operators in which an event's output depends on its neighbours in time."""

@@ -1,0 +1,118 @@
+"""Order-sensitive keyed state, run at once on arrival and replayed from wherever an event turns up late."""
+
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+import pyarrow as pa
+
+import udm
+from temporal.model import columns
+from temporal.model.batch import Batch, Shape
+from temporal.model.compiled import Ints
+from temporal.model.errors import QueryError
+from temporal.model.ordering import EventOrder
+from temporal.model.time import INFINITY
+from temporal.operators.base import Saved
+from temporal.operators.feeds import Feed
+from temporal.operators.outputs import RowReader, as_list
+from temporal.operators.sequences.annotating import NO_NOTE, NOTE, AnnotatingOperator, next_start
+from temporal.operators.state.keys import KeyTable
+from temporal.operators.state.lanes import Rows
+from temporal.operators.state.searches import saturating_add
+from temporal.operators.ties import TieWarning
+from temporal.operators.user_code import failure
+from temporal.query.sequences import Scan
+
+
+class Step(NamedTuple):
+    """What one event did. It stands as long as the step before it is still the one that it follows."""
+
+    follows: int
+    state: Any
+    rows: list[Any]
+
+
+class ScanOperator(AnnotatingOperator):
+    """An event's note is the number of its step. A CTI frees all steps before it but each key's last."""
+
+    def __init__(self, node: Scan, upstream: Shape) -> None:
+        if not isinstance(node.module.module, udm.Scan):
+            raise QueryError(f"Module {node.module.name!r} is not a udm.Scan, so scan() cannot run it.")
+        keys = KeyTable(upstream.schema, node.keys)
+        self._feed = Feed(node.module, upstream.schema)
+        self._reader = RowReader(node.module, upstream.schema, self._feed.names, node.keys)
+        fields = [*map(keys.schema.field, columns.visible(node.keys)), *self._reader.schema]
+        super().__init__(Shape(pa.schema(fields), upstream.clock), keys, upstream.schema)
+        self._order = EventOrder.of(upstream.schema, node.order_by)
+        self._ties = TieWarning(f"the scan {node.module.name!r}", self._order)
+        self._expire = INFINITY if node.expire is None else upstream.clock.ticks(node.expire, "expire")
+        self._steps: dict[int, Step] = {}
+        self._taken = 0
+
+    def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
+        events = self.events(rows)
+        order = self._order.sort(rows.group, events)
+        self._warn_of_ties(rows, order)
+        payloads = self._feed.plain_values(self._feed.narrowed(events).take(order))
+        is_context = (rows.start < since[rows.group]).tolist()
+        module, steps, notes, groups = (
+            self._feed.module,
+            self._steps,
+            rows.fields[NOTE][order].tolist(),
+            rows.group.tolist(),
+        )
+        for place, note in enumerate(notes):
+            previous = notes[place - 1] if place and groups[place - 1] == groups[place] else NO_NOTE
+            if is_context[place] or (note != NO_NOTE and steps[note].follows == previous):
+                continue
+            try:
+                state = module.create_state() if previous == NO_NOTE else steps[previous].state
+                state, output = module.step(state, payloads[place])
+                steps[self._taken] = Step(previous, state, as_list(output))
+            except Exception as error:
+                raise failure(
+                    self._feed.name, self._place(keys[groups[place]], rows.start[place]), error
+                ) from error
+            notes[place] = self._taken
+            self._taken += 1
+        result = np.empty(len(order), np.int64)
+        result[order] = notes
+        return result
+
+    def render(self, rows: Rows) -> Batch:
+        lists = [self._steps[note].rows for note in rows.fields[NOTE].tolist()]
+        owner = np.repeat(np.arange(len(lists)), np.array(list(map(len, lists)), np.int64))
+        keys, start = rows.group[owner], rows.start[owner]
+        output = [row for each in lists for row in each]
+        payload = self.keys.values(keys) | self._reader.columns(
+            output, lambda row: self._place(keys[row], start[row])
+        )
+        return Batch(start, None, None, {name: payload[name] for name in self.shape.schema.names})
+
+    def last_use(self, rows: Rows) -> Ints:
+        if self._expire == INFINITY:
+            return next_start(rows)
+        return np.minimum(next_start(rows), saturating_add(rows.start, self._expire))
+
+    def dropped(self, notes: Ints) -> None:
+        for note in notes.tolist():
+            del self._steps[note]
+
+    def save(self) -> Saved:
+        steps = {note: tuple(step) for note, step in self._steps.items()}
+        return super().save() | {"taken": self._taken, "pickled": cloudpickle.dumps(steps)}
+
+    def load(self, saved: Saved) -> None:
+        super().load(saved)
+        self._taken = saved["taken"]
+        self._steps = {note: Step(*step) for note, step in cloudpickle.loads(saved["pickled"]).items()}
+
+    def _place(self, key: int, start: int) -> str:
+        return f"for the event at {self.shape.clock.show(start)}{self.keys.describe(int(key))}"
+
+    def _warn_of_ties(self, rows: Rows, order: Ints) -> None:
+        if self._ties.is_armed:
+            is_tied = (rows.group[1:] == rows.group[:-1]) & (rows.start[1:] == rows.start[:-1])
+            if (is_tied & (rows.mark[order[1:]] != rows.mark[order[:-1]])).any():
+                self._ties.warn()

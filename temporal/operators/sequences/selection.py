@@ -1,0 +1,80 @@
+"""Operators that keep some events and drop their rivals. The note says whether an event is kept."""
+
+import numpy as np
+
+from temporal.model.batch import Batch, Shape
+from temporal.model.compiled import Ints
+from temporal.model.interner import Interner, occurrences
+from temporal.model.ordering import EventOrder, SortKey, run_starts, sort_with_ties
+from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator, next_start, subset
+from temporal.operators.spans.evaluation import evaluate
+from temporal.operators.state.keys import KeyTable
+from temporal.operators.state.lanes import Rows
+from temporal.operators.state.searches import saturating_add
+from temporal.query.sequences import DistinctWithin, Ranking, Top
+
+
+class Selection(AnnotatingOperator):
+    def __init__(self, node: Ranking, upstream: Shape) -> None:
+        super().__init__(upstream, KeyTable(upstream.schema, node.keys), upstream.schema)
+        self._order = EventOrder.of(upstream.schema, None)
+
+    def render(self, rows: Rows) -> Batch:
+        return self.events(subset(rows, rows.fields[NOTE] == 1))
+
+    def _events_at(self, rows: Rows, which: Ints) -> Batch:
+        return self.events(Rows(rows.group[which], rows.fields.take(which, axis=1)))
+
+
+class FirstWithin(Selection):
+    """Drops an event that follows another of its key too soon, whether or not that one was kept."""
+
+    def __init__(self, node: DistinctWithin, upstream: Shape, *, ends_move: bool) -> None:
+        super().__init__(node, upstream)
+        self._within, self._ends_move = upstream.clock.ticks(node.within, "within"), ends_move
+
+    def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
+        order = sort_with_ties(
+            rows.group, rows.start, lambda tied: self._order.tie_breakers(self._events_at(rows, tied))
+        )
+        is_clear = run_starts(rows.group)
+        is_clear[1:] |= rows.start[1:] >= saturating_add(rows.start[:-1], self._within)
+        # Of a settled start, whether one event is kept is settled too, but a new end may change which.
+        is_first = run_starts(rows.group, rows.start)
+        is_known = rows.start < np.maximum(since, self.cti)[rows.group]
+        has_winner = (
+            np.maximum.reduceat(rows.fields[NOTE], is_first.nonzero()[0]) == 1 if len(order) else is_first
+        )
+        is_clear[is_known] = (is_first & has_winner[np.cumsum(is_first) - 1])[is_known]
+        notes = np.empty(len(order), np.int64)
+        notes[order] = is_clear
+        return notes
+
+    def last_use(self, rows: Rows) -> Ints:
+        as_predecessor = np.minimum(next_start(rows), saturating_add(rows.start, self._within - 1))
+        return np.maximum(as_predecessor, rows.end) if self._ends_move else as_predecessor
+
+
+class Greatest(Selection):
+    """Keeps the k greatest of each key and lifetime. Ends do not move here: the planner has seen to that."""
+
+    def __init__(self, node: Top, upstream: Shape) -> None:
+        super().__init__(node, upstream)
+        self._k, self._by = node.k, node.by
+        evaluate(node.by, Batch.empty(upstream.schema), upstream.clock)
+
+    def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
+        contested = (rows.start >= since[rows.group]).nonzero()[0]
+        contests, _ = Interner().intern(rows.group[contested], rows.start[contested], rows.end[contested])
+
+        def ranking(tied: Ints) -> list[SortKey]:
+            events = self._events_at(rows, contested[tied])
+            return [(evaluate(self._by, events, self.shape.clock), True), *self._order.tie_breakers(events)]
+
+        order = sort_with_ties(contests, np.zeros_like(contests), ranking)
+        notes = rows.fields[NOTE].copy()
+        notes[contested[order]] = occurrences(contests[order]) < self._k
+        return np.asarray(notes)
+
+    def last_use(self, rows: Rows) -> Ints:
+        return rows.start

@@ -1,0 +1,47 @@
+"""Searches among rows that are sorted by group and time."""
+
+import numpy as np
+
+from temporal.model.compiled import Ints, kernel
+from temporal.model.time import BEGINNING, INFINITY
+
+
+@kernel
+def places(group: Ints, times: Ints, probe_group: Ints, probe_times: Ints) -> Ints:
+    """For each probe, the first row of its group at or after its time, or else the row after the group.
+
+    Each search gallops on from the last, so probes that are nearly in order cost a constant each.
+    """
+    found, at = np.empty(len(probe_group), np.int64), 0
+    for probe in range(len(found)):
+        wanted, step = (probe_group[probe], probe_times[probe]), 1
+        low = high = at
+        while high < len(group) and (group[np.uint64(high)], times[np.uint64(high)]) < wanted:
+            low, high, step = high + 1, min(high + step, len(group)), 2 * step
+        while low > 0 and (group[np.uint64(low - 1)], times[np.uint64(low - 1)]) >= wanted:
+            low, high, step = max(low - step, 0), low - 1, 2 * step
+        while low < high:
+            middle = (low + high) >> 1
+            if (group[np.uint64(middle)], times[np.uint64(middle)]) < wanted:
+                low = middle + 1
+            else:
+                high = middle
+        found[probe] = at = low
+    return found
+
+
+@kernel
+def extremes(group: Ints, times: Ints, groups: int) -> tuple[Ints, Ints]:
+    """Each group's least and greatest time. The rows need not be sorted."""
+    least, most = np.full(groups, INFINITY), np.full(groups, BEGINNING)
+    for row in range(len(group)):
+        own = np.uint64(group[row])
+        least[own], most[own] = min(least[own], times[row]), max(most[own], times[row])
+    return least, most
+
+
+def saturating_add(times: Ints, ticks: int) -> Ints:
+    """For bounds: the result stops at either infinity."""
+    if ticks >= 0:
+        return np.minimum(times, INFINITY - ticks) + ticks
+    return np.maximum(times, BEGINNING - ticks) + ticks

@@ -1,0 +1,114 @@
+"""Plan nodes with two inputs."""
+
+import attrs
+
+from temporal.model.time import ZERO, Duration
+from temporal.query.nodes import Node, Revisions, Traits
+from temporal.query.steps import Needed
+from temporal.query.terms import Term
+
+JOIN_KINDS = ("inner", "left", "semi", "anti")
+
+
+@attrs.frozen(cache_hash=True)
+class Binary(Node):
+    left: Node
+    right: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.left, self.right
+
+    def with_inputs(self, *inputs: Node) -> Node:
+        return attrs.evolve(self, left=inputs[0], right=inputs[1])
+
+    def _either(self, emit: str) -> Traits:
+        left, right = self.left.traits(emit), self.right.traits(emit)
+        return Traits(max(left.revisions, right.revisions), left.may_be_open or right.may_be_open)
+
+
+@attrs.frozen(cache_hash=True)
+class Union(Binary):
+    columns: tuple[str, ...] | None = None
+    """Set by the optimizer, if not all are needed."""
+
+    def traits(self, emit: str) -> Traits:
+        return self._either(emit)
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        return needed, needed
+
+    def narrowed(self, needed: frozenset[str]) -> Node:
+        return attrs.evolve(self, columns=tuple(sorted(needed)))
+
+    def passes(self, condition: Term) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return "union"
+
+
+@attrs.frozen(cache_hash=True)
+class Correlation(Binary):
+    """A node that matches events by key. The two lists of keys correspond by position."""
+
+    left_keys: tuple[str, ...]
+    right_keys: tuple[str, ...]
+
+    @property
+    def matching(self) -> str:
+        pairs = [a if a == b else f"{a}={b}" for a, b in zip(self.left_keys, self.right_keys, strict=True)]
+        return f" on {', '.join(pairs)}" if pairs else ""
+
+
+@attrs.frozen(cache_hash=True)
+class Join(Correlation):
+    where: Term | None = None
+    how: str = "inner"
+    columns: tuple[str, ...] | None = None
+    """Set by the optimizer, if not all are needed. Which side has which is known only with the data."""
+
+    def traits(self, emit: str) -> Traits:
+        revisions = self._either(emit).revisions if self.how == "inner" else Revisions.ANY
+        return Traits(revisions, self.left.traits(emit).may_be_open)
+
+    def narrowed(self, needed: frozenset[str]) -> Node:
+        return attrs.evolve(self, columns=tuple(sorted(needed)))
+
+    def __str__(self) -> str:
+        return f"{self.how} join{self._conditions}"
+
+    @property
+    def _conditions(self) -> str:
+        pruned = "" if self.columns is None else f", pruned to [{', '.join(self.columns)}]"
+        return self.matching + (f" where {self.where}" if self.where else "") + pruned
+
+
+@attrs.frozen(cache_hash=True)
+class BandJoin(Join):
+    """Both inputs are points."""
+
+    before: Duration = ZERO
+    after: Duration = ZERO
+    time: str = "later"
+
+    def traits(self, emit: str) -> Traits:
+        revisions = self._either(emit).revisions if self.how == "inner" else Revisions.DELETIONS
+        return Traits(min(revisions, Revisions.DELETIONS))
+
+    def __str__(self) -> str:
+        return f"{self.how} band_join(before={self.before}, after={self.after}, time={self.time}){self._conditions}"
+
+
+@attrs.frozen(cache_hash=True)
+class ClipBy(Correlation):
+    """The right input is points."""
+
+    def traits(self, emit: str) -> Traits:
+        return Traits(Revisions.ANY, self.left.traits(emit).may_be_open)
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        return None if needed is None else needed.union(self.left_keys), frozenset(self.right_keys)
+
+    def __str__(self) -> str:
+        return f"clip_by{self.matching}"

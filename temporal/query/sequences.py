@@ -1,0 +1,86 @@
+"""Plan nodes that relate the events of one stream to each other, without windows."""
+
+import attrs
+
+from temporal.model.time import Duration
+from temporal.query.modules import ModuleRef
+from temporal.query.nodes import Keyed, Revisions, Traits, Unary
+from temporal.query.steps import Needed
+from temporal.query.terms import Term
+
+
+@attrs.frozen(cache_hash=True)
+class Merge(Unary):
+    """Events with equal payloads become one where they touch, or with `same_start` where they start together."""
+
+    same_start: bool = False
+
+    def traits(self, emit: str) -> Traits:
+        return Traits(Revisions.ANY, self.input.traits(emit).may_be_open)
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        return (None,)
+
+    def passes(self, condition: Term) -> bool:
+        return not condition.calls_user_code
+
+    def __str__(self) -> str:
+        return "distinct" if self.same_start else "merge_adjacent"
+
+
+@attrs.frozen(cache_hash=True)
+class SkipFirst(Unary):
+    """Of each event, the part from `duration` after its start."""
+
+    duration: Duration
+
+    def traits(self, emit: str) -> Traits:
+        return self.input.traits(emit)
+
+    def __str__(self) -> str:
+        return f"skip the first {self.duration} of each event"
+
+
+@attrs.frozen(cache_hash=True)
+class Ranking(Keyed):
+    """A node in which event order, and so the whole row, decides which events give output."""
+
+    def traits(self, emit: str) -> Traits:
+        upstream = self.input.traits(emit)
+        return attrs.evolve(upstream, revisions=max(upstream.revisions, Revisions.DELETIONS))
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        return (None,)
+
+
+@attrs.frozen(cache_hash=True)
+class DistinctWithin(Ranking):
+    within: Duration
+
+    def __str__(self) -> str:
+        return f"distinct{self.grouping} within {self.within}"
+
+
+@attrs.frozen(cache_hash=True)
+class Top(Ranking):
+    k: int
+    by: Term
+
+    @property
+    def reads_end(self) -> bool:
+        return True  # events compete only with those of the same lifetime
+
+    def __str__(self) -> str:
+        return f"top {self.k} of {self.by}{self.grouping}"
+
+
+@attrs.frozen(cache_hash=True)
+class Scan(Ranking):
+    """Its input is points."""
+
+    module: ModuleRef
+    expire: Duration | None = None
+    order_by: str | None = None
+
+    def __str__(self) -> str:
+        return f"scan {self.module.show()}{self.grouping}"

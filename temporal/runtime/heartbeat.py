@@ -1,0 +1,81 @@
+"""Wall-clock progress for a live source that has fallen silent."""
+
+import datetime
+import threading
+import time
+from collections.abc import Callable
+from types import TracebackType
+
+from temporal.model.errors import QueryError
+from temporal.model.time import NANOSECONDS, Duration
+from temporal.runtime.engine import Engine
+
+
+class Heartbeat:
+    """Once a source has been silent for `delay`, advances it to the wall clock's time less `delay`.
+
+    That is a promise made on the source's behalf: a row that turns up later than this is late. Call `beat`
+    yourself, or use `with Heartbeat(...)` to have a thread call it `every` so often. `clock` gives seconds
+    since the epoch, so the source must count timestamps with a time zone, or epoch numbers.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        source: str,
+        delay: str | datetime.timedelta,
+        *,
+        every: str | datetime.timedelta = "1s",
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._engine, self._source, self._clock = engine, source, clock
+        self._delay, self._every = _seconds(delay, "delay", 0), _seconds(every, "every", 1)
+        self._rows, self._heard_at = engine._source(source).counts["events_in"], clock()
+        self._stopping, self._thread = threading.Event(), threading.Thread(target=self._run, daemon=True)
+        self._error: Exception | None = None
+
+    def beat(self) -> None:
+        with self._engine._lock:
+            if self._engine._finished:
+                return
+            ingress, now = self._engine._source(self._source), self._clock()
+            if ingress.counts["events_in"] != self._rows:
+                self._rows, self._heard_at = ingress.counts["events_in"], now
+            clock = ingress.decoder.clock
+            if clock is not None and clock.timezone is None:
+                raise QueryError(
+                    f"A heartbeat follows the wall clock, but source {self._source!r} counts {clock}. "
+                    "Give the source unit= or timezone=."
+                )
+            if now - self._heard_at >= self._delay:
+                self._engine.advance(
+                    self._source, datetime.datetime.fromtimestamp(now - self._delay, datetime.UTC)
+                )
+
+    def __enter__(self) -> "Heartbeat":
+        self.beat()
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._stopping.set()
+        self._thread.join()
+        if self._error is not None and error is None:
+            raise self._error
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping.wait(self._every):
+                self.beat()
+        except Exception as error:
+            self._error = error
+            raise
+
+
+def _seconds(value: str | datetime.timedelta, role: str, least: int) -> float:
+    duration = Duration.of(value, f"A heartbeat's {role}", least=least)
+    if duration.amount and not duration.timed:
+        raise QueryError(f"A heartbeat's {role} is wall-clock time. Write it with a unit, such as '5s'.")
+    return duration.amount / NANOSECONDS["s"]

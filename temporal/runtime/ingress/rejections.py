@@ -1,0 +1,59 @@
+"""Rows that a source does not take: reported, or refused with the whole push."""
+
+import attrs
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.changes import KINDS
+from temporal.model.compiled import Bytes, Ints
+from temporal.model.errors import DataError, LateError
+from temporal.model.time import Clock
+from temporal.query.nodes import Source
+from temporal.runtime.ingress.decoder import Arrivals
+from temporal.runtime.ingress.screening import JUMP, REJECTIONS
+
+_REFUSALS = {
+    "late": (LateError, "Raise lateness=, or set late='drop' or 'adjust'"),
+    "invalid": (DataError, "Mend it, or set invalid='drop'"),
+}
+
+
+@attrs.frozen(eq=False)
+class Rejected:
+    """Rows that a source did not take as they were, all for one cause."""
+
+    source: str
+    reason: str
+    """Either "late" or "invalid"."""
+    detail: str
+    rows: pa.Table
+    """The rows as they came. For a `changes` source, laid out like `Changes.table`."""
+
+
+def rejections(source: Source, arrivals: Arrivals, verdicts: Bytes, clock: Clock) -> list[Rejected]:
+    """One for each cause, in order of their first rows. Raises for a cause whose policy is "error"."""
+    found, first_rows = np.unique(verdicts, return_index=True)
+    rejected = []
+    for verdict in (each for each in found[np.argsort(first_rows)].tolist() if each in REJECTIONS):
+        (reason, detail), rows = REJECTIONS[verdict], np.flatnonzero(verdicts == verdict)
+        table = _as_they_came(arrivals, rows, clock)
+        # A row that jumped may have come in an earlier push, which can no longer be refused.
+        if getattr(source, reason) == "error" and verdict != JUMP:
+            error, mend = _REFUSALS[reason]
+            raise error(
+                f"Source {source.name!r}: row {rows[0]} of this push is {reason}. It {detail}: "
+                f"{str(table.slice(0, 1).to_pylist()[0])[:300]}. {mend}."
+            )
+        rejected.append(Rejected(source.name, reason, detail, table))
+    return rejected
+
+
+def _as_they_came(arrivals: Arrivals, numbers: Ints, clock: Clock) -> pa.Table:
+    rows = arrivals.rows.take(numbers)
+    payload = {name: rows.payload[name] for name in columns.visible(rows.payload)}
+    if arrivals.kinds is None:
+        return pa.table(payload or {"_start": clock.column(rows.start)})
+    times = (clock.column(ticks) for ticks in (rows.start, rows.was, rows.end))
+    heads = zip(columns.RESERVED, (pa.array(KINDS).take(arrivals.kinds[numbers]), *times), strict=True)
+    return pa.table(dict(heads) | payload)
