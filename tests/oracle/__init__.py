@@ -10,7 +10,7 @@ from tests.oracle.changes import Cti, Insert, Retract, fold
 from tests.oracle.events import OPEN, Due, Event, History, RefusedError
 from tests.oracle.expressions import call, col, lit
 from tests.oracle.running import Run, evaluate
-from tests.oracle.sources import changes, edges, intervals, points
+from tests.oracle.sources import changes, edges, intervals, points, table
 from tests.oracle.windows import Count, Hopping, Snapshot, Tumbling
 
 __all__ = [
@@ -37,4 +37,5 @@ __all__ = [
     "intervals",
     "lit",
     "points",
+    "table",
 ]

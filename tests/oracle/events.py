@@ -1,7 +1,7 @@
 """Events, their order and their groups, and the history that one operator hands to the next."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 OPEN = math.inf
@@ -35,12 +35,17 @@ class History:
     """A canonical history table over the input so far, with what is known about its progress."""
 
     events: list
+    columns: tuple
     horizon: float
     watermark: float
+    # Below `watermark` after two inputs meet. A window that ends between the two may be shown or not.
+    least_watermark: float
     # The least CTI that the engine may give here. It is free to know better.
     cti: float
     # No event that starts before the CTI can get a new end.
     ends_are_fixed: bool
+    has_sequence: bool = False
+    is_table: bool = False
     # Something here or upstream rightly outlasts every finite CTI.
     keeps_state: bool = False
     is_windowed: bool = False
@@ -52,6 +57,10 @@ class History:
         if self.ends_are_fixed:
             return self.cti
         return min([self.cti] + [event.start for event in self.events if event.end >= self.cti])
+
+    def without_sequence(self):
+        events = [replace(event, sequence=None) for event in self.events]
+        return replace(self, events=events, has_sequence=False)
 
     def has_open_event(self):
         return any(event.end == OPEN for event in self.events)
@@ -68,6 +77,22 @@ def rank(value):
     if isinstance(value, list | tuple):
         return (1, tuple(map(rank, value)))
     return (1, value)
+
+
+def as_names(names):
+    """For places that take one column, several or none."""
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def joined_up(lifetimes):
+    """The maximal spans that some `(start, end)` pairs cover, in order."""
+    spans = []
+    for start, end in sorted(lifetimes):
+        if spans and start <= spans[-1][1]:
+            spans[-1] = (spans[-1][0], max(spans[-1][1], end))
+        else:
+            spans.append((start, end))
+    return spans
 
 
 def in_event_order(events, order_by=None):

@@ -53,6 +53,9 @@ class Aggregation:
         self.is_time_sensitive = any(each.is_time_sensitive for each in aggregates.values())
         self.reads_end = any(each.argument.reads_end for each in aggregates.values())
 
+    def columns(self, input_columns):
+        return tuple(self.aggregates)
+
     def results(self, members, lifetimes, span):
         row = {name: each.over(members, lifetimes, span) for name, each in self.aggregates.items()}
         return [Event(span.start, span.end, row)]
@@ -67,8 +70,11 @@ class Application:
         self.module = instantiate(module, parameters)
         self.is_time_sensitive = self.gives_lifetimes = isinstance(self.module, TIME_SENSITIVE)
 
+    def columns(self, input_columns):
+        return tuple(getattr(self.module, "output", None) or input_columns)
+
     def results(self, members, lifetimes, span):
-        columns = getattr(self.module, "output", None) or members[0].payload
+        columns = self.columns(members[0].payload)
 
         def laid_out(row):
             return {column: row.get(column) for column in columns}

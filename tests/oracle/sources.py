@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tests.oracle import spans
 from tests.oracle.changes import Insert
-from tests.oracle.events import History
+from tests.oracle.events import OPEN, History
 from tests.oracle.ingress import Policy
 from tests.oracle.streams import Stream
 
@@ -36,6 +36,14 @@ def changes(name, clock="int", **options):
     return _source(name, lambda change: change, ends_are_fixed=False, **options)
 
 
+def table(name, schema=None):
+    def as_static(history):
+        return replace(history, cti=OPEN, is_table=True, keeps_state=True)
+
+    rows = _source(name, lambda row: Insert(-OPEN, None, row), ends_are_fixed=True, schema=schema)
+    return rows.then(as_static)
+
+
 def _source(name, as_change, ends_are_fixed, schema=None, order_by=None, **policy):
     def laid_out(event):
         payload = {column: event.payload.get(column) for column in schema or event.payload}
@@ -43,12 +51,17 @@ def _source(name, as_change, ends_are_fixed, schema=None, order_by=None, **polic
 
     def compute(ingresses):
         ingress = ingresses[name]
+        events = [laid_out(event) for event in ingress.events()]
+        watermark = max(ingress.cti, ingress.greatest_start)
         history = History(
-            events=[laid_out(event) for event in ingress.events()],
+            events=events,
+            columns=tuple(schema or (ingress.entries[0].payload if ingress.entries else ())),
             horizon=ingress.horizon,
-            watermark=max(ingress.cti, ingress.greatest_start),
+            watermark=watermark,
+            least_watermark=watermark,
             cti=ingress.cti,
             ends_are_fixed=ends_are_fixed,
+            has_sequence=order_by is not None,
         )
         return replace(history, keeps_state=history.has_open_event())
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.oracle.events import OPEN, groups, in_event_order
+from tests.oracle.events import OPEN, as_names, groups, in_event_order
 from tests.oracle.expressions import as_expression, lit
 
 
@@ -44,6 +44,7 @@ def shift_time(history, by):
         events=[replace(event, start=event.start + by, end=event.end + by) for event in history.events],
         horizon=history.horizon + by,
         watermark=history.watermark + by,
+        least_watermark=history.least_watermark + by,
         cti=history.cti + by,
     )
 
@@ -69,7 +70,7 @@ def to_points(history, at="start"):
 
 def to_edges(history, by=(), order_by=None, delete=None):
     events = []
-    for group in groups(in_event_order(history.events, order_by), [by] if isinstance(by, str) else by):
+    for group in groups(in_event_order(history.events, order_by), as_names(by)):
         ends = [event.start for event in group[1:]] + [OPEN]
         events += [
             replace(event, end=end)
@@ -89,12 +90,13 @@ def _project(history, columns, keeps_others):
         return replace(event, payload=event.payload | computed if keeps_others else computed)
 
     events = [projected(event) for event in history.events]
-    return replace(history, events=events, cti=_cti_after_reading(history, columns.values()))
+    names = tuple(dict.fromkeys(history.columns) | columns if keeps_others else columns)
+    return replace(history, events=events, columns=names, cti=_cti_after_reading(history, columns.values()))
 
 
 def _map_payloads(history, function):
     events = [replace(event, payload=function(event.payload)) for event in history.events]
-    return replace(history, events=events)
+    return replace(history, events=events, columns=tuple(function(dict.fromkeys(history.columns))))
 
 
 def _cti_after_reading(history, expressions):

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tests.oracle import spans
-from tests.oracle.modules import Aggregation, Application
+from tests.oracle import sequences, spans, two_streams
+from tests.oracle.modules import Aggregation, Application, instantiate
 from tests.oracle.windowing import Windowing
 
 
@@ -41,12 +41,23 @@ class Stream:
     with_duration = _method(spans.with_duration)
     to_points = _method(spans.to_points)
     to_edges = _method(spans.to_edges)
+    union = _method(two_streams.union)
+    join = _method(two_streams.join)
+    band_join = _method(two_streams.band_join)
+    clip_by = _method(two_streams.clip_by)
+    distinct = _method(sequences.distinct)
+    merge_adjacent = _method(sequences.merge_adjacent)
+    sustained = _method(sequences.sustained)
+    top = _method(sequences.top)
 
     def group_by(self, *keys, expire=None):
         return Grouped(self, keys, expire)
 
     def window(self, spec, **options):
         return self.group_by().window(spec, **options)
+
+    def scan(self, module, **options):
+        return self.group_by().scan(module, **options)
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,10 @@ class Grouped:
 
     def window(self, spec, **options):
         return Windowed(self, spec, options)
+
+    def scan(self, module, order_by=None, **parameters):
+        module = instantiate(module, parameters)
+        return self.stream.then(sequences.scan, module, self.keys, self.expire, order_by)
 
 
 @dataclass(frozen=True)

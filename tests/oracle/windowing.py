@@ -35,11 +35,13 @@ class Windowing:
             key = {name: group[0].payload[name] for name in self.keys}
             for span, members in self.spec.windows(group, self.members, history.horizon):
                 for result in self._results(span, members) if members else []:
-                    due = self._due(result, span, history.watermark)
+                    due = self._due(result, span, history)
                     events.append(Event(result.start, result.end, key | result.payload, due=due))
         return replace(
             history,
             events=events,
+            columns=tuple(dict.fromkeys(self.keys + self.body.columns(history.columns))),
+            has_sequence=False,
             cti=self._promised_cti(history, all_groups),
             ends_are_fixed=self.timestamps == "end" or not self._speaks_early(),
             keeps_state=history.keeps_state or (self.spec.holds_idle_keys and self.expire is None),
@@ -79,7 +81,11 @@ class Windowing:
     def _speaks_early(self):
         return self.spec.speaks_early or self.timestamps == "time_bound"
 
-    def _due(self, result, span, watermark):
+    def _due(self, result, span, history):
+        due = self._due_at(result, span, history.watermark)
+        return due if due is self._due_at(result, span, history.least_watermark) else Due.EITHER
+
+    def _due_at(self, result, span, watermark):
         if span.end <= watermark:
             return Due.YES
         if self._speaks_early() and span.start <= watermark:

@@ -206,3 +206,56 @@ class IncrementalRestamp(udm.IncrementalTimeSensitiveUDO):
 
     def compute_result(self, state, window):
         return [_restamped(*member, window, self.style) for member in state.elements()]
+
+
+class Trail(udm.Scan):
+    """Each row shows every value so far, so any change in the past alters all that follows."""
+
+    output = {"trail": str}
+
+    def __init__(self, column="v"):
+        self.column = column
+
+    def create_state(self):
+        return ""
+
+    def step(self, state, payload):
+        state = f"{state}{payload[self.column]};"
+        return state, [{"trail": state}]
+
+
+class Previous(udm.Scan):
+    """Forgets all but the last value, so a replay soon meets its old states again."""
+
+    output = {"v": int, "n": int}
+
+    def create_state(self):
+        return None
+
+    def step(self, state, payload):
+        return payload["v"], [{"v": state, "n": payload["n"]}]
+
+
+class Bursts(udm.Scan):
+    """Yields no row, one, or two equal ones."""
+
+    output = {"v": int, "n": int}
+
+    def create_state(self):
+        return 0
+
+    def step(self, state, payload):
+        state = (state * 3 + (payload["v"] or 0)) % 11
+        return state, ({"v": state, "n": payload["n"]} for _ in range(state % 3))
+
+
+class WholeRows(udm.Scan):
+    """Shows every column that it is given, so none may be pruned, added or moved."""
+
+    output = {"place": int, "row": str}
+
+    def create_state(self):
+        return 0
+
+    def step(self, state, payload):
+        return state + 1, [{"place": state, "row": str(dict(payload))}]

@@ -18,6 +18,7 @@ SOURCES = {
     "corrections": 'tp.changes("{name}", id="id", clock="int", schema={{{columns}, "id": int}}',
     "edges": 'tp.edges("{name}", time="t", by="k", delete=col("v") == 0, schema={{"t": int, {columns}}}',
 }
+TABLE = f'tp.table("lookup", schema={{{COLUMNS}}})'
 USUAL_KINDS = ("points", "intervals", "changes", "changes", "changes", "changes", "corrections", "edges")
 
 # 2**53 + 1 is the first integer that a float cannot hold, and it leaves sums room below 2**63.
@@ -29,6 +30,7 @@ PAYLOADS = st.tuples(
     st.sampled_from(FLOATS),
     st.sampled_from([0, 1, 2]),
 ).map(lambda values: dict(zip("kvxn", values, strict=True)))
+TABLE_ROWS = st.lists(PAYLOADS, max_size=6)
 
 ACTIONS = ["nothing", *["insert"] * 9, "duplicate", "twin", "invalid", *RETRACTIONS, "cti", *["advance"] * 3]
 MOVES = st.tuples(
@@ -59,13 +61,17 @@ def source_texts(draw, name, kind):
 
 @st.composite
 def scenarios(draw, query, kinds=USUAL_KINDS):
-    """A query reads the source `a`, and `b` if it has two. Each is of any of `kinds`."""
+    """A query reads the source `a`, and `b` if it has two. Each is of any of `kinds`. `lookup` is a table."""
     origin = draw(st.sampled_from([0, -11, -40, 10**15, -(10**15)]))
     sources, senders = {}, []
     for name in sorted(set(re.findall(r"""(?<![\w"'])[ab](?![\w"'=])""", query))):
         kind = draw(st.sampled_from(kinds))
         sources[name] = draw(source_texts(name, kind))
         senders.append(Sender(name, kind, build(sources[name], oracle).sources[name], origin))
+    table_steps = []
+    if re.search(r"\blookup\b", query):
+        sources["lookup"] = TABLE
+        table_steps.append(Push("lookup", draw(TABLE_ROWS)))
     return Scenario(
         query=query,
         sources=sources,
@@ -74,7 +80,7 @@ def scenarios(draw, query, kinds=USUAL_KINDS):
         drains=draw(st.booleans()),
         shuffle=draw(st.sampled_from(range(4))),
         until=draw(st.sampled_from([None, None, None, origin + 6, origin + 15])),
-        steps=draw(_steps(senders)),
+        steps=table_steps + draw(_steps(senders)),
     )
 
 

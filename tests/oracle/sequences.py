@@ -1,0 +1,76 @@
+"""The operators that relate the events of one stream to each other, without a window."""
+
+from dataclasses import replace
+
+from tests.oracle.events import Event, as_names, groups, in_event_order, joined_up, rank
+from tests.oracle.expressions import as_expression
+
+
+def distinct(history, on=None, within=None):
+    assert (on is None) == (within is None), "the oracle takes `on` and `within` only together"
+    if on is None:
+        twins = _alike(history.events, lambda event: [event.start, event.payload])
+        longest = [max(group, key=lambda event: event.end) for group in twins]
+        return _related(history, longest).without_sequence()
+    events = [
+        event
+        for group in groups(in_event_order(history.events), as_names(on))
+        for place, event in enumerate(group)
+        if not any(event.start - earlier.start < within for earlier in group[:place])
+    ]
+    return _related(history, events)
+
+
+def merge_adjacent(history):
+    events = [
+        Event(start, end, group[0].payload)
+        for group in _alike(history.events, lambda event: event.payload)
+        for start, end in joined_up((event.start, event.end) for event in group)
+    ]
+    return _related(history, events, ends_are_fixed=False, has_sequence=False)
+
+
+def sustained(history, duration):
+    merged = merge_adjacent(history)
+    delayed = [replace(event, start=event.start + duration) for event in merged.events]
+    return replace(merged, events=[event for event in delayed if event.start < event.end])
+
+
+def top(history, k, by, per=None):
+    by = as_expression(by)
+    events = []
+    for group in groups(in_event_order(history.events), as_names(per)):
+        for rivals in _alike(group, lambda event: [event.start, event.end]):
+            # A reversed sort is still stable, so ties stay in event order.
+            events += sorted(rivals, key=lambda event: rank(by.value_of(event)), reverse=True)[:k]
+    return _related(history, events, cti=history.settled_until())
+
+
+def scan(history, module, keys, expire, order_by):
+    events = []
+    for group in groups(in_event_order(history.events, order_by), keys, expire):
+        key = {name: group[0].payload[name] for name in keys}
+        state = module.create_state()
+        for event in group:
+            state, rows = module.step(state, dict(event.payload))
+            payloads = [key | {name: row.get(name) for name in module.output} for row in rows]
+            events += [Event(event.start, event.start + 1, payload) for payload in payloads]
+    return _related(
+        history,
+        events,
+        columns=(*keys, *module.output),
+        ends_are_fixed=True,
+        has_sequence=False,
+        keeps_state=history.keeps_state or expire is None,
+    )
+
+
+def _alike(events, value_of):
+    by_value = {}
+    for event in events:
+        by_value.setdefault(rank(value_of(event)), []).append(event)
+    return by_value.values()
+
+
+def _related(history, events, **fields):
+    return replace(history, events=events, knows_due=not history.is_windowed, **fields)

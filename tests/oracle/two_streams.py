@@ -1,0 +1,147 @@
+"""Union and the joins, which try every pair of events."""
+
+from dataclasses import replace
+
+from tests.oracle.events import RefusedError, as_names, joined_up, rank
+from tests.oracle.expressions import as_expression, lit
+
+
+class Pairing:
+    """Which events are partners, and the row that two of them make."""
+
+    def __init__(self, left, right, on, where=None, how="inner"):
+        if how not in ("inner", "left", "semi", "anti"):
+            raise RefusedError(f"there is no {how} join")
+        self.keys = on if isinstance(on, dict) else {name: name for name in as_names(on)}
+        self.condition = lit(True) if where is None else as_expression(where)
+        assert not self.condition.reads_end, "the oracle does not say what a join's `where` sees of an end"
+        self.how = how
+        self.new_names = {
+            name: f"{name}_right" if name in left.columns else name
+            for name in right.columns
+            if name not in self.keys.values()
+        }
+        self.left_columns = left.columns
+
+    def columns(self):
+        added = tuple(self.new_names.values()) if self.how in ("inner", "left") else ()
+        columns = self.left_columns + added
+        assert len(set(columns)) == len(columns), "the oracle has no name for a column that clashes twice"
+        return columns
+
+    def has_equal_keys(self, event, other):
+        return all(
+            event.payload[left] is not None and rank(event.payload[left]) == rank(other.payload[right])
+            for left, right in self.keys.items()
+        )
+
+    def pairs(self, event, others, lifetime_of):
+        """A left event's inner join. `lifetime_of` gives an empty lifetime where the times do not fit."""
+        pairs = []
+        for other in others:
+            start, end = lifetime_of(event, other)
+            if start < end and self.has_equal_keys(event, other):
+                added = {new: other.payload[old] for old, new in self.new_names.items()}
+                pairs.append(replace(event, start=start, end=end, payload=event.payload | added))
+        return [pair for pair in pairs if self.condition.value_of(pair) is True]
+
+    def results(self, event, pairs, with_partner, without_partner):
+        """What a left event gives, from its pairs and its lifetimes with and without a partner."""
+
+        def pieces(lifetimes, payload):
+            return [replace(event, start=start, end=end, payload=payload) for start, end in lifetimes]
+
+        if self.how == "inner":
+            return pairs
+        if self.how == "left":
+            return pairs + pieces(without_partner, event.payload | dict.fromkeys(self.new_names.values()))
+        return pieces(with_partner if self.how == "semi" else without_partner, event.payload)
+
+
+def union(left, right):
+    # Without a schema, a source that has had no rows has no columns yet.
+    columns = left.columns or right.columns
+    if right.columns and set(columns) != set(right.columns):
+        raise RefusedError("the sides of a union have different columns")
+    events = [
+        replace(event, payload={name: event.payload[name] for name in columns})
+        for event in left.events + right.events
+    ]
+    history = _combined(
+        left,
+        right,
+        events=events,
+        columns=columns,
+        ends_are_fixed=left.ends_are_fixed and right.ends_are_fixed,
+        knows_due=left.knows_due and right.knows_due,
+    )
+    return history if left.has_sequence and right.has_sequence else history.without_sequence()
+
+
+def join(left, right, on=None, where=None, how="inner"):
+    pairing = Pairing(left, right, on, where, how)
+    events = []
+    for event in left.events:
+        pairs = pairing.pairs(event, right.events, _overlap)
+        covered = joined_up((pair.start, pair.end) for pair in pairs)
+        events += pairing.results(event, pairs, covered, _gaps(event, covered))
+    # A partner that is still to come can cut or extend a piece that began long ago.
+    is_fixed = left.ends_are_fixed and right.ends_are_fixed and (how == "inner" or right.is_table)
+    return _combined(left, right, events=events, columns=pairing.columns(), ends_are_fixed=is_fixed)
+
+
+def band_join(left, right, on=None, where=None, before=0, after=0, time="later", how="inner"):
+    def lifetime_of(event, other):
+        start = {"later": max(event.start, other.start), "left": event.start, "right": other.start}[time]
+        is_in_band = event.start - before <= other.start <= event.start + after
+        return start, start + 1 if is_in_band else start
+
+    pairing = Pairing(left, right, on, where, how)
+    events = []
+    for event in left.events:
+        pairs = pairing.pairs(event, right.events, lifetime_of)
+        point = [(event.start, event.start + 1)]
+        events += pairing.results(event, pairs, point if pairs else [], [] if pairs else point)
+    ctis = {
+        "later": min(left.cti, right.cti),
+        "left": min(left.cti, right.cti - after),
+        "right": min(right.cti, left.cti - before),
+    }
+    cti = ctis[time] if how == "inner" else min(ctis[time], ctis["left"])
+    return _combined(left, right, events=events, columns=pairing.columns(), cti=cti, ends_are_fixed=True)
+
+
+def clip_by(left, right, on=None):
+    pairing = Pairing(left, right, on)
+
+    def clipped(event):
+        starts = [other.start for other in right.events if pairing.has_equal_keys(event, other)]
+        return replace(event, end=min([event.end] + [start for start in starts if start > event.start]))
+
+    return _combined(left, right, events=[clipped(event) for event in left.events], ends_are_fixed=False)
+
+
+def _overlap(event, other):
+    return max(event.start, other.start), min(event.end, other.end)
+
+
+def _gaps(event, covered):
+    starts = [event.start] + [end for _, end in covered]
+    ends = [start for start, _ in covered] + [event.end]
+    return [(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
+
+
+def _combined(left, right, **fields):
+    """What holds after any operator with two inputs, unless `fields` says otherwise."""
+    inputs = [left] if right.is_table else [left, right]
+    is_windowed = left.is_windowed or right.is_windowed
+    usual = {
+        "horizon": max(each.horizon for each in inputs),
+        "watermark": max(each.watermark for each in inputs),
+        "least_watermark": min(each.least_watermark for each in inputs),
+        "cti": min(each.cti for each in inputs),
+        "keeps_state": left.keeps_state or right.keeps_state,
+        "is_windowed": is_windowed,
+        "knows_due": not is_windowed,
+    }
+    return replace(left, **usual | fields)
