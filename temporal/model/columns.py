@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from temporal.model.compiled import Bools, Ints
-from temporal.model.errors import QueryError, unknown_name
+from temporal.model.errors import DataError, QueryError, unknown_name
 
 Columns: TypeAlias = dict[str, pa.Array]
 
@@ -198,7 +198,8 @@ def order_codes(column: pa.Array) -> Ints:
     if pa.types.is_boolean(kind):
         return truth(column).astype(np.int64)
     if pa.types.is_uint64(kind):
-        return raw_values(column, np.int64) ^ np.int64(-(2**63))
+        codes: Ints = raw_values(column, np.int64) ^ np.int64(-(2**63))
+        return codes
     sign = "u" if pa.types.is_unsigned_integer(kind) else "i"
     return raw_values(column, np.dtype(f"{sign}{kind.byte_width}")).astype(np.int64, copy=False)
 
@@ -224,8 +225,14 @@ def python_values(column: pa.Array) -> list[Any]:
     simple = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
     if pa.types.is_string(kind) or (simple and not column.null_count):
         values: list[Any] = column.to_numpy(zero_copy_only=False).tolist()
-    else:
+        return values
+    try:
         values = column.to_pylist()
+    except OverflowError:
+        raise DataError(
+            f"A value of type {kind} is beyond what Python can hold, whose years end at 9999. "
+            "If it came from an epoch number, check the source's unit=."
+        ) from None
     return values
 
 

@@ -50,9 +50,9 @@ class Arrivals:
     def concatenate(cls, parts: Sequence["Arrivals"]) -> "Arrivals":
         if len(parts) == 1:
             return parts[0]
-        # CTIs that came before the first rows have no payload columns yet.
+        # What came before the first events could not settle the payload's columns.
         schema = columns.schema_of(parts[-1].rows.payload)
-        batches = [part.rows if part.rows.payload else _padded(part.rows, schema) for part in parts]
+        batches = [_padded(part.rows, schema) for part in parts]
         kinds = [part.kinds for part in parts if part.kinds is not None]
         return cls(Batch.concatenate(batches), np.concatenate(kinds) if kinds else None)
 
@@ -96,7 +96,7 @@ class Decoder:
             self.schema = _zoned(self._declared or shape.visible.schema, shape.clock.timezone)
 
     def time(self, value: Any) -> int:
-        return int(self._ticks({"the CTI": column_from_values("the CTI", [value])})[0][0])
+        return int(self._ticks({"the CTI": _cti_time(value)})[0][0])
 
     def decode(self, chunk: Chunk) -> Arrivals:
         if self.source.kind == "changes":
@@ -107,7 +107,7 @@ class Decoder:
                 f"a {self.source.kind} source takes rows. Use tp.changes for Insert and Retract items"
             )
         given = columns_from_rows(chunk, self._expected) if isinstance(chunk, list) else _named_columns(chunk)
-        names = [name for name in (self.source.start, self.source.end) if name]
+        names = list(dict.fromkeys(name for name in (self.source.start, self.source.end) if name))
         if isinstance(chunk, list) and self.source.end and self.schema is not None:
             given.setdefault(self.source.end, pa.nulls(len(chunk)))
         _require(names, given)
@@ -118,9 +118,10 @@ class Decoder:
         if self.source.unit and self._declared is not None and self.clock:
             dated = [name for name in names if pa.types.is_timestamp(self._declared.field(name).type)]
             given |= {name: self.clock.column(ticks[name]) for name in dated}
-        return Arrivals(
-            Batch(ticks[start], ticks[end] if self.source.end else None, None, self._payload(given))
-        )
+        # Without a single time there is no event, and so nothing that may settle the types.
+        is_blank = self._expected is None and pa.types.is_null(given[start].type)
+        payload = given if is_blank else self._payload(given)
+        return Arrivals(Batch(ticks[start], ticks[end] if self.source.end else None, None, payload))
 
     @property
     def _expected(self) -> pa.Schema | None:
@@ -168,18 +169,21 @@ class Decoder:
         """A time column that is text, or all null, has the zone that the clock found."""
         source = self.source
         follows_clock = name in (source.start, source.end) and not source.timezone
-        return getattr(column.type, "tz", None) or (
-            self.clock.timezone if self.clock and follows_clock else None
-        )
+        fallback = self.clock.timezone if self.clock and follows_clock else None
+        return getattr(column.type, "tz", None) or fallback
 
     def _from_items(self, items: list[Any]) -> tuple[Ints, Columns]:
         kinds = np.array([_ITEM_KINDS.get(type(item), -1) for item in items])
         if (kinds < 0).all() and "_start" in items[0]:
-            return self._from_table(pa.record_batch(columns_from_rows(items, None)))
+            lacking = {field.name: pa.nulls(len(items)) for field in self._expected or ()}
+            return self._from_table(pa.record_batch(lacking | columns_from_rows(items, None)))
         if (kinds < 0).any():
             raise DataError(
                 "a changes source takes Insert, Retract and Cti items. Rows go to tp.points or tp.intervals"
             )
+        for item in items:
+            if type(item) is Cti and type(item.time) is not int:
+                _cti_time(item.time)
         times = {
             "_start": [item.time if type(item) is Cti else item.start for item in items],
             "_end": [getattr(item, "end", None) for item in items],
@@ -212,6 +216,8 @@ class Decoder:
         start, end, new_end = self._ticks({name: given.pop(name) for name in ("_start", "_end", "_new_end")})
         if self.schema is None and len(kinds) and (kinds == CTI).all():
             return Arrivals(Batch(start, new_end, end, {}), kinds)
+        if self._expected is None and self.source.id in given and len(kinds) and (kinds != INSERT).all():
+            return Arrivals(Batch(start, new_end, end, given), kinds)  # these name only their ids
         if self.schema is not None and self.source.id in given and not (kinds == INSERT).any():
             given = {field.name: pa.nulls(len(kinds)) for field in self.schema} | given
         return Arrivals(Batch(start, new_end, end, self._payload(given)), kinds)
@@ -227,8 +233,19 @@ def _declared_schema(source: Source) -> pa.Schema | None:
     return pa.schema([field.with_type(kind) if field.name in finer else field for field in source.schema])
 
 
+def _cti_time(value: Any) -> pa.Array:
+    """NaN and NaT, such as the maximum of an empty frame, must not pass for the end of time."""
+    time = column_from_values("the CTI", [value])
+    if value is not None and pc.is_null(time, nan_is_null=True).true_count:
+        raise DataError(f"the CTI is {value!r}, which is no time. Only None ends a source")
+    return time
+
+
 def _padded(rows: Batch, schema: pa.Schema) -> Batch:
-    return rows.with_payload({field.name: pa.nulls(len(rows), field.type) for field in schema})
+    if columns.schema_of(rows.payload) == schema:
+        return rows
+    fitting = {name: column for name, column in rows.payload.items() if pa.field(name, column.type) in schema}
+    return rows.with_payload({f.name: fitting.get(f.name, pa.nulls(len(rows), f.type)) for f in schema})
 
 
 def _named_columns(table: pa.RecordBatch) -> Columns:
