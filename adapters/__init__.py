@@ -1,0 +1,1 @@
+"""Ways in and out of the engine: `adapters.files` and `adapters.spark`."""

@@ -1,0 +1,94 @@
+"""What the adapters share: data that goes into the engine, and results that come out of it, as batches."""
+
+import abc
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+import temporal as tp
+
+_CHANGE_COLUMNS = ["_kind", "_start", "_end", "_new_end"]
+
+
+class BatchData(abc.ABC):
+    """Data that is read afresh, batch by batch, each time that it is iterated."""
+
+    iterates_batches = True
+    """Tells the engine to iterate, because Arrow's C interface would turn our errors into its own."""
+
+    @property
+    @abc.abstractmethod
+    def schema(self) -> pa.Schema: ...
+
+    @abc.abstractmethod
+    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]: ...
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        schema, is_empty = self.schema, True
+        for batch in self._batches(schema):
+            is_empty = False
+            yield batch
+        if is_empty:  # it still tells the columns
+            yield pa.RecordBatch.from_pylist([], schema)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self.schema, iter(self)).__arrow_c_stream__(requested_schema)
+
+
+def result_batches(result: Any) -> Iterator[pa.RecordBatch]:
+    """A CHT, `Changes` or an iterable of them, as one or more batches that all have the same schema."""
+    schema, early = None, []
+    for batch in _flattened(result):
+        # A query can promise progress before it knows its columns.
+        if schema is None and _is_only_progress(batch):
+            early.append(batch)
+            continue
+        if schema is None:
+            schema = batch.schema
+            yield from (_padded(progress, schema) for progress in early)
+        if not batch.schema.equals(schema):
+            raise tp.DataError(
+                f"The parts of this result have different columns: first {_listed(schema)}, and then "
+                f"{_listed(batch.schema)}. Write the results of each query by themselves."
+            )
+        yield batch
+    if schema is None:
+        if not early:
+            raise tp.DataError("There is nothing to write, not even columns. Was the generator used up?")
+        yield from (_padded(progress, early[-1].schema) for progress in early)
+
+
+def _flattened(result: Any) -> Iterator[pa.RecordBatch]:
+    if isinstance(result, pa.RecordBatch):
+        yield result
+    elif hasattr(result, "__arrow_c_stream__") and not isinstance(result, BatchData):
+        reader = (
+            result if isinstance(result, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(result)
+        )
+        yield pa.RecordBatch.from_pylist([], reader.schema)
+        yield from reader
+    elif isinstance(result, Iterable) and not isinstance(result, str | bytes | dict):
+        for part in result:
+            yield from _flattened(part)
+    else:
+        mend = " Run it first, with tp.evaluate or tp.run." if isinstance(result, tp.Stream) else ""
+        raise tp.DataError(
+            f"Expected a table, Changes or an iterable of them, not {type(result).__name__}.{mend}"
+        )
+
+
+def _is_only_progress(batch: pa.RecordBatch) -> bool:
+    return batch.schema.names == _CHANGE_COLUMNS and set(batch["_kind"].unique().to_pylist()) <= {"cti"}
+
+
+def _padded(progress: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    arrays = [
+        progress[f.name].cast(f.type) if f.name in _CHANGE_COLUMNS else pa.nulls(len(progress), f.type)
+        for f in schema
+    ]
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _listed(schema: pa.Schema) -> str:
+    return f"({', '.join(f'{field.name}: {field.type}' for field in schema)})"

@@ -1,0 +1,38 @@
+"""CSV, TSV, JSON Lines, Parquet and Arrow files, in and out."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from adapters.batches import BatchData
+from adapters.files.locating import locate
+from adapters.files.options import ReadOptions, read_options
+from adapters.files.reading import FileData
+from adapters.files.writing import write_file
+
+__all__ = ["read", "write"]
+
+
+def read(
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], **options: Unpack[ReadOptions]
+) -> BatchData:
+    """The rows of a file, a folder, a glob or a list of these, as data for a query.
+
+    It can be iterated any number of times, for Arrow batches that all have the same `schema`. A text file
+    is read twice: first to find the types that fit all of its rows.
+
+    The options are `format`, `columns`, `schema`, `batch_size` and, for text, `encoding`, `delimiter`,
+    `quote`, `missing` and `skip_rows`.
+    """
+    checked = read_options(options)
+    return FileData(locate(path, checked.format), checked)
+
+
+def write(
+    result: Any, path: str | os.PathLike[str], *, format: str | None = None, delimiter: str | None = None
+) -> None:
+    """Writes a CHT, `Changes` or an iterable of them, batch by batch, in the format of the path's extension.
+
+    The file appears whole or not at all: after an error, what was there before is still there.
+    """
+    write_file(result, path, format, delimiter)

@@ -1,0 +1,108 @@
+"""The options of `files.read`."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+import attrs
+import pyarrow as pa
+
+import temporal as tp
+from temporal import hosting
+
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow")
+
+
+class ReadOptions(TypedDict, total=False):
+    format: str | None
+    """One of `FORMATS`. Without it, the extension decides, and then the first bytes."""
+    columns: Sequence[str] | None
+    """The only columns to read, in this order."""
+    schema: Mapping[str, Any] | pa.Schema | None
+    """The types of some or all columns. The others are inferred."""
+    batch_size: int | None
+    """The most rows in a batch."""
+    encoding: str | None
+    """Of a text file. Without it, a byte order mark decides, and else it is UTF-8."""
+    delimiter: str | None
+    """Without it, a comma, a semicolon, a tab or a bar, whichever divides the first rows evenly."""
+    quote: str | None
+    """The character that quotes a field, or "" if none does."""
+    missing: Sequence[str] | None
+    """More spellings of null, in columns of any type."""
+    skip_rows: int | None
+    """The lines above the header."""
+
+
+@attrs.frozen
+class Options:
+    format: str | None = None
+    columns: tuple[str, ...] | None = None
+    schema: Mapping[str, pa.DataType] = attrs.field(factory=dict)
+    batch_size: int = 1 << 16
+    encoding: str | None = None
+    delimiter: str | None = None
+    quote: str = '"'
+    missing: tuple[str, ...] = ()
+    skip_rows: int = 0
+
+
+def read_options(given: ReadOptions) -> Options:
+    readers: dict[str, Any] = {
+        "format": format_name,
+        "columns": lambda value: _texts("columns", value, least=1),
+        "schema": _schema,
+        "batch_size": lambda value: _count("batch_size", value, least=1),
+        "encoding": _encoding,
+        "delimiter": lambda value: character("delimiter", value),
+        "quote": lambda value: value if value == "" else character("quote", value),
+        "missing": lambda value: _texts("missing", value, least=0),
+        "skip_rows": lambda value: _count("skip_rows", value, least=0),
+    }
+    for name in given:
+        if name not in readers:
+            raise hosting.unknown_name("option", name, readers)
+    return Options(**{name: readers[name](value) for name, value in given.items() if value is not None})
+
+
+def format_name(value: str) -> str:
+    if value not in FORMATS:
+        raise hosting.unknown_name("format", value, FORMATS)
+    return value
+
+
+def character(option: str, value: object) -> str:
+    if not isinstance(value, str) or len(value) != 1 or not value.isascii() or value in "\r\n":
+        raise tp.QueryError(f"{option} must be one ASCII character other than a line break, not {value!r}.")
+    return value
+
+
+def _count(option: str, value: object, least: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+        raise tp.QueryError(f"{option} must be a whole number, at least {least}, not {value!r}.")
+    return value
+
+
+def _texts(option: str, value: object, least: int) -> tuple[str, ...]:
+    texts = [value] if isinstance(value, str) else value
+    if not isinstance(texts, Sequence) or len(texts) < least or not all(isinstance(t, str) for t in texts):
+        raise tp.QueryError(f"{option} must be a list of strings, not {value!r}.")
+    return tuple(dict.fromkeys(texts))
+
+
+def _schema(declared: object) -> dict[str, pa.DataType]:
+    if isinstance(declared, pa.Schema):
+        declared = dict(zip(declared.names, declared.types, strict=True))
+    if not isinstance(declared, Mapping):
+        raise tp.QueryError(
+            f"schema must be a dict such as {{'k': str}} or an Arrow schema, not {declared!r}."
+        )
+    return {name: hosting.arrow_type(kind, f"Column {name!r}") for name, kind in declared.items()}
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except (LookupError, TypeError):
+        raise tp.QueryError(f"Unknown encoding {name!r}. Use a name such as 'utf-8' or 'cp1252'.") from None

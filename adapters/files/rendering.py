@@ -1,0 +1,93 @@
+"""Batches as lines of CSV or JSON, made column by column."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_TEXT = pa.large_string()  # a batch's lines together may pass 2 GB
+_FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity"}
+
+
+def delimited_header(schema: pa.Schema, delimiter: str) -> pa.Buffer:
+    return delimited_lines(pa.record_batch([[name] for name in schema.names], schema.names), delimiter)
+
+
+def delimited_lines(batch: pa.RecordBatch, delimiter: str) -> pa.Buffer:
+    """Null is an empty field, and empty text is quoted. Lists and structs are JSON."""
+    fields = []
+    for column in batch.columns:
+        text = _json(column) if pa.types.is_nested(column.type) else _plain(column)
+        is_special = pc.match_substring_regex(text, rf'^$|["\r\n\x{ord(delimiter):02x}]')
+        if pc.any(is_special).as_py():
+            text = pc.if_else(is_special, _joined('"', pc.replace_substring(text, '"', '""'), '"'), text)
+        # A line with nothing on it would be skipped when it is read.
+        fields.append(text.fill_null("" if batch.num_columns > 1 else '""'))
+    return _bytes(_joined(_joined(*fields, separator=delimiter), "\n"))
+
+
+def json_lines(batch: pa.RecordBatch) -> pa.Buffer:
+    return _bytes(_joined(_json(batch.to_struct_array()), "\n"))
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _plain(column.dictionary_decode())
+    if pa.types.is_timestamp(kind):
+        # Arrow writes offsets in whole minutes, which not all have been. UTC is exact.
+        utc = column.cast(pa.timestamp(kind.unit, "UTC")) if kind.tz else column
+        return pc.replace_substring(utc.cast(_TEXT), " ", "T", max_replacements=1)
+    text = column.cast(_TEXT)
+    if pa.types.is_floating(kind):
+        for word, spelling in _FLOAT_WORDS.items():
+            text = pc.replace_substring(text, word, spelling)
+        # Else a column of whole floats would be read back as integers.
+        return pc.if_else(pc.match_substring_regex(text, r"^-?\d+$"), _joined(text, ".0"), text)
+    return text
+
+
+def _json(column: pa.Array) -> pa.Array:
+    """Null stays null."""
+    kind, types = column.type, pa.types
+    if types.is_struct(kind):
+        members = [
+            _joined(json.dumps(field.name, ensure_ascii=False) + ":", _json(values).fill_null("null"))
+            for field, values in zip(kind, column.flatten(), strict=True)
+        ]
+        inner = _joined(*members, separator=",") if members else pa.repeat(_scalar(""), len(column))
+        return pc.if_else(column.is_valid(), _joined("{", inner, "}"), _scalar(None))
+    if types.is_map(kind):
+        return _json(column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+    if types.is_nested(kind):
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        items = _json(column.flatten()).fill_null("null")
+        lists = pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), items, mask=column.is_null())
+        return _joined("[", pc.binary_join(lists, _scalar(",")), "]")
+    if types.is_dictionary(kind):
+        return _json(column.dictionary_decode())
+    is_bare = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_duration)
+    return _plain(column) if any(test(kind) for test in is_bare) else _quoted(_plain(column))
+
+
+def _quoted(text: pa.Array) -> pa.Array:
+    if pc.any(pc.match_substring_regex(text, r'["\\\x00-\x1f]')).as_py():
+        for character in ("\\", '"', *map(chr, range(32))):
+            text = pc.replace_substring(text, character, json.dumps(character)[1:-1])
+    return _joined('"', text, '"')
+
+
+def _joined(*parts: Any, separator: str = "") -> pa.Array:
+    arguments = [_scalar(part) if isinstance(part, str) else part for part in (*parts, separator)]
+    return pc.binary_join_element_wise(*arguments)
+
+
+def _scalar(text: str | None) -> pa.Scalar:
+    return pa.scalar(text, _TEXT)
+
+
+def _bytes(lines: pa.Array) -> pa.Buffer:
+    whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+    return pc.binary_join(whole, _scalar(""))[0].as_buffer()

@@ -1,0 +1,98 @@
+"""Writes a result beside its path, and moves it there once it is whole."""
+
+import contextlib
+import gzip
+import itertools
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import temporal as tp
+from adapters.batches import result_batches
+from adapters.files import rendering
+from adapters.files.locating import format_of
+from adapters.files.options import FORMATS, character, format_name
+
+_ROWS_AT_ONCE = 1 << 16
+
+
+def write_file(
+    result: Any, target: str | os.PathLike[str], format: str | None, delimiter: str | None
+) -> None:
+    if not isinstance(target, str | os.PathLike):
+        raise tp.QueryError(f"write() takes the result and then the path, not a {type(target).__name__}.")
+    path = Path(target).expanduser()
+    format = format_of(path) if format is None else format_name(format)
+    if format is None:
+        raise tp.QueryError(f"{str(path)!r} tells no format. End it in one of {FORMATS}, or give format=.")
+    is_gzip = path.suffix.lower() == ".gz"
+    if is_gzip and format in ("parquet", "arrow"):
+        raise tp.QueryError(f"Only text formats are written through gzip. Take '.gz' off {str(path)!r}.")
+    delimiter = character("delimiter", delimiter or ("\t" if format == "tsv" else ","))
+
+    with _replacing(path) as file:
+        batches = result_batches(result)
+        first = next(batches)
+        tables = _gathered(itertools.chain([first], batches))
+        if format in ("parquet", "arrow"):
+            with (pq.ParquetWriter if format == "parquet" else pa.ipc.new_file)(file, first.schema) as writer:
+                for table in tables:
+                    writer.write_table(table)
+        else:
+            with gzip.GzipFile("", "wb", 6, file) if is_gzip else contextlib.nullcontext(file) as stream:
+                if format != "jsonl":
+                    stream.write(rendering.delimited_header(first.schema, delimiter))
+                for batch in (batch for table in tables for batch in table.to_batches(_ROWS_AT_ONCE)):
+                    stream.write(_lines(batch, path, None if format == "jsonl" else delimiter))
+
+
+def _lines(batch: pa.RecordBatch, path: Path, delimiter: str | None) -> pa.Buffer:
+    try:
+        return rendering.delimited_lines(batch, delimiter) if delimiter else rendering.json_lines(batch)
+    except pa.ArrowException as error:
+        raise tp.DataError(
+            f"{str(path)!r}: a column cannot be written as text ({error}). Use Parquet."
+        ) from None
+
+
+def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """A live query gives a few rows at a time, which would each make a row group of their own."""
+    waiting: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in filter(len, batches):
+        waiting.append(batch)
+        rows += len(batch)
+        if rows >= _ROWS_AT_ONCE or len(waiting) >= 4096:
+            yield pa.Table.from_batches(waiting).combine_chunks()
+            waiting, rows = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting).combine_chunks()
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Any]:
+    target = path.resolve()  # a link stays a link
+    if target.exists() and not target.is_file():
+        raise tp.DataError(f"{str(path)!r} is not a regular file. Give the path of a file to write.")
+    # The dot hides it from whoever reads the folder meanwhile.
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        file = draft.open("xb")
+    except OSError as error:
+        raise tp.DataError(f"{str(path)!r} cannot be written: {error.strerror}. Check its folder.") from None
+    try:
+        with file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
