@@ -1,0 +1,23 @@
+"""The interface for hosts, such as Spark, that run one query over a history in many partitions.
+
+`cut` turns a query into a tree of stages, and `run_stage` runs one partition of a stage. Both speak only
+Arrow, so a host needs to know nothing of plans or operators. It does three things:
+
+1. A stage with a `source` takes that source's rows, partitioned in any way that its `SourceFeed` allows.
+2. Any other takes the output of all its `inputs`, which is laid out as `PARCELS`. Parcels with the same
+   `bucket` must reach one call of `run_stage`, which takes them sorted by `bucket` and then `turn`.
+3. The last stage, which `cut` returns, gives the query's CHT.
+
+        rows -> [read, filter, compute keys] -> parcels, by key -> [window, filter] -> CHT
+
+`arrow_type` and `unknown_name` let an adapter read `schema=` and refuse a misspelt name as the engine does.
+"""
+
+from temporal.hosting.cutting import cut
+from temporal.hosting.parcels import PARCELS
+from temporal.hosting.running import run_stage
+from temporal.hosting.stages import SourceFeed, Stage
+from temporal.model.columns import arrow_type
+from temporal.model.errors import unknown_name
+
+__all__ = ["PARCELS", "SourceFeed", "Stage", "arrow_type", "cut", "run_stage", "unknown_name"]

@@ -1,0 +1,75 @@
+"""A stage is a part of a plan that can run under one partitioning of its inputs."""
+
+import enum
+from typing import TypeAlias
+
+import attrs
+import pyarrow as pa
+
+from temporal.model.batch import Shape
+from temporal.model.columns import HIDDEN
+from temporal.query.nodes import Node, Source, Traits
+
+CARRIED = f"carried{HIDDEN}"
+"""A query's output drops the planner's columns, so they cross a cut under this prefix instead."""
+
+
+class Spread(enum.Enum):
+    ANYWHERE = enum.auto()
+    """Each event goes to one partition, no matter which."""
+    EVERYWHERE = enum.auto()
+    """Each event goes to every partition."""
+
+
+Placement: TypeAlias = tuple[str, ...] | Spread
+"""Where events must be. Columns mean that events with equal values in them are in one partition."""
+
+
+@attrs.frozen(cache_hash=True)
+class Exchange(Source):
+    """Stands where a plan was cut, for the final events of the stage before."""
+
+    shape: Shape = attrs.field(kw_only=True, eq=False)
+    placement: Placement = attrs.field(kw_only=True)
+    upstream_traits: Traits = attrs.field(kw_only=True)
+
+    def traits(self, emit: str) -> Traits:
+        return self.upstream_traits
+
+
+@attrs.frozen
+class Route:
+    """Where a stage's output goes: to one input of the next stage, which has `buckets` partitions."""
+
+    port: int
+    placement: Placement
+    buckets: int
+
+
+@attrs.frozen
+class SourceFeed:
+    """What a stage asks of the rows of the source that it reads."""
+
+    name: str
+    schema: pa.Schema
+    """All of the data's columns."""
+    columns: tuple[str, ...]
+    """Those that the query reads. A host may leave out the others."""
+    together_by: str | None
+    """A column whose equal values must be in one partition, so that retractions meet their inserts."""
+    in_order: bool
+    """Whether those rows must also keep the order in which they came."""
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """It reads either one `source` or the stages in `inputs`. It can be sent anywhere with cloudpickle."""
+
+    source: SourceFeed | None
+    inputs: tuple["Stage", ...]
+    partitions: int
+    """How many partitions its input is shuffled into, if it is shuffled."""
+    schema: pa.Schema
+    """The columns that `run_stage` yields: the CHT's for the last stage, else `PARCELS`."""
+    _plan: Node
+    _route: Route | None

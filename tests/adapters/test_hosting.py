@@ -1,0 +1,80 @@
+"""The hosting interface, under a host so simple that any fault is the interface's own."""
+
+import cloudpickle
+import pyarrow as pa
+import pytest
+
+import temporal as tp
+import udm
+from temporal import agg, col, hosting
+from temporal.hosting import parcels, stages
+from temporal.model.batch import Batch
+from tests.adapters.queries import POINTS, QUERIES, SPANS, counted, multiset, rows
+
+pytestmark = pytest.mark.filterwarnings("ignore:A tie between events")
+
+
+def hosted(stage, data):
+    if stage.source:
+        narrow = data.select(stage.source.columns)
+        partitions = [narrow.slice(0, 0), narrow.slice(0, 30), narrow.slice(30)]
+    else:
+        sent = pa.concat_tables(hosted(each, data) for each in stage.inputs)
+        sent = sent.sort_by([("bucket", "ascending"), ("turn", "ascending")])
+        first = pa.compute.field("bucket") == 0
+        partitions = [sent.filter(first), sent.filter(~first)]
+    shipped = cloudpickle.loads(cloudpickle.dumps(stage))
+    batches = [batch for each in partitions for batch in hosting.run_stage(shipped, each.to_batches(50))]
+    return pa.Table.from_batches(batches, stage.schema)
+
+
+def all_stages(stage):
+    return [*(each for upstream in stage.inputs for each in all_stages(upstream)), stage]
+
+
+@pytest.mark.parametrize("partitions", [1, 5])
+@pytest.mark.parametrize("name", QUERIES)
+def test_stages_give_the_result_of_one_engine(name, partitions):
+    (query, stage_count), data = QUERIES[name], rows()
+    last = hosting.cut(query, data.schema, partitions)
+    assert multiset(hosted(last, data)) == multiset(tp.evaluate(query, data))
+    assert len(all_stages(last)) == stage_count
+
+
+def test_only_the_columns_that_are_read_travel():
+    query = SPANS.where(col("v") > 1).group_by("k").window(tp.Tumbling(5)).aggregate(s=agg.sum("f"))
+    first, _ = all_stages(hosting.cut(query, rows().schema, 1))
+    assert first.source.columns == ("t", "u", "k", "f", "v")
+    packed = hosted(first, rows())["events"].drop_null()[0].as_py()
+    assert pa.ipc.open_stream(packed).schema.names == ["_start", "_end", "k", "f"]
+
+
+def test_keys_are_spread_over_the_buckets_and_an_ungrouped_window_has_one():
+    data = rows()
+    first, _ = all_stages(hosting.cut(counted(POINTS.group_by("seq")), data.schema, 4))
+    sent = hosted(first, data).filter(pa.compute.field("events").is_valid())
+    assert set(sent["bucket"].to_pylist()) == {0, 1, 2, 3}
+    assert hosting.cut(counted(POINTS), data.schema, 4).partitions == 1
+
+
+@pytest.mark.parametrize(("spread", "copies"), [(stages.Spread.ANYWHERE, 1), (stages.Spread.EVERYWHERE, 3)])
+def test_events_without_keys_go_to_one_bucket_or_to_all(spread, copies):
+    events = Batch(rows()["t"].to_numpy(), None, None, {})
+    sent = parcels.event_parcels(events, stages.Route(0, spread, 3))
+    starts = [
+        t for packed in sent["events"].to_pylist() for t in parcels.unpacked(packed, pa.schema([])).start
+    ]
+    assert sorted(starts) == sorted(events.start.tolist() * copies)
+
+
+def test_a_stage_needs_no_repository():
+    repository = udm.Repository()
+
+    @repository.register("private_total")
+    class Total(udm.UDA):
+        def compute_result(self, values):
+            return sum(values)
+
+    query, data = POINTS.window(tp.Tumbling(9)).aggregate(s=agg.call("private_total", "v")), rows()
+    last = hosting.cut(query, data.schema, 2, repository)
+    assert hosted(last, data) == tp.evaluate(query, data, repository=repository)
