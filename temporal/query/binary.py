@@ -69,7 +69,8 @@ class Join(Correlation):
     """Set by the optimizer, if not all are needed. Which side has which is known only with the data."""
 
     def traits(self, emit: str) -> Traits:
-        revisions = self._either(emit).revisions if self.how == "inner" else Revisions.ANY
+        is_monotone = self.how == "inner" or self.right.is_static
+        revisions = self._either(emit).revisions if is_monotone else Revisions.ANY
         return Traits(revisions, self.left.traits(emit).may_be_open)
 
     def narrowed(self, needed: frozenset[str]) -> Node:
@@ -97,7 +98,8 @@ class BandJoin(Join):
         return Traits(min(revisions, Revisions.DELETIONS))
 
     def __str__(self) -> str:
-        return f"{self.how} band_join(before={self.before}, after={self.after}, time={self.time}){self._conditions}"
+        band = f"before={self.before}, after={self.after}, time={self.time}"
+        return f"{self.how} band_join({band}){self._conditions}"
 
 
 @attrs.frozen(cache_hash=True)

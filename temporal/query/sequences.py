@@ -11,12 +11,14 @@ from temporal.query.terms import Term
 
 @attrs.frozen(cache_hash=True)
 class Merge(Unary):
-    """Events with equal payloads become one where they touch, or with `same_start` where they start together."""
+    """Events with equal payloads become one if they touch or, with `same_start`, if they start together."""
 
     same_start: bool = False
 
     def traits(self, emit: str) -> Traits:
-        return Traits(Revisions.ANY, self.input.traits(emit).may_be_open)
+        upstream = self.input.traits(emit)
+        least = Revisions.DELETIONS if self.same_start else Revisions.ANY
+        return Traits(max(upstream.revisions, least), upstream.may_be_open)
 
     def needs(self, needed: Needed) -> tuple[Needed, ...]:
         return (None,)

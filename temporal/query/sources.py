@@ -1,19 +1,18 @@
 """Sources: named inputs, and how their rows become events."""
 
-import zoneinfo
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import pyarrow as pa
 
-from temporal.model.columns import arrow_type, require_columns
-from temporal.model.errors import QueryError, require_choice, suggest, unknown_name
-from temporal.model.time import NANOSECONDS, ZERO, Duration, DurationLike
+from temporal.model.columns import RESERVED, arrow_type, require_columns
+from temporal.model.errors import QueryError, require_choice, unknown_name
+from temporal.model.time import NANOSECONDS, ZERO, Duration, DurationLike, timezone_name
 from temporal.query.expressions import Expr, as_term, column_name, column_names, optional_name
 from temporal.query.nodes import Source, ToEdges
 from temporal.query.stream import Stream
 
-_CLOCKS = {int: "int", "int": "int", "integer": "int", "timestamp": "timestamp", "datetime": "timestamp"}
+_CLOCKS = {"int": "int", "integer": "int", "timestamp": "timestamp", "datetime": "timestamp"}
 
 
 class SourceOptions(TypedDict, total=False):
@@ -75,7 +74,7 @@ def changes(name: str, id: str | None = None, clock: Any = None, **options: Unpa
     that event. `clock` is "int" or "timestamp"; without it, the first time that arrives decides.
     """
     if clock is not None:
-        clock = _CLOCKS.get(clock) or _CLOCKS.get(getattr(clock, "__name__", ""), clock)
+        clock = _CLOCKS.get(getattr(clock, "__name__", str(clock)), clock)
         require_choice("clock", clock, ("int", "timestamp"))
     return Stream(_source(name, "changes", options, id=optional_name(id, "id"), clock=clock))
 
@@ -118,6 +117,8 @@ def _source(name: str, kind: str, options: SourceOptions, **fields: Any) -> Sour
         given.setdefault("lateness", ZERO)
     source = Source(name, kind, **fields, **given)
     if source.schema is not None:
+        for reserved in set(source.schema.names).intersection(RESERVED) - {source.start, source.end}:
+            raise QueryError(f"schema= lists the payload's columns, and {reserved!r} is the engine's own.")
         require_columns(
             filter(None, (source.start, source.end, source.id, source.order_by, source.progress_by)),
             source.schema.names,
@@ -128,16 +129,6 @@ def _source(name: str, kind: str, options: SourceOptions, **fields: Any) -> Sour
 def _schema(declared: Any) -> pa.Schema:
     if isinstance(declared, pa.Schema):
         declared = dict(zip(declared.names, declared.types, strict=True))
-    if not isinstance(declared, Mapping):
+    if not isinstance(declared, Mapping) or not all(isinstance(name, str) for name in declared):
         raise QueryError(f"schema must be a dict such as {{'k': str}} or an Arrow schema, not {declared!r}.")
     return pa.schema({name: arrow_type(kind, f"Column {name!r}") for name, kind in declared.items()})
-
-
-def timezone_name(timezone: object) -> str:
-    name = str(timezone)
-    try:
-        pa.scalar(0, pa.timestamp("s", name)).as_py()
-    except (pa.ArrowException, ValueError, KeyError, OSError):
-        hint = suggest(name, zoneinfo.available_timezones())
-        raise QueryError(f"Unknown time zone {name!r}.{hint} Use a name such as 'Europe/Berlin'.") from None
-    return name

@@ -63,7 +63,7 @@ class Groups:
         return Windows(window)
 
     def scan(self, module: Any, /, order_by: str | None = None, **params: Any) -> "Stream":
-        """Folds a `udm.Scan` over each group's events in event order. Each row is a point at its event's start."""
+        """Folds a `udm.Scan` over each group in event order. Each row is a point at its event's start."""
         points, order_by = nodes.ToPoints(self._plan, "start"), optional_name(order_by, "order_by")
         return Stream(sequences.Scan(points, self._keys, ModuleRef(module, params), self._expire, order_by))
 
@@ -110,6 +110,8 @@ class Stream(Groups):
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> "Stream":
         """Takes `{"old": "new"}` or `old="new"`."""
+        if not isinstance(names, Mapping | None):
+            raise QueryError(f"rename takes {{'old': 'new'}} or old='new', not {names!r}.")
         pairs = {**(names or {}), **more}.items()
         return self._step(
             steps.Rename(tuple((old, _new_name(column_name(new, "rename"))) for old, new in pairs))

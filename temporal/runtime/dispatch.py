@@ -93,7 +93,7 @@ class Dispatcher:
         self.catch_up(waiting)
         self.is_torn = False
         self.retire_failed()
-        if not self._whole_history:
+        if push.batches and not self._whole_history:
             for job in self.jobs:
                 job.warn_if_starved(self.sources, name)
 
@@ -118,7 +118,7 @@ class Dispatcher:
             except TemporalError:
                 silent = [name for name in job.sources if self.sources[name].decoder.shape is None]
                 job.query.error = QueryError(
-                    f"Source {silent[0]!r} never had a row, so its columns are unknown. Declare them with schema=."
+                    f"Source {silent[0]!r} never had a row, so its columns are unknown. Give it a schema=."
                 )
                 continue
             for name, shape in (guess or {}).items():

@@ -39,6 +39,10 @@ class Engine:
         max_windows: int = MAX_WINDOWS,
     ) -> None:
         require_count(max_windows, "max_windows")
+        if not (repository is None or isinstance(repository, udm.Repository)):
+            raise QueryError(f"repository must be a udm.Repository, not {repository!r}.")
+        if not (on_reject is None or callable(on_reject)):
+            raise QueryError(f"on_reject is a function that takes Rejected rows, not {on_reject!r}.")
         self._repository, self._lock = repository, threading.RLock()
         self._dispatcher = Dispatcher(
             Planner(optimize, max_windows), on_reject, whole_history=self._whole_history
@@ -158,6 +162,10 @@ class Engine:
 
     def _source(self, name: str) -> Ingress:
         self._require_running()
+        if not isinstance(name, str):
+            raise QueryError(
+                f"The source's name comes first, and then the data, not a {type(name).__name__}."
+            )
         if name not in self._dispatcher.sources:
             raise unknown_name("source", name, self._dispatcher.sources)
         return self._dispatcher.sources[name]

@@ -16,8 +16,8 @@ from temporal.runtime.graph import Graph, Vertex
 from temporal.runtime.ingress.source import Ingress
 from temporal.runtime.query import SINK_ROWS, Mailbox, Query, Sink
 
-PATIENT_PUSHES, PATIENT_EVENTS = 10, 1000
-"""After this much input without a CTI or any output, the user is told why."""
+PATIENCE, PATIENCE_WITH_MANY_EVENTS, MANY_EVENTS = 10, 3, 1000
+"""After this many pushes for each source without a CTI or any output, the user is told why."""
 
 
 @attrs.define(eq=False)
@@ -73,12 +73,8 @@ class Job:
         events = sum(ingress.counts["events_out"] for ingress in timed)
         stalled = [each.source for each in timed if each.progress.cti == BEGINNING]
         waits = bool(self.backlog) or (self.output is not None and self.query.emit == "final")
-        if (
-            stalled
-            and waits
-            and events
-            and (self.silent_pushes >= PATIENT_PUSHES or events >= PATIENT_EVENTS)
-        ):
+        patience = PATIENCE if events < MANY_EVENTS else PATIENCE_WITH_MANY_EVENTS
+        if stalled and waits and events and self.silent_pushes >= patience * len(timed):
             self.silent_pushes = None
             source = stalled[0]
             if sources[source.name].decoder.shape is None:
@@ -87,7 +83,8 @@ class Job:
                 mend = "One of its partitions has not spoken; idle= would leave that one out"
             else:
                 mend = "Give it lateness=, call advance(), or use emit='speculative'"
-            message = f"Query {self.query.name!r} has given no output, because source {source.name!r} has had no CTI. {mend}."
+            cause = f"source {source.name!r} has had no CTI"
+            message = f"Query {self.query.name!r} has given no output, because {cause}. {mend}."
             warnings.warn(message, TemporalWarning, stacklevel=4)
 
     def _holds_state(self) -> bool:

@@ -65,7 +65,9 @@ class Planner:
             case nodes.Episodes():
                 return EpisodesOperator(node, upstream, ends_move=ends_move)
             case sequences.Merge():
-                return MergeOperator(upstream, same_start=node.same_start)
+                return MergeOperator(
+                    upstream, same_start=node.same_start, ends_move=node.traits(emit).ends_move
+                )
             case sequences.SkipFirst():
                 return lifetimes.SkipFirst(node.duration, upstream)
             case sequences.DistinctWithin():

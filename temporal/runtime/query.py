@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from temporal.model.batch import Batch, Shape
 from temporal.model.changes import Changes, Part
-from temporal.model.errors import QueryError
 from temporal.model.time import BEGINNING, Clock
 from temporal.operators.base import Saved, load_batch, save_batch
+from temporal.query.windows import require_count
 
 Sink = Callable[[Changes], object]
 
@@ -73,8 +73,8 @@ class Query:
 
         If an error has stopped the query, it is raised. `salvage` gives what came before it.
         """
-        if max_rows is not None and max_rows < 1:
-            raise QueryError(f"max_rows must be positive, not {max_rows!r}.")
+        if max_rows is not None:
+            require_count(max_rows, "max_rows")
         with self._lock:
             if self.error is not None:
                 raise self.error

@@ -11,7 +11,7 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import Ints, IntTable
 from temporal.model.ordering import run_starts, sort_order
 from temporal.operators.aggregates.partials import Partials
-from temporal.operators.base import Saved
+from temporal.operators.base import Saved, pickled
 from temporal.operators.feeds import Feed
 from temporal.operators.user_code import Place, failure, typed_results
 
@@ -70,7 +70,7 @@ class AlgebraicPartials(Partials):
         return 8 * len(self._partials)
 
     def save(self, slots: Ints) -> Saved:
-        return {"pickled": cloudpickle.dumps([self._partials[slot] for slot in slots.tolist()])}
+        return {"pickled": pickled([self._partials[slot] for slot in slots.tolist()], self._feed.name)}
 
     def load(self, slots: Ints, saved: Saved) -> None:
         for slot, partial in zip(slots.tolist(), cloudpickle.loads(saved["pickled"]), strict=True):

@@ -34,7 +34,7 @@ class Program(NamedTuple):
 
 @attrs.define(eq=False)
 class Fold:
-    """`slots[i]` is in the windows `first[i]` up to `stop[i]`, never none. `scratch` is the first free slot."""
+    """`slots[i]` is in the windows `first[i]` up to `stop[i]`. `scratch` is the first free slot."""
 
     slots: Ints
     first: Ints

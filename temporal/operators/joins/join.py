@@ -13,7 +13,7 @@ from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import Ints
 from temporal.model.difference import consolidated
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved, saved_ints
+from temporal.operators.base import Operator, Saved
 from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
 from temporal.operators.joins.layout import Layout
 from temporal.operators.joins.pairings import Band, Overlap, Ranges
@@ -112,7 +112,7 @@ class JoinOperator(Operator):
         self._least_ends = saved["least_ends"]
         for side, agenda, state in zip(self._sides, self._agendas, saved["sides"], strict=True):
             side.load(state)
-            agenda.bring_forward(saved_ints(state["rows"], "key"), saved_ints(state["rows"], "end"))
+            agenda.set(self._keys.ids(), np.full(len(self._keys), BEGINNING))
         if self._coverage:
             self._coverage.load(saved["coverage"])
 

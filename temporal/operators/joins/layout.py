@@ -36,7 +36,7 @@ class Layout:
             name for name in given if node.columns is None or name in node.columns or name == SEQUENCE
         ]
         used = tested.union(self.output)
-        # The keys stay on the left, where semi and anti joins tell events apart by all that decides their partners.
+        # Semi and anti joins tell left events apart by all that decides their partners, so the keys stay.
         keys = () if node.how == "inner" else node.left_keys
         self._sources = (
             {name: name for name in lefts if name in used or name in keys},

@@ -26,14 +26,14 @@ NO_NOTE = BEGINNING
 
 
 class AnnotatingOperator(Operator):
-    """A note depends on no later start than the event's own unless `since` says so, so the CTI passes through."""
+    """No change alters the output before its own sync time, so the CTI passes straight through."""
 
     def __init__(self, shape: Shape, keys: KeyTable, stored: pa.Schema) -> None:
         self.shape, self.keys, self.cti = shape, keys, BEGINNING
         self._stored, self._agenda = PayloadLanes(stored, "note"), Agenda()
 
     def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
-        """The notes of these rows. Those before `since` are context, and come with theirs; new ones have none."""
+        """The notes of these rows. Those before `since` are context, and new ones have `NO_NOTE`."""
         raise NotImplementedError
 
     def render(self, rows: Rows) -> Batch:
@@ -155,7 +155,7 @@ def next_start(rows: Rows) -> Ints:
     group, start = rows.group[is_first], rows.start[is_first]
     following = np.full(len(start), INFINITY)
     following[:-1] = np.where(group[1:] == group[:-1], start[1:], INFINITY)
-    return following[np.cumsum(is_first) - 1]
+    return following.take(np.cumsum(is_first) - 1)
 
 
 def _joined(first: Rows, second: Rows) -> Rows:

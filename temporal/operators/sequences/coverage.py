@@ -17,7 +17,8 @@ from temporal.model.compiled import Ints, kernel
 from temporal.model.difference import unclaimed
 from temporal.model.interner import ABSENT, pair_up
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved, saved_ints
+from temporal.operators.base import Operator, Saved
+from temporal.operators.spans.lifetimes import unfolded
 from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lanes import Lanes
@@ -87,7 +88,7 @@ class Coverage:
         self._reserve()
         for name, lanes in self._lanes.items():
             lanes.load(saved[name])
-            self._agenda.bring_forward(saved_ints(saved[name], "key"), saved_ints(saved[name], "end"))
+        self._agenda.set(self._keys.ids(), np.full(len(self._keys), BEGINNING))
 
     def _reserve(self) -> None:
         self._agenda.reserve(self._keys.capacity)
@@ -131,9 +132,9 @@ class Coverage:
 
 
 class MergeOperator(Operator):
-    gives_net_changes = True
-
-    def __init__(self, upstream: Shape, *, same_start: bool) -> None:
+    def __init__(self, upstream: Shape, *, same_start: bool, ends_move: bool) -> None:
+        # Where the plan says that ends stay put, a longer duplicate must replace an event and not extend it.
+        self.gives_net_changes = ends_move
         self.shape, self._same_start = upstream.visible, same_start
         self._coverage = Coverage(
             columns.schema_of(self._keyed(Batch.empty(upstream.schema)).payload), "merged"
@@ -148,7 +149,7 @@ class MergeOperator(Operator):
         received, self._received = self._received, []
         output = [without_origin(self._coverage.update(Batch.concatenate(received)))] if received else []
         self._coverage.forget_before(inputs[0].cti)
-        return output, inputs[0]
+        return output if self.gives_net_changes else list(map(unfolded, output)), inputs[0]
 
     def state_size(self) -> tuple[int, int]:
         return self._coverage.state_size()

@@ -13,7 +13,7 @@ from temporal.model.compiled import Ints
 from temporal.model.errors import QueryError
 from temporal.model.ordering import EventOrder
 from temporal.model.time import INFINITY
-from temporal.operators.base import Saved
+from temporal.operators.base import Saved, pickled
 from temporal.operators.feeds import Feed
 from temporal.operators.outputs import RowReader, as_list
 from temporal.operators.sequences.annotating import NO_NOTE, NOTE, AnnotatingOperator, next_start
@@ -101,7 +101,7 @@ class ScanOperator(AnnotatingOperator):
 
     def save(self) -> Saved:
         steps = {note: tuple(step) for note, step in self._steps.items()}
-        return super().save() | {"taken": self._taken, "pickled": cloudpickle.dumps(steps)}
+        return super().save() | {"taken": self._taken, "pickled": pickled(steps, self._feed.name)}
 
     def load(self, saved: Saved) -> None:
         super().load(saved)

@@ -97,7 +97,7 @@ class Lanes:
             self._count -= _remove(self._arena, self._stretches, keys[order], start[order], tags[order])
 
     def apply(self, keys: Ints, changes: Batch) -> None:
-        """For lanes that hold lifetimes alone. Additions go first, since a batch may retract what it inserts."""
+        """For lanes of lifetimes alone. Additions go first, since a batch may retract what it inserts."""
         come, gone = changes.end != changes.start, changes.was != changes.start
         nothing = np.zeros(len(changes), np.int64)
         self.insert(keys[come], changes.start[come], changes.end[come], nothing[come], nothing[come])

@@ -40,7 +40,7 @@ class HostingCalculator(Calculator):
         return sum(len(host.index) for host in self._hosts.values())
 
     def save(self) -> Saved:
-        return {name: host.index.save() for name, host in self._hosts.items()}
+        return {name: host.index.save(host.feed.name) for name, host in self._hosts.items()}
 
     def load(self, saved: Saved) -> None:
         for name, host in self._hosts.items():

@@ -11,7 +11,7 @@ from sortedcontainers import SortedDict
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
-from temporal.operators.base import Saved, load_batch, save_batch, saved_ints
+from temporal.operators.base import Saved, load_batch, pickled, save_batch, saved_ints
 
 
 @attrs.define(eq=False)
@@ -63,7 +63,7 @@ class WindowIndex:
         while key in self._by_end and (first := self._by_end[key].peekitem(0)[1]).end <= last_end:
             self.pop(key, first.start, first.end)
 
-    def save(self) -> Saved:
+    def save(self, module: str) -> Saved:
         keys = [key for key, entries in self._by_end.items() for _ in entries]
         entries = [entry for entries in self._by_end.values() for entry in entries.values()]
         if not entries:
@@ -73,7 +73,7 @@ class WindowIndex:
             "windows": pa.table({"key": keys, **spans, "members": [len(entry.marks) for entry in entries]}),
             "members": save_batch(Batch.concatenate([entry.members for entry in entries])),
             "marks": pa.table({"mark": np.concatenate([entry.marks for entry in entries])}),
-            "pickled": cloudpickle.dumps([entry.state for entry in entries]),
+            "pickled": pickled([entry.state for entry in entries], module),
         }
 
     def load(self, saved: Saved, *, for_neighbours: bool) -> None:

@@ -18,7 +18,7 @@ class Sorted(NamedTuple):
 
 
 def sort_out_jumps(arrivals: Arrivals, reference: int, max_jump: int) -> Sorted:
-    """`arrivals` begin with the rows that were held. `reference` is how far the source had come without them."""
+    """`arrivals` begin with the rows that were held. `reference` is where the source was without them."""
     admitted, rejected, held = _sort_out(arrivals.rows.start, arrivals.is_event, reference, max_jump)
     return Sorted(arrivals.take(admitted), arrivals.take(rejected), arrivals.take(held))
 

@@ -38,14 +38,14 @@ class Push:
     decoder: Decoder
     progress: Progress
     greatest_start: int
-    partitions: Partitions | None
-    held: Arrivals | None
-    """The rows that `max_jump` holds back."""
     batches: list[Batch] = attrs.field(factory=list)
     born: list[Ints | None] = attrs.field(factory=list)
     rejected: list[Rejected] = attrs.field(factory=list)
     counts: Counter[str] = attrs.field(factory=Counter)
     commits: list[Callable[[], None]] = attrs.field(factory=list)
+    partitions: Partitions | None = None
+    held: Arrivals | None = None
+    """The rows that `max_jump` holds back."""
 
     def batches_since(self, push: int) -> list[Batch]:
         """Without the retractions of events that came before this push, which a late starter never saw."""
@@ -78,8 +78,14 @@ class Ingress:
         ):
             if is_ctis:
                 for cti in run:
-                    if isinstance(cti, Cti) and not self._whole_history:
-                        self._advance(push, self._reading(push.decoder.time, cti.time))
+                    assert isinstance(cti, Cti)
+                    time = self._reading(push.decoder.time, cti.time)
+                    # In a whole history a CTI closes nothing, but it still says how far time went.
+                    self._advance(
+                        push,
+                        BEGINNING if self._whole_history else time,
+                        time if time != INFINITY else BEGINNING,
+                    )
             else:
                 arrivals = Arrivals.concatenate([self._reading(push.decoder.decode, chunk) for chunk in run])
                 self._screen(push, arrivals, number, backfill=backfill)
@@ -191,7 +197,11 @@ class Ingress:
 
     def _begin(self) -> Push:
         return Push(
-            copy.copy(self.decoder), self.progress, self._greatest_start, self._partitions, self._held
+            copy.copy(self.decoder),
+            self.progress,
+            self._greatest_start,
+            partitions=self._partitions,
+            held=self._held,
         )
 
     def _advance(self, push: Push, cti: int, horizon: int = BEGINNING) -> None:
@@ -213,6 +223,9 @@ class Ingress:
             len(arrivals.rows) if kinds is None else int(np.count_nonzero(kinds != CTI))
         )
         push.counts["retractions"] += 0 if kinds is None else int(np.count_nonzero(kinds == RETRACT))
+        if self._whole_history and kinds is not None:
+            ctis = arrivals.rows.start[kinds == CTI]
+            self._advance(push, BEGINNING, int(ctis[ctis != INFINITY].max(initial=BEGINNING)))
         if source.is_static:
             screened = Screened(arrivals.rows, None, push.progress.cti, BEGINNING, BEGINNING)
         elif self._whole_history and kinds is not None and source.id is None:
