@@ -1,0 +1,54 @@
+"""How late did flights leave New York in 2013, by the visibility at their airport when they took off?
+
+As an edge event, a weather report holds until the airport's next. A take-off is a point, so it overlaps just
+the report that was current, and a plain join is an as-of join.
+"""
+
+import pyarrow as pa
+from flights import load_flights
+from weather import weather_file
+
+import temporal as tp
+from adapters import files
+from temporal import agg, col
+
+TAKEOFFS = tp.points("flights", time="takeoff")
+WEATHER = tp.edges("weather", time="time_hour", by="origin")
+
+# Reports are hourly, with gaps. The left join keeps a flight whose report is too old to trust, with nulls.
+FRESH_WEATHER = WEATHER.with_duration("3h").clip_by(WEATHER, on="origin")
+WEATHER_AT_TAKEOFF = TAKEOFFS.join(FRESH_WEATHER, on="origin", how="left")
+
+VISIBILITY = (
+    tp.when(col("visib") < 1)
+    .then("under 1 mile")
+    .when(col("visib") < 5)
+    .then("1 to 5 miles")
+    .when(col("visib") >= 5)
+    .then("5 miles or more")
+    .otherwise("no recent report")
+)
+# Windows count from the epoch, and one of this size holds all of 2013.
+DELAYS = (
+    WEATHER_AT_TAKEOFF.with_columns(visibility=VISIBILITY)
+    .group_by("visibility")
+    .window(tp.Tumbling("3650d"))
+    .aggregate(flights=agg.count(), mean_delay=agg.mean("dep_delay"), median_delay=agg.median("dep_delay"))
+)
+
+
+def load() -> dict[str, pa.Table]:
+    reports = files.read(weather_file(), columns=["origin", "time_hour", "visib"], missing=["NA"])
+    return {"flights": load_flights(), "weather": pa.table(reports)}
+
+
+def main() -> None:
+    delays = tp.evaluate(DELAYS, load()).sort_by([("mean_delay", "descending")])
+    print("Departure delays in minutes, by the visibility at take-off\n")
+    print(f"{'visibility':18}{'flights':>8}{'mean':>7}{'median':>8}")
+    for row in delays.to_pylist():
+        print(f"{row['visibility']:18}{row['flights']:8,}{row['mean_delay']:7.1f}{row['median_delay']:8.1f}")
+
+
+if __name__ == "__main__":
+    main()
