@@ -88,8 +88,8 @@ class Changes:
             kind, *nulls = _layout(self._shape).cti_row
             return [kind, clock.column(np.array([part])), *nulls]
         if part.old_ends is None:
-            kinds = _inserts(len(part).bit_length())[: len(part)]
-            end, new_end = clock.column(part.end), pa.nulls(len(part), clock.type)
+            kinds, new_end = (column[: len(part)] for column in _inserts(len(part).bit_length(), clock.type))
+            end = clock.column(part.end)
         else:
             retracts = part.was != part.start
             kinds = pa.array(KINDS).take(retracts.view(np.int8))
@@ -113,9 +113,10 @@ def _layout(shape: Shape) -> _Layout:
     )
 
 
-@lru_cache(maxsize=4)
-def _inserts(bits: int) -> pa.Array:
-    return pa.repeat(pa.scalar("insert", pa.string()), 1 << bits)
+@lru_cache(maxsize=8)
+def _inserts(bits: int, time: pa.DataType) -> tuple[pa.Array, pa.Array]:
+    """The `_kind` and `_new_end` of a run of inserts, which all tables share."""
+    return pa.repeat(pa.scalar("insert", pa.string()), 1 << bits), pa.nulls(1 << bits, time)
 
 
 def history_table(events: Batch, shape: Shape) -> pa.Table:

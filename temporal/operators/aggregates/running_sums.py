@@ -36,25 +36,27 @@ def sweep_floats(
         return False
     coarse = 2.0 ** (52 - math.ceil(math.log2(magnitude)))
     fine = 2.0 ** (61 - math.ceil(math.log2(len(slots) + 1)))
-    changes = np.zeros((windows + 1, 3), np.int64)
+    changes, is_exact = np.zeros((windows + 1, 3), np.int64), True
     for row in range(len(slots)):
         slot, enters, leaves = np.uint64(slots[row]), np.uint64(first[row]), np.uint64(stop[row])
         scaled = table[slot, 1] * coarse
-        high = np.rint(scaled)
-        low = (scaled - high) * fine
-        if (low != np.rint(low)) | ((scaled == 0) != (table[slot, 1] == 0)):
-            return False
-        amounts = int(table[slot, 0]), int(high), int(low)
-        for field in range(3):
-            changes[enters, field] += amounts[field]
-            changes[leaves, field] -= amounts[field]
-    count, whole, fraction = 0, 0, 0
+        count, high = np.int64(table[slot, 0]), np.int64(scaled)
+        rest = (scaled - high) * fine
+        low = np.int64(rest)
+        is_exact &= (low == rest) & ((scaled != 0) | (table[slot, 1] == 0))
+        changes[enters, 0] += count
+        changes[enters, 1] += high
+        changes[enters, 2] += low
+        changes[leaves, 0] -= count
+        changes[leaves, 1] -= high
+        changes[leaves, 2] -= low
+    if not is_exact:
+        return False
+    values, whole, fraction = 0, 0, 0
     for window in range(windows):
-        count, whole, fraction = (
-            count + changes[window, 0],
-            whole + changes[window, 1],
-            fraction + changes[window, 2],
-        )
+        values += changes[window, 0]
+        whole += changes[window, 1]
+        fraction += changes[window, 2]
         slot = np.uint64(scratch + window)
-        table[slot, 0], table[slot, 1] = count, (whole + fraction * (1 / fine)) * (1 / coarse)
+        table[slot, 0], table[slot, 1] = values, (whole + fraction * (1 / fine)) * (1 / coarse)
     return True

@@ -19,7 +19,7 @@ from temporal.operators.base import saved_ints
 START, END, REF, MARK = range(4)
 """The fields that every row has: the time it is sorted by, its end, what it stands for, and an identity."""
 
-_HEAD, _TAIL, _LIMIT = range(3)
+_BASE, _HEAD, _TAIL, _LIMIT = range(4)
 _SPREAD = 0x2545F4914F6CDD1D  # odd and large, so that an end and a small mark make a tag of their own
 
 
@@ -61,7 +61,7 @@ class Lanes:
     def __init__(self, fields: Sequence[str] = ("start", "end", "ref", "mark")) -> None:
         self._fields = fields
         self._arena = np.empty((len(fields), 0), np.int64)
-        self._stretches = np.zeros((0, 3), np.int64)
+        self._stretches = np.zeros((0, 4), np.int64)
         self._used = 0
         self._count = 0
         # Inserts wait until someone reads, so that a history that comes in any order is sorted just once.
@@ -228,15 +228,18 @@ def _merge(
             stop += 1
         head, tail, count = stretches[key, _HEAD], stretches[key, _TAIL], stop - done
         if tail + count > stretches[key, _LIMIT]:
-            room = 2 * (tail - head + count)
-            if used + room > arena.shape[1]:
-                return done, used, room
+            # The rows slide back to the base of their stretch if that leaves a third free, or get a new one.
+            base, needed = stretches[key, _BASE], tail - head + count
+            if 3 * needed > 2 * (stretches[key, _LIMIT] - base):
+                if used + 2 * needed > arena.shape[1]:
+                    return done, used, 2 * needed
+                base, used = used, used + 2 * needed
+                stretches[key, _BASE], stretches[key, _LIMIT] = base, used
             for field in range(arena.shape[0]):
                 for at in range(tail - head):
-                    arena[field, np.uint64(used + at)] = arena[field, np.uint64(head + at)]
-            head, tail = used, used + tail - head
-            used += room
-            stretches[key, _HEAD], stretches[key, _LIMIT] = head, used
+                    arena[field, np.uint64(base + at)] = arena[field, np.uint64(head + at)]
+            head, tail = base, base + tail - head
+            stretches[key, _HEAD] = head
         stretches[key, _TAIL] = tail + count
         # Rows that follow all the old ones are appended a field at a time. The rest merge in from the back.
         merged = count
@@ -264,7 +267,7 @@ def _move_all(source: IntTable, target: MutableIntTable, stretches: MutableIntTa
         for field in range(source.shape[0]):
             for at in range(size):
                 target[field, np.uint64(used + at)] = source[field, np.uint64(head + at)]
-        stretches[key, _HEAD], stretches[key, _TAIL] = used, used + size
+        stretches[key, _BASE], stretches[key, _HEAD], stretches[key, _TAIL] = used, used, used + size
         used += size + size // 2
         stretches[key, _LIMIT] = used
     return used

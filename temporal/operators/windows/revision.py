@@ -13,10 +13,10 @@ from temporal.model.difference import difference
 from temporal.model.errors import ModuleError
 from temporal.model.fingerprints import mixed
 from temporal.model.interner import ABSENT, Interner
-from temporal.model.time import BEGINNING
 from temporal.operators.state.event_index import NO_ROW
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lanes import Rows
+from temporal.operators.state.searches import extremes
 from temporal.operators.windows.geometry.base import Cut
 from temporal.operators.windows.ledger import Entries, Ledger
 from temporal.operators.windows.policy import Policy
@@ -37,7 +37,7 @@ class Reviser:
         """Replaces what was said about the windows that end after `since`, by those in `cut`."""
         ledger, signature = self.ledger, self._signatures(rows, cut)
         old = ledger.pop_after(keys, since)
-        window = _windows_of(old, cut, signature)
+        window = _windows_of(old, cut, signature, len(keys))
         is_kept, is_affected = window != ABSENT, np.ones(len(cut), np.bool_)
         is_affected[window[is_kept]] = False
 
@@ -59,8 +59,7 @@ class Reviser:
         is_open = affected.anchor > settled[affected.group]
         self._record(keys, affected, signature[is_affected], owner, results, is_open)
         # Most results are settled and start after all that was said before, and so cannot revise it.
-        said_until = np.full(len(keys), BEGINNING)
-        np.maximum.at(said_until, old.group, old.start)
+        _, said_until = extremes(old.group, old.start, len(keys))
         is_news = (results.start > said_until[group]) & ~(is_open if owner is None else is_open[owner])
         rivals = self._output(keys, group, results, ~is_news)
         return [
@@ -69,7 +68,7 @@ class Reviser:
         ]
 
     def _signatures(self, rows: Rows, cut: Cut) -> Ints:
-        members = cut.totals(self._store.marks(rows)[cut.event])
+        members = cut.totals(self._store.marks(rows, cut.event))
         if self._policy.running_results:
             return mixed(members, cut.start, cut.anchor)
         if self._policy.clip is None:
@@ -135,13 +134,16 @@ class Reviser:
         return results.with_payload({name: payload[name] for name in self._shape.schema.names})
 
 
-def _windows_of(entries: Entries, cut: Cut, signature: Ints) -> Ints:
+def _windows_of(entries: Entries, cut: Cut, signature: Ints, groups: int) -> Ints:
     """For each entry, the window that it still stands for, or `ABSENT`."""
     if not len(entries.group):
         return entries.group
-    known = Interner(len(entries.group))
+    known = Interner(4 * len(entries.group))
     ids, _ = known.intern(entries.group, entries.signature)
-    found = known.find(cut.group, signature)
+    # A window that starts after all the old ones ended is none of them.
+    last_end = extremes(entries.group, entries.anchor, groups)[1]
+    candidates = np.flatnonzero(cut.start < last_end[cut.group])
+    found = known.find(cut.group[candidates], signature[candidates])
     windows = np.full(known.capacity, ABSENT)
-    windows[found[found != ABSENT]] = (found != ABSENT).nonzero()[0]
+    windows[found[found != ABSENT]] = candidates[found != ABSENT]
     return windows[ids]

@@ -78,8 +78,9 @@ class SliceStore(Store):
             self.lanes.insert(*self._rows(ending), ending, ending)
             self._summarise(keys)
 
-    def marks(self, rows: Rows) -> Ints:
-        return self._marks[rows.ref]
+    def marks(self, rows: Rows, which: Ints) -> Ints | None:
+        are_single_events = isinstance(self._slices, Numbering) and not self._has_summaries
+        return None if are_single_events else self._marks[rows.ref[which]]
 
     def compute(self, keys: Ints, rows: Rows, cut: Cut, place: Place) -> Results:
         slots = rows.ref[cut.event]

@@ -28,9 +28,9 @@ class Store:
     def prepare(self, keys: Ints, until: int) -> None:
         """Called before these keys' lanes are searched for windows that start or end by `until`."""
 
-    def marks(self, rows: Rows) -> Ints:
-        """For each row, a number that changes when the events behind it do, other than by a new end."""
-        return rows.mark
+    def marks(self, rows: Rows, which: Ints) -> Ints | None:
+        """Numbers that change when the events behind these rows do, other than by a new end. None is all 1."""
+        return rows.mark[which]
 
     def compute(self, keys: Ints, rows: Rows, cut: Cut, place: Place) -> Results:
         raise NotImplementedError
