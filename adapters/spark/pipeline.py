@@ -1,0 +1,108 @@
+"""Lays a query's stages out as lazy DataFrame operations. Nothing here runs a job."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+from pyspark import SparkContext
+from pyspark.sql import DataFrame, SparkSession, functions
+
+import temporal as tp
+import udm
+from adapters.spark import types
+from adapters.spark.executor import Settings, Task, shipped
+from adapters.spark.notices import Notices
+from temporal import hosting
+
+
+def build(
+    stream: tp.Stream,
+    inputs: Any,
+    repository: udm.Repository | None,
+    partitions: int | None,
+    settings: Settings,
+) -> DataFrame:
+    schemas: Any
+    if isinstance(inputs, Mapping):
+        frames = [types.require_frame(frame, f"The input {name!r}") for name, frame in inputs.items()]
+        schemas = dict(zip(inputs, map(types.arrow_schema, frames), strict=True))
+    else:
+        frames = [types.require_frame(inputs, "The input")]
+        schemas = types.arrow_schema(inputs)
+    if not frames:
+        raise tp.QueryError("There are no inputs. Give a DataFrame for each of the query's sources.")
+    settings.check()
+    session = frames[0].sparkSession
+    count = _default_partitions(session) if partitions is None else partitions
+    last = hosting.cut(stream, schemas, count, repository)
+    notices = Notices(context_of(session))
+
+    def output_of(stage: hosting.Stage) -> DataFrame:
+        if feed := stage.source:
+            if settings.on_reject:  # it is handed whole rows
+                feed = attrs.evolve(feed, columns=tuple(feed.schema.names))
+            rows = _source_rows(inputs[feed.name] if isinstance(inputs, Mapping) else inputs, feed, stage)
+        else:
+            rows = _shuffled(functools.reduce(lambda a, b: a.union(b), map(output_of, stage.inputs)), stage)
+        spark_schema, arrow_schema = types.spark_schema(stage.schema)
+        task = Task(stage, feed.columns if feed else (), arrow_schema, settings, notices)
+        return rows.mapInArrow(shipped(task), spark_schema)
+
+    with own_interpreter(session):
+        return output_of(last)
+
+
+def context_of(session: SparkSession) -> SparkContext | None:
+    """A Spark Connect session has none."""
+    return session.sparkContext if isinstance(session, SparkSession) else None
+
+
+@contextlib.contextmanager
+def own_interpreter(session: SparkSession) -> Iterator[None]:
+    """Has the functions that are defined meanwhile run by this Python, if the executors are on this machine.
+
+    Left alone, Spark starts whichever `python3` is on the PATH, which need not have our packages.
+    """
+    context = context_of(session)
+    is_unchosen = context and context.pythonExec == "python3" and "PYSPARK_PYTHON" not in os.environ
+    if not (context and is_unchosen and str(context.master).startswith("local")):
+        yield
+        return
+    context.pythonExec = sys.executable
+    try:
+        yield
+    finally:
+        context.pythonExec = "python3"
+
+
+def _default_partitions(session: SparkSession) -> int:
+    """Each partition starts an engine, so Spark's own default of 200 is a waste on a few cores."""
+    chosen = session.conf.get("spark.sql.shuffle.partitions", None)
+    if chosen and chosen.isdigit():
+        return int(chosen)
+    context = context_of(session)
+    return context.defaultParallelism if context else 200
+
+
+def _source_rows(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) -> DataFrame:
+    rows = types.numbered(frame)
+    names = dict(zip(feed.schema.names, rows.columns, strict=True))
+    if feed.in_order:
+        rows = rows.withColumn("arrival", functions.monotonically_increasing_id())
+    if feed.together_by:
+        rows = rows.repartition(stage.partitions, names[feed.together_by])
+    if feed.in_order:
+        rows = rows.sortWithinPartitions("arrival")
+    # Handing values to Python is the greatest cost, so those that the query never reads stay behind.
+    return rows.select([names[name] for name in feed.columns])
+
+
+def _shuffled(parcels: DataFrame, stage: hosting.Stage) -> DataFrame:
+    # Before Spark 4.1 a bucket's number can only be hashed again, which leaves some partitions idle.
+    is_direct = hasattr(DataFrame, "repartitionById")
+    shuffle = parcels.repartitionById if is_direct else parcels.repartition
+    return shuffle(stage.partitions, "bucket").sortWithinPartitions("bucket", "turn")
