@@ -9,23 +9,30 @@ from tests.oracle import aggregates as agg
 from tests.oracle.changes import Cti, Insert, Retract, fold
 from tests.oracle.events import OPEN, Due, Event, History, RefusedError
 from tests.oracle.expressions import call, col, lit
+from tests.oracle.more_windows import Band, Delimited, LastRows, Rows, Session, Trailing
 from tests.oracle.running import Run, evaluate
 from tests.oracle.sources import changes, edges, intervals, points, table
 from tests.oracle.windows import Count, Hopping, Snapshot, Tumbling
 
 __all__ = [
     "OPEN",
+    "Band",
     "Count",
     "Cti",
+    "Delimited",
     "Due",
     "Event",
     "History",
     "Hopping",
     "Insert",
+    "LastRows",
     "RefusedError",
     "Retract",
+    "Rows",
     "Run",
+    "Session",
     "Snapshot",
+    "Trailing",
     "Tumbling",
     "agg",
     "call",

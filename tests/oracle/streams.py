@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tests.oracle import sequences, spans, two_streams
+from tests.oracle import filling, sequences, spans, two_streams
+from tests.oracle.events import RefusedError
 from tests.oracle.modules import Aggregation, Application, instantiate
 from tests.oracle.windowing import Windowing
 
@@ -17,6 +18,8 @@ class Stream:
     sources: dict
     # From {source name: Ingress} to a History.
     compute: Callable
+    # Set if the last operator is a window.
+    windowing: Windowing | None = None
 
     def then(self, operator, /, *arguments, **options):
         """Appends `operator(history, ...)`. An argument that is a stream arrives as its history."""
@@ -49,6 +52,11 @@ class Stream:
     merge_adjacent = _method(sequences.merge_adjacent)
     sustained = _method(sequences.sustained)
     top = _method(sequences.top)
+
+    def fill(self, value, limit=None):
+        if self.windowing is None or not self.windowing.can_be_filled():
+            raise RefusedError("only a hopping aggregate can be filled")
+        return self.then(filling.fill, self.windowing, value, limit)
 
     def group_by(self, *keys, expire=None):
         return Grouped(self, keys, expire)
@@ -88,4 +96,4 @@ class Windowed:
 
     def _compute(self, body):
         windowing = Windowing(self.spec, body, self.grouped.keys, self.grouped.expire, **self.options)
-        return self.grouped.stream.then(windowing.over)
+        return replace(self.grouped.stream.then(windowing.over), windowing=windowing)

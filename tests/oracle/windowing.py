@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from tests.oracle.events import OPEN, Due, Event, RefusedError, groups, in_event_order
 from tests.oracle.modules import Aggregation, Application
-from tests.oracle.windows import Hopping, Span, WindowType
+from tests.oracle.windows import Hopping, Span, WindowType, has_expired
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Windowing:
             key = {name: group[0].payload[name] for name in self.keys}
             for span, members in self.spec.windows(group, self.members, history.horizon):
                 for result in self._results(span, members) if members else []:
-                    due = self._due(result, span, history)
+                    due = self._due(result, span, group, history)
                     events.append(Event(result.start, result.end, key | result.payload, due=due))
         return replace(
             history,
@@ -48,6 +48,10 @@ class Windowing:
             is_windowed=True,
             knows_due=not history.is_windowed,
         )
+
+    def can_be_filled(self):
+        is_aggregate = isinstance(self.body, Aggregation)
+        return isinstance(self.spec, Hopping) and is_aggregate and self.timestamps != "time_bound"
 
     def _results(self, span, members):
         if self.timestamps == "time_bound" and not self.body.gives_lifetimes:
@@ -81,8 +85,11 @@ class Windowing:
     def _speaks_early(self):
         return self.spec.speaks_early or self.timestamps == "time_bound"
 
-    def _due(self, result, span, history):
+    def _due(self, result, span, group, history):
         due = self._due_at(result, span, history.watermark)
+        if due is Due.NO and self.spec.expires_open and has_expired(group, history.watermark, self.expire):
+            # The watermark never reaches its end, yet it has to come out before the CTI passes its start.
+            return Due.EITHER
         return due if due is self._due_at(result, span, history.least_watermark) else Due.EITHER
 
     def _due_at(self, result, span, watermark):
@@ -98,7 +105,7 @@ class Windowing:
         if self.timestamps == "time_bound":
             return history.cti
         sees_ends = self.body.reads_end or (self.body.is_time_sensitive and self.clip in ("left", "none"))
-        cti = history.settled_until() if sees_ends else history.cti
+        cti = history.settled_until() if sees_ends or self.spec.reads_end else history.cti
         if self.members == "end" and not history.ends_are_fixed:
             cti = min(cti, history.cti - 1)
         unsettled = self.spec.earliest_unsettled(all_groups, cti, self.expire)

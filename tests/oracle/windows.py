@@ -19,12 +19,21 @@ def is_member(event, span, members):
     return event.start < span.end and span.start < event.end
 
 
+def has_expired(group, time, expire):
+    """Whether no event that starts at `time` or later can join this group."""
+    return expire is not None and group[-1].start + expire < time
+
+
 class WindowType:
     takes_members = True
     takes_time_bound = False
     # Its results are due, and stay live, from a window's start rather than from its end.
     speaks_early = False
     holds_idle_keys = False
+    # A group's last window stays open when the group expires.
+    expires_open = False
+    # An expression on `_end` decides where it cuts.
+    reads_end = False
 
     def windows(self, group, members, horizon):
         """Pairs of a span and its members, in the order of `group`."""
@@ -96,9 +105,8 @@ class Count(WindowType):
         waiting = []
         for group in groups:
             ticks = self._ticks(group)
-            has_expired = expire is not None and group[-1].start + expire < cti
             has_live_end = self.by == "end" and any(event.end >= cti for event in group)
-            if not has_expired or has_live_end:
+            if not has_expired(group, cti, expire) or has_live_end:
                 # The last n - 1 settled ticks each begin a window that a later tick would complete.
                 waiting += [tick for tick in reversed(ticks) if tick < limit][: self.n - 1]
         return min([limit, *waiting])

@@ -101,6 +101,29 @@ class Checksum(udm.AlgebraicUDA):
         return partial[0] * 100 + partial[1]
 
 
+class CompiledChecksum(Checksum):
+    compiled = True
+
+
+class CompiledHash(udm.AlgebraicUDA):
+    """A polynomial hash, so any change of order shows."""
+
+    output = int
+    compiled = True
+
+    def __init__(self, base=31):
+        self.base = base
+
+    def lift(self, value):
+        return (value % 1009 + 1, self.base)
+
+    def combine(self, a, b):
+        return ((a[0] * b[1] + b[0]) % 1000003, a[1] * b[1] % 1000003)
+
+    def lower(self, partial):
+        return partial[0]
+
+
 class IncrementalListing(udm.IncrementalUDA):
     output = str
 
