@@ -9,9 +9,9 @@ from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved
 from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
 from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator
+from temporal.operators.state.lane_searches import distinct_starts_back, first_start_reaching
 from temporal.operators.state.lanes import Lanes, Rows
 from temporal.operators.state.searches import extremes, places
-from temporal.operators.windows.geometry.searches import distinct_starts_back, first_start_reaching
 from temporal.query.binary import ClipBy
 
 

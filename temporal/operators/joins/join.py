@@ -21,9 +21,8 @@ from temporal.operators.sequences.coverage import Coverage, with_origin
 from temporal.operators.spans.evaluation import holds
 from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.event_index import EventIndex
-from temporal.operators.state.searches import extremes
-from temporal.operators.windows.geometry.base import expand_ranges
-from temporal.operators.windows.geometry.searches import next_endpoint
+from temporal.operators.state.lane_searches import next_endpoint
+from temporal.operators.state.searches import expand_ranges, extremes
 from temporal.query.binary import BandJoin, Join
 from temporal.query.nodes import Revisions
 

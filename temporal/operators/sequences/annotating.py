@@ -17,9 +17,9 @@ from temporal.operators.base import Operator, Saved, saved_ints
 from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.event_index import PayloadLanes
 from temporal.operators.state.keys import KeyTable
+from temporal.operators.state.lane_searches import distinct_starts_back
 from temporal.operators.state.lanes import Rows
 from temporal.operators.state.searches import extremes
-from temporal.operators.windows.geometry.searches import distinct_starts_back
 
 NOTE = 4
 NO_NOTE = BEGINNING

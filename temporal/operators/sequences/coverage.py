@@ -21,10 +21,9 @@ from temporal.operators.base import Operator, Saved
 from temporal.operators.spans.lifetimes import unfolded
 from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.keys import KeyTable
+from temporal.operators.state.lane_searches import next_endpoint
 from temporal.operators.state.lanes import Lanes
-from temporal.operators.state.searches import extremes, places
-from temporal.operators.windows.geometry.base import expand_ranges
-from temporal.operators.windows.geometry.searches import next_endpoint
+from temporal.operators.state.searches import expand_ranges, extremes, places
 
 ORIGIN = f"{HIDDEN}origin"
 """An event's start, as a column, where only events that start together may share a key."""

@@ -1,4 +1,4 @@
-"""Searches among rows that are sorted by group and time."""
+"""Searches and ranges among rows that are in groups."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from temporal.model.time import BEGINNING, INFINITY
 
 @kernel
 def places(group: Ints, times: Ints, probe_group: Ints, probe_times: Ints) -> Ints:
-    """For each probe, the first row of its group at or after its time, or else the row after the group.
+    """Rows are sorted. For each probe: the first row of its group at or after its time, or else the row after the group.
 
     Each search gallops on from the last, so probes that are nearly in order cost a constant each.
     """
@@ -38,6 +38,20 @@ def extremes(group: Ints, times: Ints, groups: int) -> tuple[Ints, Ints]:
         own = np.uint64(group[row])
         least[own], most[own] = min(least[own], times[row]), max(most[own], times[row])
     return least, most
+
+
+@kernel
+def expand_ranges(first: Ints, stop: Ints) -> tuple[Ints, Ints]:
+    """Each range's number, once for each value in it, and those values."""
+    total = 0
+    for row in range(len(first)):
+        total += max(stop[row] - first[row], 0)
+    owners, values, count = np.empty(total, np.int64), np.empty(total, np.int64), 0
+    for row in range(len(first)):
+        for value in range(first[row], stop[row]):
+            owners[count], values[count] = row, value
+            count += 1
+    return owners, values
 
 
 def saturating_add(times: Ints, ticks: int) -> Ints:

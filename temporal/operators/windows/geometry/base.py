@@ -12,8 +12,9 @@ import numpy as np
 
 from temporal.model.compiled import NO_INTS, Bools, Ints, kernel
 from temporal.model.time import moved
+from temporal.operators.state.lane_searches import next_endpoint
 from temporal.operators.state.lanes import Rows, View
-from temporal.operators.windows.geometry.searches import next_endpoint
+from temporal.operators.state.searches import expand_ranges
 
 
 @attrs.define(eq=False)
@@ -115,20 +116,6 @@ class Geometry:
     def first_start(self, settled: int) -> int:
         """The earliest start of an unsettled window of a key that has no events yet."""
         return moved(settled, self.lag)
-
-
-@kernel
-def expand_ranges(first: Ints, stop: Ints) -> tuple[Ints, Ints]:
-    """Each range's number, once for each value in it, and those values."""
-    total = 0
-    for row in range(len(first)):
-        total += max(stop[row] - first[row], 0)
-    owners, values, count = np.empty(total, np.int64), np.empty(total, np.int64), 0
-    for row in range(len(first)):
-        for value in range(first[row], stop[row]):
-            owners[count], values[count] = row, value
-            count += 1
-    return owners, values
 
 
 @kernel

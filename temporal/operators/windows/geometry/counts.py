@@ -5,9 +5,10 @@ import numpy as np
 from temporal.model.compiled import Ints
 from temporal.model.ordering import run_starts, sort_order
 from temporal.model.time import INFINITY
+from temporal.operators.state.lane_searches import distinct_starts_back
 from temporal.operators.state.lanes import Rows, View
-from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope, expand_ranges
-from temporal.operators.windows.geometry.searches import distinct_starts_back
+from temporal.operators.state.searches import expand_ranges
+from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope
 
 
 class CountByStart(Geometry):

@@ -13,9 +13,9 @@ from temporal.model.compiled import Ints, kernel
 from temporal.model.errors import DataError, LimitError, QueryError
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.state.lane_searches import first_start_reaching
 from temporal.operators.state.lanes import Rows, View
 from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope
-from temporal.operators.windows.geometry.searches import first_start_reaching
 
 
 class Grid(Geometry):

@@ -10,9 +10,9 @@ import numpy as np
 from temporal.model.compiled import Ints, kernel
 from temporal.model.ordering import sort_order
 from temporal.model.time import INFINITY
+from temporal.operators.state.lane_searches import last_endpoint
 from temporal.operators.state.lanes import Rows, View
 from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope
-from temporal.operators.windows.geometry.searches import last_endpoint
 
 
 class Snapshots(Geometry):

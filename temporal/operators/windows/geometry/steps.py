@@ -5,9 +5,9 @@ import numpy as np
 from temporal.model.compiled import Ints
 from temporal.model.ordering import run_starts
 from temporal.model.time import INFINITY
+from temporal.operators.state.lane_searches import distinct_starts_back
 from temporal.operators.state.lanes import Rows, View
 from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope
-from temporal.operators.windows.geometry.searches import distinct_starts_back
 
 
 class Steps(Geometry):

@@ -8,6 +8,7 @@ from temporal.model.time import INFINITY
 
 @helper
 def _first_from(times: Ints, first: int, stop: int, time: int) -> int:
+    """`lanes` has a twin, because a cached kernel would not notice a change to a helper in another file."""
     while first < stop:
         middle = (first + stop) >> 1
         if times[middle] < time:
