@@ -8,7 +8,16 @@ import pyarrow as pa
 import udm
 from temporal.hosting.parcels import PARCELS
 from temporal.hosting.placement import is_placed, placements
-from temporal.hosting.stages import CARRIED, Exchange, Placement, Route, SourceFeed, Stage
+from temporal.hosting.stages import (
+    CARRIED,
+    Dispatched,
+    Exchange,
+    Placement,
+    Route,
+    SourceFeed,
+    Stage,
+    sources_by_port,
+)
 from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN, RESERVED
 from temporal.query import optimizer, steps
@@ -69,7 +78,7 @@ class _Cutter:
         shape = self._shape(plan).visible
         lifetime = [("_start", shape.clock.type), ("_end", shape.clock.type)]
         schema = PARCELS if route else pa.schema([*lifetime, *shape.schema])
-        sources = [node for node in plan.walk() if isinstance(node, Source)]
+        sources = sources_by_port(plan)
         exchanges = [source for source in sources if isinstance(source, Exchange)]
         if not exchanges:
             return Stage(self._feed(plan, *sources), (), self._partitions, schema, plan, route)
@@ -97,10 +106,13 @@ class _Cutter:
     def _exchange(self, upstream: Node, placement: Placement) -> Exchange:
         shape, name = self._shape(upstream), f"{HIDDEN}exchange {len(self._senders)}"
         traits = attrs.evolve(upstream.traits("final"), revisions=Revisions.NONE)
-        exchange = Exchange(name, "intervals", shape=shape, placement=placement, upstream_traits=traits)
+        kind = "table" if upstream.is_static else "intervals"
+        exchange = Exchange(name, kind, shape=shape, placement=placement, upstream_traits=traits)
         if hidden := [column for column in shape.schema.names if column.startswith(HIDDEN)]:
             copies = tuple((column.replace(HIDDEN, CARRIED, 1), Column(column)) for column in hidden)
             upstream = Transform(upstream, (steps.Project(copies, keeps_others=True),))
+        if upstream.is_static:
+            upstream = Dispatched(upstream, (steps.Project((), keeps_others=True),))
         self._shapes[name], self._senders[exchange] = shape, upstream
         return exchange
 
@@ -112,7 +124,15 @@ class _Cutter:
         is_changes = source.kind == "changes"
         # Without an id, a retraction names its event by the whole row. An error shows the whole row too.
         takes_all = needed is None or (is_changes and not source.id) or source.invalid == "error"
-        read = {*(needed or ()), *RESERVED, source.start, source.end, source.id, source.order_by}
+        read = {
+            *(needed or ()),
+            *RESERVED,
+            source.start,
+            source.end,
+            source.id,
+            source.order_by,
+            source.progress_by,
+        }
         columns = tuple(name for name in schema.names if takes_all or name in read)
         retracts = is_changes and "_kind" in schema.names
         together_by = source.id or ("_start" if retracts else None)

@@ -8,11 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from temporal.hosting import parcels
-from temporal.hosting.stages import Exchange, SourceFeed, Stage
+from temporal.hosting.stages import Exchange, SourceFeed, Stage, sources_by_port
 from temporal.model.batch import Batch, Progress
 from temporal.model.changes import history_table
 from temporal.model.time import BEGINNING
-from temporal.query.nodes import Source
 from temporal.query.stream import Stream
 from temporal.runtime.ingress.data import CHUNK_ROWS
 from temporal.runtime.ingress.source import Push
@@ -48,7 +47,7 @@ class _StageEngine(HistoryEngine):
         super().__init__(optimize, None, on_reject, max_windows=max_windows)
         self._route, self._query = stage._route, self.start(Stream(stage._plan))
         self._job = self._dispatcher.jobs[0]
-        self._inputs = [node for node in stage._plan.walk() if isinstance(node, Source)]
+        self._inputs = sources_by_port(stage._plan)
 
     def read_rows(self, feed: SourceFeed, batches: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
         # Every partition must settle on the same types, whatever rows it happens to have.

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN
-from temporal.query.nodes import Node, Source, Traits
+from temporal.query.nodes import Node, Source, Traits, Transform
 
 CARRIED = f"carried{HIDDEN}"
 """A query's output drops the planner's columns, so they cross a cut under this prefix instead."""
@@ -35,6 +35,20 @@ class Exchange(Source):
 
     def traits(self, emit: str) -> Traits:
         return self.upstream_traits
+
+
+@attrs.frozen(cache_hash=True)
+class Dispatched(Transform):
+    """Ends a stage that reads a table, whose rows the engine would refuse as the result of a query."""
+
+    @property
+    def is_static(self) -> bool:
+        return False
+
+
+def sources_by_port(plan: Node) -> list[Source]:
+    """Tables come first, because an engine must have them before any events."""
+    return sorted((each for each in plan.walk() if isinstance(each, Source)), key=lambda s: not s.is_static)
 
 
 @attrs.frozen

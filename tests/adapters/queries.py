@@ -75,5 +75,18 @@ QUERIES = {
 }
 
 
+OTHERS = tp.points("o", time="t")
+NAMES = tp.table("names").where(col("k") != "b")
+TWO_INPUTS = {
+    "union": counted(SPANS.union(OTHERS.shift_time(40)).group_by("k")),
+    "one source twice": counted(POINTS.group_by("k")).join(counted(POINTS.group_by("v")), on="n"),
+    "joins and a table": counted(SPANS.join(OTHERS, on="k").join(NAMES, on="k", how="left").group_by("name")),
+}
+
+
+def several_inputs():
+    return {"s": rows(), "o": rows(30, seed=2), "names": pa.table({"k": list("abc"), "name": list("xxy")})}
+
+
 def multiset(table):
     return Counter(map(repr, table.to_pylist()))

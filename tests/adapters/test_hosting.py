@@ -9,14 +9,14 @@ import udm
 from temporal import agg, col, hosting
 from temporal.hosting import parcels, stages
 from temporal.model.batch import Batch
-from tests.adapters.queries import POINTS, QUERIES, SPANS, counted, multiset, rows
+from tests.adapters.queries import POINTS, QUERIES, SPANS, TWO_INPUTS, counted, multiset, rows, several_inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:A tie between events")
 
 
 def hosted(stage, data):
     if stage.source:
-        narrow = data.select(stage.source.columns)
+        narrow = (data[stage.source.name] if isinstance(data, dict) else data).select(stage.source.columns)
         partitions = [narrow.slice(0, 0), narrow.slice(0, 30), narrow.slice(30)]
     else:
         sent = pa.concat_tables(hosted(each, data) for each in stage.inputs)
@@ -39,6 +39,13 @@ def test_stages_give_the_result_of_one_engine(name, partitions):
     last = hosting.cut(query, data.schema, partitions)
     assert multiset(hosted(last, data)) == multiset(tp.evaluate(query, data))
     assert len(all_stages(last)) == stage_count
+
+
+@pytest.mark.parametrize("name", TWO_INPUTS)
+def test_stages_take_several_inputs(name):
+    query, data = TWO_INPUTS[name], several_inputs()
+    last = hosting.cut(query, {source: table.schema for source, table in data.items()}, 3)
+    assert multiset(hosted(last, data)) == multiset(tp.evaluate(query, data))
 
 
 def test_only_the_columns_that_are_read_travel():

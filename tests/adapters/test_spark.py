@@ -13,7 +13,7 @@ import udm
 from adapters import spark
 from temporal import agg, col
 from tests.adapters.cluster import SESSION_ZONE, cluster_session
-from tests.adapters.queries import POINTS, QUERIES, SPANS, counted, multiset, rows
+from tests.adapters.queries import POINTS, QUERIES, SPANS, TWO_INPUTS, counted, multiset, rows, several_inputs
 
 pytestmark = [
     pytest.mark.xdist_group("spark"),
@@ -51,6 +51,11 @@ def assert_as_in_process(query, frame, data, **options):
 )
 def test_results_equal_those_in_process(session, name):
     assert_as_in_process(QUERIES[name][0], session.createDataFrame(rows()).repartition(2), rows())
+
+
+def test_a_query_over_several_frames(session):
+    frames = {name: session.createDataFrame(table) for name, table in several_inputs().items()}
+    assert_as_in_process(TWO_INPUTS["joins and a table"], frames, several_inputs())
 
 
 def test_empty_inputs_and_partitions(session):
