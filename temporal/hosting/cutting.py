@@ -67,9 +67,11 @@ class _Cutter:
         """The plan from its last cuts on."""
         parts: dict[Node, Node] = {}
         for node in plan.walk():
-            inputs, wanted = [parts[upstream] for upstream in node.inputs], placements(node)
+            inputs, wanted = [parts[upstream] for upstream in node.inputs], placements(node, self._shape)
             # Several inputs are always cut, since only a shuffle of them all lines their partitions up.
-            if len(inputs) > 1 or not all(map(is_placed, inputs, wanted)):
+            if len(inputs) > 1 or not all(
+                is_placed(*each, self._shape) for each in zip(inputs, wanted, strict=True)
+            ):
                 inputs = self._cut_below(node, inputs, wanted)
             parts[node] = node.with_inputs(*inputs)
         return parts[plan]

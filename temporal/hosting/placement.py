@@ -4,30 +4,51 @@ This is the only part of hosting that knows the kinds of node. One that it does 
 partition, which is slow but never wrong.
 """
 
+from collections.abc import Callable
+
+import pyarrow as pa
+
 from temporal.hosting.stages import Exchange, Placement, Spread
-from temporal.query import nodes, steps
+from temporal.model.batch import Shape
+from temporal.query import binary, nodes, sequences, steps
 from temporal.query.nodes import Node
 
-_EVENT_BY_EVENT = (nodes.Transform, nodes.ShiftTime, nodes.WithDuration, nodes.ToPoints)
+ShapeOf = Callable[[Node], Shape]
+
+_EVENT_BY_EVENT = (nodes.Transform, nodes.ShiftTime, nodes.WithDuration, nodes.ToPoints, sequences.SkipFirst)
 
 
-def placements(node: Node) -> tuple[Placement, ...]:
-    """One for each input. The columns of two inputs are matched by position, and must have equal types."""
-    if isinstance(node, _EVENT_BY_EVENT):
-        return (Spread.ANYWHERE,)
+def placements(node: Node, shape_of: ShapeOf) -> tuple[Placement, ...]:
+    """One for each input. The columns of two inputs are matched by position."""
+    if isinstance(node, (*_EVENT_BY_EVENT, binary.Union)):
+        return tuple(Spread.ANYWHERE for _ in node.inputs)
     if isinstance(node, nodes.Keyed):
         return (node.keys,)
+    if isinstance(node, sequences.Merge):
+        return (tuple(shape_of(node.input).visible.schema.names),)
+    if isinstance(node, binary.Correlation):
+        if node.right.is_static:
+            return Spread.ANYWHERE, Spread.EVERYWHERE
+        left, right = (shape_of(side).schema for side in node.inputs)
+        pairs = zip(node.left_keys, node.right_keys, strict=True)
+        alike = [(a, b) for a, b in pairs if _hash_alike(left.field(a).type, right.field(b).type)]
+        return tuple(a for a, _ in alike), tuple(b for _, b in alike)
     return tuple(() for _ in node.inputs)
 
 
-def is_placed(plan: Node, placement: Placement) -> bool:
+def _hash_alike(left: pa.DataType, right: pa.DataType) -> bool:
+    """Whether values of these types that a join finds equal have equal fingerprints."""
+    return bool(left == right or all(map(pa.types.is_signed_integer, (left, right))))
+
+
+def is_placed(plan: Node, placement: Placement, shape_of: ShapeOf) -> bool:
     """Whether the output of a stage's plan is where it is needed already, so that the stage can go on."""
     if isinstance(placement, Spread):
         return placement is Spread.ANYWHERE
-    return _is_together(plan, frozenset(placement))
+    return _is_together(plan, frozenset(placement), shape_of)
 
 
-def _is_together(plan: Node, columns: frozenset[str]) -> bool:
+def _is_together(plan: Node, columns: frozenset[str], shape_of: ShapeOf) -> bool:
     """Traces output columns back, through whatever only copies them, to those that the stage is split by."""
     if isinstance(plan, Exchange):
         return not isinstance(plan.placement, Spread) and columns.issuperset(plan.placement)
@@ -35,11 +56,11 @@ def _is_together(plan: Node, columns: frozenset[str]) -> bool:
         for step in reversed(plan.steps):
             columns = frozenset(origin for name in columns if (origin := _origin(step, name)) is not None)
     elif not isinstance(plan, _EVENT_BY_EVENT):
-        if not plan.inputs or isinstance(keys := placements(plan)[0], Spread):
+        if not plan.inputs or isinstance(keys := placements(plan, shape_of)[0], Spread):
             return False
         # A node's output has the keys of its first input under the same names.
         columns &= frozenset(keys)
-    return _is_together(plan.inputs[0], columns)
+    return _is_together(plan.inputs[0], columns, shape_of)
 
 
 def _origin(step: steps.Step, name: str) -> str | None:

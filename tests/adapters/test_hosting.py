@@ -85,3 +85,33 @@ def test_a_stage_needs_no_repository():
     query, data = POINTS.window(tp.Tumbling(9)).aggregate(s=agg.call("private_total", "v")), rows()
     last = hosting.cut(query, data.schema, 2, repository)
     assert hosted(last, data) == tp.evaluate(query, data, repository=repository)
+
+
+LEFT, RIGHT = tp.intervals("left", start="t", end="u"), tp.points("right", time="t")
+PARTITIONED = {
+    "union": LEFT.select("k")
+    .union(RIGHT.select("k"))
+    .group_by("k")
+    .window(tp.Session(2))
+    .aggregate(n=agg.count()),
+    "left": LEFT.join(RIGHT, on="k", how="left"),
+    "other names and widths": LEFT.join(RIGHT.select(w=col("v").cast(pa.int32())), on={"v": "w"}),
+    "one key of another type": LEFT.join(RIGHT.with_columns(v=col("v") * 1.0), on=["k", "v"], how="semi"),
+    "band": LEFT.band_join(RIGHT, on="k", before=1, after=3, how="anti"),
+    "clip": LEFT.clip_by(RIGHT, on="k"),
+    "table": counted(LEFT.join(tp.table("right").select("k", w="v"), on="k", how="left").group_by("w")),
+    "sustained": LEFT.union(RIGHT.with_columns(u=col("t"))).select("k", "v").sustained(2),
+    "top": LEFT.union(RIGHT.with_columns(u=col("t"))).to_points().top(1, by="v", per="k"),
+}
+
+
+@pytest.mark.parametrize("name", PARTITIONED)
+def test_operators_with_two_inputs_are_partitioned_on_their_keys(name):
+    query, data = PARTITIONED[name], {"left": rows(), "right": rows().slice(7)}
+    last = hosting.cut(query, {source: table.schema for source, table in data.items()}, 4)
+    assert {stage.partitions for stage in all_stages(last)} == {4}
+    assert (
+        multiset(hosted(last, data))
+        == multiset(tp.evaluate(query, data))
+        != multiset(last.schema.empty_table())
+    )
