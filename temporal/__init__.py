@@ -15,7 +15,19 @@ from temporal.model.errors import (
 from temporal.query.expressions import Expr, call, col, lit, when
 from temporal.query.sources import changes, edges, intervals, points, table
 from temporal.query.stream import Stream
-from temporal.query.windows import Count, Hopping, Snapshot, Tumbling
+from temporal.query.windows import (
+    Band,
+    Calendar,
+    Count,
+    Delimited,
+    Hopping,
+    LastRows,
+    Rows,
+    Session,
+    Snapshot,
+    Trailing,
+    Tumbling,
+)
 from temporal.runtime.engine import Engine
 from temporal.runtime.heartbeat import Heartbeat
 from temporal.runtime.ingress.rejections import Rejected
@@ -23,15 +35,19 @@ from temporal.runtime.query import Query
 from temporal.runtime.running import evaluate, history, run
 
 __all__ = [
+    "Band",
+    "Calendar",
     "Changes",
     "Count",
     "Cti",
     "DataError",
+    "Delimited",
     "Engine",
     "Expr",
     "Heartbeat",
     "Hopping",
     "Insert",
+    "LastRows",
     "LateError",
     "LimitError",
     "ModuleError",
@@ -39,11 +55,14 @@ __all__ = [
     "QueryError",
     "Rejected",
     "Retract",
+    "Rows",
+    "Session",
     "Snapshot",
     "SnapshotError",
     "Stream",
     "TemporalError",
     "TemporalWarning",
+    "Trailing",
     "Tumbling",
     "agg",
     "call",

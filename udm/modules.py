@@ -182,8 +182,8 @@ class AlgebraicUDA(Aggregate):
     """
 
     compiled: bool = False
-    """Declares that numba can compile the methods: partials are numbers or tuples of numbers, and
-    parameters are read from `self`. The engine runs them as Python all the same."""
+    """Have numba compile the methods into the engine's loop. Partials are then numbers or tuples of
+    numbers, and parameters are read from `self`."""
 
     invert: Callable[..., Any] | None = None
 

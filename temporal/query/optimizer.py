@@ -36,7 +36,7 @@ def prepare(resolved: Node, emit: str, *, optimize: bool) -> Node:
     plan = _bottom_up(_bottom_up(resolved, _compute_arguments), _split_episodes)
     if optimize:
         plan = _prune(_bottom_up(plan, _push_filters))
-        plan = _bottom_up(_bottom_up(plan, _fuse), _with_strategy)
+        plan = _bottom_up(_bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
     return _bottom_up(plan, lambda each: _hold_ends(each, emit))
 
 
@@ -81,8 +81,8 @@ def _hold_ends(each: Node, emit: str) -> Node:
     return each
 
 
-def _with_strategy(each: Node) -> Node:
-    return attrs.evolve(each, strategy=choose_strategy(each)[0]) if isinstance(each, Window) else each
+def _with_strategy(each: Node, emit: str) -> Node:
+    return attrs.evolve(each, strategy=choose_strategy(each, emit)[0]) if isinstance(each, Window) else each
 
 
 def _push_filters(each: Node) -> Node:

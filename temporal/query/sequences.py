@@ -1,12 +1,15 @@
 """Plan nodes that relate the events of one stream to each other, without windows."""
 
+from typing import ClassVar
+
 import attrs
 
 from temporal.model.time import Duration
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Keyed, Revisions, Traits, Unary
 from temporal.query.steps import Needed
-from temporal.query.terms import Term
+from temporal.query.terms import Literal, Term
+from temporal.query.windows import WindowSpec
 
 
 @attrs.frozen(cache_hash=True)
@@ -86,3 +89,26 @@ class Scan(Ranking):
 
     def __str__(self) -> str:
         return f"scan {self.module.show()}{self.grouping}"
+
+
+@attrs.frozen(cache_hash=True)
+class Fill(Keyed):
+    """Its input is the results of windows of this `spec`. Without a `value`, the last result is repeated."""
+
+    spec: WindowSpec
+    at_end: bool
+    value: Literal | None
+    limit: int | None
+
+    speculates: ClassVar[bool] = True
+
+    def traits(self, emit: str) -> Traits:
+        return self.input.traits(emit)
+
+    def needs(self, needed: Needed) -> tuple[Needed, ...]:
+        return (None,)
+
+    def __str__(self) -> str:
+        return f"fill {self.value or 'forward'}{self.grouping}" + (
+            f", at most {self.limit}" if self.limit else ""
+        )

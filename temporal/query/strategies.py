@@ -2,10 +2,10 @@
 
 from temporal.query.nodes import Revisions
 from temporal.query.window_node import Window
-from temporal.query.windows import Count, Hopping, Snapshot
+from temporal.query.windows import Calendar, Hopping, LastRows, Session, Snapshot
 
 
-def choose_strategy(window: Window) -> tuple[str, str]:
+def choose_strategy(window: Window, emit: str) -> tuple[str, str]:
     """Returns "sliced", "swept" or "indexed", and the reason."""
     if window.udo:
         return "indexed", f"the UDO {window.udo.name} takes the members of each window"
@@ -14,7 +14,14 @@ def choose_strategy(window: Window) -> tuple[str, str]:
             return "indexed", f"{aggregate} takes the members of each window, and cannot combine slices"
     if isinstance(window.spec, Snapshot) and window.members == "overlap":
         return "swept", "every aggregate combines partial results, so one sweep over the endpoints serves"
-    if not isinstance(window.spec, Hopping):
+    if isinstance(window.spec, Session) and window.members != "end":
+        if window.input.traits(emit).revisions != Revisions.NONE:
+            return "indexed", "a retraction can split a session, which takes its events"
+        return (
+            "sliced",
+            "every aggregate combines partial results, and sessions only fuse, so each is one slice",
+        )
+    if not isinstance(window.spec, Hopping | Calendar):
         return "indexed", "the members of these windows depend on single events"
     if window.stamping == "time_bound":
         return "indexed", "a running result is cut at each member's start"
@@ -23,7 +30,7 @@ def choose_strategy(window: Window) -> tuple[str, str]:
 
 def window_notes(window: Window, emit: str, optimized: bool) -> list[str]:
     """What `explain` says under a window."""
-    reason = choose_strategy(window)[1] if optimized else "the optimizer is off"
+    reason = choose_strategy(window, emit)[1] if optimized else "the optimizer is off"
     notes = [f"strategy: {window.strategy}, because {reason}"]
     if window.strategy != "indexed":
         retractable = window.input.traits(emit).revisions != Revisions.NONE
@@ -34,7 +41,7 @@ def window_notes(window: Window, emit: str, optimized: bool) -> list[str]:
         )
     for reference in window.modules:
         module = reference.module
-        flags = ("incremental", "time_sensitive", "commutative", "vectorized", "time_bound")
+        flags = ("incremental", "time_sensitive", "commutative", "vectorized", "compiled", "time_bound")
         declared = [flag.replace("_", "-") for flag in flags if getattr(module, flag, False)]
         if hasattr(module, "combine"):
             declared.append("algebraic")
@@ -46,6 +53,7 @@ def window_notes(window: Window, emit: str, optimized: bool) -> list[str]:
         notes.append("reads only its own columns; the others are kept to settle ties in event order")
     if window.stamping == "time_bound":
         notes.append("time-bound, so every CTI passes straight through")
-    if isinstance(window.spec, Count) and window.expire is None:
-        notes.append("one idle key holds the CTI and keeps its state; group_by(..., expire=) frees it")
+    if window.spec.waits_for_events and window.expire is None:
+        holds = "" if isinstance(window.spec, LastRows) else "holds the CTI and "
+        notes.append(f"one idle key {holds}keeps its state; group_by(..., expire=) frees it")
     return notes

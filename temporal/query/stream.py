@@ -15,9 +15,9 @@ from temporal.query.aggregates import Aggregate
 from temporal.query.explain import explain
 from temporal.query.expressions import Expr, as_term, column_name, column_names, optional_name
 from temporal.query.modules import ModuleRef
-from temporal.query.terms import LIFETIME, Column, Term
+from temporal.query.terms import LIFETIME, Column, Literal, Term
 from temporal.query.window_node import CLIPPING, MEMBERS, TIMESTAMPS, Window
-from temporal.query.windows import Count, WindowSpec, require_count
+from temporal.query.windows import Calendar, Hopping, WindowSpec, require_count
 
 On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
 """Keys: a name, a list of names, or `{left: right}`."""
@@ -45,8 +45,8 @@ class Groups:
         """
         if not isinstance(spec, WindowSpec):
             raise QueryError(f"window() takes a window such as tp.Tumbling('1m'), not {spec!r}.")
-        if isinstance(spec, Count) and members is not None:
-            raise QueryError(f"{spec} sets its own members, so it takes no members=. Choose them with by=.")
+        if spec.sets_members and members is not None:
+            raise QueryError(f"{spec} sets its own members, so it takes no members=.")
         members = "overlap" if members is None else members
         require_choice("members", members, MEMBERS)
         require_choice("clip", clip, CLIPPING)
@@ -57,7 +57,7 @@ class Groups:
         if timestamps == "time_bound" and not window.can_be_time_bound:
             culprit = "members='end'" if members == "end" else spec
             raise QueryError(
-                f"timestamps='time_bound' is for hopping and snapshot windows whose members are known from "
+                f"timestamps='time_bound' is for hopping, calendar and snapshot windows whose members are known from "
                 f"their starts, not for {culprit}. Use timestamps='end'."
             )
         return Windows(window)
@@ -182,6 +182,24 @@ class Stream(Groups):
         """Of the events with one lifetime and one value of `per`, the k greatest. Nulls rank last."""
         require_count(k, "top's k")
         return Stream(sequences.Top(self._plan, column_names(per, "per"), int(k), as_term(by)))
+
+    def fill(self, value: Any, limit: int | None = None) -> "Stream":
+        """After a hopping or calendar aggregate: a row for each empty window that follows a group's result.
+
+        It holds `value` in every aggregate, or with "forward" the last result, for up to `limit` windows in a row.
+        """
+        window = self._plan
+        is_grid = isinstance(window, Window) and isinstance(window.spec, Hopping | Calendar)
+        if not (isinstance(window, Window) and is_grid) or window.udo or window.timestamps == "time_bound":
+            raise QueryError(
+                "fill must directly follow the aggregate of a hopping or calendar window, not a running one."
+            )
+        if limit is not None:
+            require_count(limit, "fill's limit")
+        constant = None if isinstance(value, str) and value == "forward" else Literal(value)
+        return Stream(
+            sequences.Fill(window, window.keys, window.spec, window.timestamps == "end", constant, limit)
+        )
 
     def union(self, other: "Stream", *others: "Stream") -> "Stream":
         """The events of all, which must have the same columns."""

@@ -13,7 +13,18 @@ from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Keyed, Revisions, Traits
 from temporal.query.steps import Needed, plus
 from temporal.query.terms import LIFETIME, Column, Term
-from temporal.query.windows import Count, Hopping, Snapshot, WindowSpec
+from temporal.query.windows import (
+    Band,
+    Calendar,
+    Count,
+    Delimited,
+    Hopping,
+    LastRows,
+    Rows,
+    Session,
+    Snapshot,
+    WindowSpec,
+)
 
 MEMBERS = ("overlap", "start", "end")
 CLIPPING = ("full", "left", "right", "none")
@@ -54,7 +65,7 @@ class Window(Keyed):
 
     @property
     def can_be_time_bound(self) -> bool:
-        return isinstance(self.spec, Hopping | Snapshot) and self.members != "end"
+        return isinstance(self.spec, Hopping | Calendar | Snapshot) and self.members != "end"
 
     @property
     def stamping(self) -> str:
@@ -72,6 +83,8 @@ class Window(Keyed):
 
     @property
     def needs_order(self) -> bool:
+        if isinstance(self.spec, Rows | LastRows):
+            return True
         return needs_order(self.udo) if self.udo else any(each.needs_order for _, each in self.aggregates)
 
     @property
@@ -89,6 +102,8 @@ class Window(Keyed):
     def argument_columns(self) -> dict[Term, str]:
         """Where the window finds each argument. The planner computes those that are not plain columns."""
         terms = dict.fromkeys(term for _, each in self.aggregates for term in each.arguments)
+        if isinstance(self.spec, Delimited):
+            terms[self.spec.condition] = None
         return {
             term: term.name if isinstance(term, Column) and term.name not in LIFETIME else f"{HIDDEN}{number}"
             for number, term in enumerate(terms)
@@ -102,11 +117,17 @@ class Window(Keyed):
     def traits(self, emit: str) -> Traits:
         stamping = self.stamping
         own_lifetimes = self.module_sets_lifetimes and stamping not in ("window", "end")
-        open_windows = isinstance(self.spec, Snapshot) and self.input.traits(emit).may_be_open
+        open_windows = (
+            isinstance(self.spec, Delimited)
+            or (isinstance(self.spec, Band) and self.spec.end is None)
+            or (isinstance(self.spec, Snapshot | Session) and self.input.traits(emit).may_be_open)
+        )
         may_be_open = stamping != "end" and (own_lifetimes or open_windows)
         if emit == "final" and not self.runs_with_cti:
             return Traits(Revisions.NONE, may_be_open)
-        ends_move = own_lifetimes or stamping == "time_bound" or isinstance(self.spec, Snapshot)
+        ends_move = (
+            own_lifetimes or stamping == "time_bound" or isinstance(self.spec, Snapshot | Session | Delimited)
+        )
         return Traits(Revisions.ANY if ends_move and stamping != "end" else Revisions.DELETIONS, may_be_open)
 
     def check_modules(self) -> None:

@@ -1,16 +1,29 @@
 """Window specs: which spans of time a window operator cuts."""
 
 import numbers
+from typing import Any, ClassVar
 
 import attrs
 
 from temporal.model.errors import QueryError, require_choice
-from temporal.model.time import ZERO, Duration, DurationLike
+from temporal.model.time import ZERO, Duration, DurationLike, timezone_name
+from temporal.query.expressions import Expr, as_term
+from temporal.query.terms import Term
 
 
 @attrs.frozen
 class WindowSpec:
     """The base of every window type."""
+
+    sets_members: ClassVar[bool] = False
+    """Whether it says itself which events are members, and so takes no `members=`."""
+
+    waits_for_events: ClassVar[bool] = False
+    """Whether an idle key keeps its state, unless it expires."""
+
+    def _set(self, **fields: object) -> None:
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
 
 
 @attrs.frozen(init=False)
@@ -32,8 +45,7 @@ class Hopping(WindowSpec):
                 f"Mixed clocks in a window: size {size!r}, hop {hop!r}, offset {offset!r}. "
                 "Use whole numbers for all, or durations with units for all."
             )
-        for name, duration in fields.items():
-            object.__setattr__(self, name, duration)
+        self._set(**fields)
 
     def __str__(self) -> str:
         offset = f", offset={self.offset}" if self.offset.amount else ""
@@ -65,12 +77,130 @@ class Count(WindowSpec):
     n: int
     by: str = "start"
 
+    sets_members: ClassVar[bool] = True
+    waits_for_events: ClassVar[bool] = True
+
     def __attrs_post_init__(self) -> None:
         require_count(self.n, "A count window's n")
         require_choice("by", self.by, ("start", "end"))
 
     def __str__(self) -> str:
         return f"Count({self.n}, by={self.by!r})"
+
+
+@attrs.frozen(init=False)
+class Calendar(WindowSpec):
+    """Local days, weeks (from Monday), months, quarters or years. `timezone` defaults to the stream's.
+
+    `offset` moves each bound on the wall clock. One in a daylight saving gap moves to the gap's end, and a
+    repeated one takes its first occurrence.
+    """
+
+    unit: str
+    timezone: str | None = None
+    offset: Duration = ZERO
+
+    def __init__(self, unit: str, timezone: str | None = None, offset: DurationLike = 0) -> None:
+        require_choice("unit", unit, ("day", "week", "month", "quarter", "year"))
+        shift = Duration.of(offset, "A window's offset")
+        if abs(shift.amount) > 366 * 86_400 * 10**9:
+            raise QueryError(f"A calendar window's offset must be within a year, not {offset!r}.")
+        self._set(unit=unit, timezone=None if timezone is None else timezone_name(timezone), offset=shift)
+
+    def __str__(self) -> str:
+        options = [repr(self.unit), self.timezone, f"offset={self.offset}" if self.offset.amount else None]
+        return f"Calendar({', '.join(filter(None, options))})"
+
+
+@attrs.frozen(init=False)
+class Session(WindowSpec):
+    """Runs of events in which each starts at most `gap` after the end of another, or the start of a point."""
+
+    gap: Duration
+
+    def __init__(self, gap: DurationLike) -> None:
+        self._set(gap=Duration.of(gap, "A session's gap", least=1))
+
+    def __str__(self) -> str:
+        return f"Session({self.gap})"
+
+
+@attrs.frozen(init=False)
+class Rows(WindowSpec):
+    """`size` events in event order, every `hop` events. `partial` adds the shorter windows at the beginning."""
+
+    size: int
+    hop: int
+    partial: bool = False
+
+    sets_members: ClassVar[bool] = True
+    waits_for_events: ClassVar[bool] = True
+
+    def __init__(self, size: int, hop: int | None = None, partial: bool = False) -> None:
+        hop = size if hop is None else hop
+        require_count(size, "A row window's size")
+        require_count(hop, "A row window's hop")
+        self._set(size=int(size), hop=int(hop), partial=bool(partial))
+
+    def __str__(self) -> str:
+        return f"Rows({self.size}, {self.hop}{', partial=True' if self.partial else ''})"
+
+
+@attrs.frozen(init=False)
+class Trailing(WindowSpec):
+    """For each distinct start, the span of this size whose last tick it is."""
+
+    size: Duration
+
+    def __init__(self, size: DurationLike) -> None:
+        self._set(size=Duration.of(size, "A window's size", least=1))
+
+    def __str__(self) -> str:
+        return f"Trailing({self.size})"
+
+
+@attrs.frozen(init=False)
+class Delimited(WindowSpec):
+    """From each start at which the condition holds to the next. The last is open."""
+
+    condition: Term
+
+    waits_for_events: ClassVar[bool] = True
+
+    def __init__(self, condition: Expr | str) -> None:
+        self._set(condition=as_term(condition))
+
+    def __str__(self) -> str:
+        return f"Delimited({self.condition})"
+
+
+@attrs.frozen
+class Band(WindowSpec):
+    """The one span `[start, end)`, in the stream's own kind of time."""
+
+    start: Any
+    end: Any
+
+    def __str__(self) -> str:
+        return f"Band({self.start}, {self.end})"
+
+
+@attrs.frozen(init=False)
+class LastRows(WindowSpec):
+    """Each tumbling window of `every` in which an event starts, over the last `n` events before its end."""
+
+    n: int
+    every: Duration
+
+    sets_members: ClassVar[bool] = True
+    waits_for_events: ClassVar[bool] = True
+
+    def __init__(self, n: int, every: DurationLike) -> None:
+        require_count(n, "A row window's n")
+        self._set(n=int(n), every=Duration.of(every, "every", least=1))
+
+    def __str__(self) -> str:
+        return f"LastRows({self.n}, {self.every})"
 
 
 def require_count(value: object, role: str) -> None:

@@ -13,6 +13,7 @@ from temporal.operators.joins.union import UnionOperator
 from temporal.operators.sequences.coverage import MergeOperator
 from temporal.operators.sequences.edges import build_edges
 from temporal.operators.sequences.episodes import EpisodesOperator
+from temporal.operators.sequences.fill import FillOperator
 from temporal.operators.sequences.scan import ScanOperator
 from temporal.operators.sequences.selection import FirstWithin, Greatest
 from temporal.operators.spans import lifetimes
@@ -74,6 +75,8 @@ class Planner:
                 return FirstWithin(node, upstream, ends_move=ends_move)
             case sequences.Top():
                 return Greatest(node, upstream)
+            case sequences.Fill():
+                return FillOperator(node, upstream, emit, self.max_windows)
             case sequences.Scan():
                 return ScanOperator(node, upstream)
             case binary.Union():

@@ -17,6 +17,8 @@ class SpanWindow(WindowType):
 
 
 class Session(SpanWindow):
+    end_can_move = True
+
     def __init__(self, gap):
         self.gap = gap
 
@@ -43,6 +45,8 @@ class Trailing(SpanWindow):
 
 
 class Delimited(SpanWindow):
+    end_can_move = True
+
     holds_idle_keys = True
     expires_open = True
 

@@ -109,6 +109,9 @@ class Windowing:
         if self.members == "end" and not history.ends_are_fixed:
             cti = min(cti, history.cti - 1)
         unsettled = self.spec.earliest_unsettled(all_groups, cti, self.expire)
+        if self.timestamps == "end" and self.spec.end_can_move:
+            # As with a snapshot, a window that ends at the CTI is unsettled, and its last tick is before it.
+            return min(unsettled, cti - 1)
         if not self.spec.speaks_early:
             return unsettled
         # A snapshot's end is open to change. That alters only the end of a result that does not depend on it.

@@ -29,6 +29,7 @@ class WindowType:
     takes_time_bound = False
     # Its results are due, and stay live, from a window's start rather than from its end.
     speaks_early = False
+    end_can_move = False
     holds_idle_keys = False
     # A group's last window stays open when the group expires.
     expires_open = False

@@ -13,6 +13,7 @@ from temporal.model.errors import QueryError
 from temporal.model.ordering import EventOrder
 from temporal.operators.aggregates import partials
 from temporal.operators.aggregates.algebraic import AlgebraicPartials
+from temporal.operators.aggregates.compiled_algebraic import CompiledPartials
 from temporal.operators.aggregates.partials import Partials
 from temporal.operators.aggregates.picks import Picks
 from temporal.operators.aggregates.programs import Fold
@@ -113,6 +114,13 @@ class Combiner:
 
 def _partials_for(aggregate: Aggregate, arguments: Arguments) -> Partials:
     function, names = aggregate.function, arguments.names(aggregate)
+    if aggregate.uda and aggregate.uda.module.compiled:
+        if aggregate.takes_payloads:
+            raise QueryError(
+                f"{aggregate} is compiled, so it takes numbers and not payload dicts. Name its columns."
+            )
+        feed, kind = arguments.feed(aggregate), arguments.output_type(aggregate)
+        return CompiledPartials(feed, arguments.schema, kind, as_tuples=aggregate.as_tuples)
     if aggregate.uda:
         return AlgebraicPartials(arguments.feed(aggregate), arguments.output_type(aggregate))
     if function == "count":

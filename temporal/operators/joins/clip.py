@@ -58,7 +58,7 @@ class ClipOperator(AnnotatingOperator):
 
     def forget_more(self, keys: Ints, cti: int) -> Ints:
         self._cuts.discard(keys, np.full(len(keys), cti))
-        return first_start_reaching(*self._cuts.view(keys), np.full(len(keys), BEGINNING))
+        return first_start_reaching(*self._cuts.view(keys).times, np.full(len(keys), BEGINNING))
 
     def reserve(self) -> None:
         super().reserve()

@@ -156,7 +156,9 @@ class JoinOperator(Operator):
             if len(keys):
                 bound = np.full(len(keys), least_end)
                 side.discard(keys, bound if is_over else None, bound)
-                agenda.set(keys, next_endpoint(*side.lanes.view(keys), np.maximum(bound, BEGINNING + 1) - 1))
+                agenda.set(
+                    keys, next_endpoint(*side.lanes.view(keys).times, np.maximum(bound, BEGINNING + 1) - 1)
+                )
                 emptied.append(keys)
         if emptied:
             keys = np.unique(np.concatenate(emptied))

@@ -71,7 +71,7 @@ class Coverage:
         for lanes in self._lanes.values():
             lanes.discard(keys, now if cti == INFINITY else None, now)
             is_live |= lanes.sizes(keys) > 0
-            due = np.minimum(due, next_endpoint(*lanes.view(keys), now - 1))
+            due = np.minimum(due, next_endpoint(*lanes.view(keys).times, now - 1))
         self._agenda.set(keys, due)
         self._keys.release(keys[~is_live])
 

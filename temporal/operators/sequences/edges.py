@@ -12,6 +12,7 @@ from temporal.model.compiled import Ints
 from temporal.model.fingerprints import fingerprint
 from temporal.model.ordering import EventOrder
 from temporal.operators.spans.evaluation import holds
+from temporal.operators.state.event_index import EventIndex
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.ties import TieWarning
 from temporal.operators.windows.geometry.steps import Steps
@@ -24,7 +25,11 @@ from temporal.query.nodes import Revisions, ToEdges
 
 def build_edges(node: ToEdges, upstream: Shape, emit: str) -> WindowOperator:
     retractable = node.input.traits(emit).revisions != Revisions.NONE
-    store = EventStore(upstream.schema, LastOfEachStart(node, upstream), retractable=retractable)
+    store = EventStore(
+        EventIndex(upstream.schema, retractable=retractable),
+        LastOfEachStart(node, upstream),
+        EventOrder.of(upstream.schema, node.order_by),
+    )
     policy = Policy("final" if emit == "final" else "eager", Steps.lag, runs_with_cti=True, shows_begun=True)
     return WindowOperator(upstream, KeyTable(upstream.schema, node.keys), Steps(), store, policy)
 

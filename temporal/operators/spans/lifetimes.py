@@ -35,7 +35,7 @@ class WithDuration(Operator):
     is_pure = True
 
     def __init__(self, node: nodes.WithDuration, upstream: Shape) -> None:
-        self.shape = upstream
+        self.shape, self._reads_end = upstream, node.reads_end
         self._duration: int | Term | None
         if isinstance(node.duration, Duration):
             self._duration = upstream.clock.ticks(node.duration, "with_duration's duration")
@@ -44,7 +44,7 @@ class WithDuration(Operator):
             self.receive(0, Batch.empty(upstream.schema))
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
-        batch = _arrivals_and_deletions(batch)
+        batch = unfolded(batch) if self._reads_end else _arrivals_and_deletions(batch)
         if self._duration is None:
             return _ending_at(batch, np.full(len(batch), INFINITY))
         if isinstance(self._duration, int):

@@ -10,6 +10,7 @@ from temporal.model.columns import HIDDEN
 from temporal.model.errors import QueryError
 from temporal.operators.base import Operator
 from temporal.operators.spans.evaluation import evaluate, holds
+from temporal.operators.spans.lifetimes import unfolded
 from temporal.query import steps
 from temporal.query.nodes import Transform
 
@@ -20,7 +21,7 @@ class TransformOperator(Operator):
     is_pure = True
 
     def __init__(self, node: Transform, upstream: Shape) -> None:
-        self._steps, self._clock = node.steps, upstream.clock
+        self._steps, self._clock, self._reads_end = node.steps, upstream.clock, node.reads_end
         trial = Batch.empty(upstream.schema)
         for step in self._steps:
             _check(step, trial.payload)
@@ -28,6 +29,8 @@ class TransformOperator(Operator):
         self.shape = Shape(columns.schema_of(trial.payload), upstream.clock)
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
+        if self._reads_end:  # netting upstream can have joined a deletion and an insert into a change of end
+            batch = unfolded(batch)
         for step in self._steps:
             batch = self._apply(step, batch)
             if not len(batch):

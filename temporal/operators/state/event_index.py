@@ -58,16 +58,21 @@ class PayloadLanes:
 
 
 class EventIndex(PayloadLanes):
-    """An event's mark tells it from others, and stays the same when its end changes."""
+    """An event's mark tells it from others, and stays the same when its end changes.
 
-    def __init__(self, schema: pa.Schema, *, retractable: bool) -> None:
+    If a `flag` column is given, the mark's lowest bit says whether it holds.
+    """
+
+    def __init__(self, schema: pa.Schema, *, retractable: bool, flag: str | None = None) -> None:
         super().__init__(schema)
-        self._retractable = retractable
+        self._retractable, self._flag = retractable, flag
         self._arrivals = 0
 
     def apply(self, keys: Ints, batch: Batch) -> None:
         """A retraction of an event that was discarded brings it back, if any of it is left."""
         marks = self.marks(batch)
+        if self._flag:
+            marks = marks & ~1 | columns.truth(batch.payload[self._flag].cast(pa.bool_()))
         if batch.old_ends is None:
             self.add(keys, batch, marks)
             return

@@ -1,4 +1,4 @@
-"""Searches of lanes in place. Each takes a `View`'s fields and a time for each of its keys."""
+"""Searches of lanes in place. Each takes a `View`'s times and a time for each of its keys."""
 
 import numpy as np
 
@@ -73,3 +73,12 @@ def distinct_starts_back(start: Ints, head: Ints, tail: Ints, times: Ints, count
             found[group] = start[at - 1]
             at = _first_from(start, head[group], at, found[group])
     return found
+
+
+@kernel
+def count_before(start: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
+    """How many rows start before the time."""
+    counts = np.empty_like(times)
+    for group in range(len(times)):
+        counts[group] = _first_from(start, head[group], tail[group], times[group]) - head[group]
+    return counts

@@ -19,7 +19,7 @@ from temporal.operators.base import saved_ints
 START, END, REF, MARK = range(4)
 """The fields that every row has: the time it is sorted by, its end, what it stands for, and an identity."""
 
-_BASE, _HEAD, _TAIL, _LIMIT = range(4)
+_BASE, _HEAD, _TAIL, _LIMIT, _PASSED = range(5)
 _SPREAD = 0x2545F4914F6CDD1D  # odd and large, so that an end and a small mark make a tag of their own
 
 
@@ -53,6 +53,13 @@ class View(NamedTuple):
     end: Ints
     head: Ints
     tail: Ints
+    mark: Ints
+    passed: Ints
+    """How many rows each lane has discarded since it was last empty."""
+
+    @property
+    def times(self) -> tuple[Ints, Ints, Ints, Ints]:
+        return self.start, self.end, self.head, self.tail
 
 
 class Lanes:
@@ -60,8 +67,8 @@ class Lanes:
 
     def __init__(self, fields: Sequence[str] = ("start", "end", "ref", "mark")) -> None:
         self._fields = fields
-        self._arena = np.empty((len(fields), 0), np.int64)
-        self._stretches = np.zeros((0, 4), np.int64)
+        self._arena = np.zeros((len(fields), 1), np.int64)
+        self._stretches = np.zeros((0, 5), np.int64)
         self._used = 0
         self._count = 0
         # Inserts wait until someone reads, so that a history that comes in any order is sorted just once.
@@ -109,7 +116,8 @@ class Lanes:
 
     def view(self, keys: Ints) -> View:
         self._settle()
-        return View(self._arena[START], self._arena[END], *_bounds(self._stretches, keys))
+        head, tail, passed = _bounds(self._stretches, keys)
+        return View(self._arena[START], self._arena[END], head, tail, self._arena[MARK], passed)
 
     def select(
         self,
@@ -150,11 +158,15 @@ class Lanes:
 
     def save(self) -> pa.Table:
         rows = self._all()
-        return pa.table({"key": rows.group} | dict(zip(self._fields, rows.fields, strict=True)))
+        return pa.table(
+            {"key": rows.group, "passed": self._stretches[rows.group, _PASSED]}
+            | dict(zip(self._fields, rows.fields, strict=True))
+        )
 
     def load(self, saved: pa.Table) -> None:
         keys = saved_ints(saved, "key")
         self.reserve(int(keys.max(initial=0)) + 1)
+        self._stretches[keys, _PASSED] = saved_ints(saved, "passed")
         self.insert(keys, *(saved_ints(saved, name) for name in self._fields))
 
     def _all(self) -> Rows:
@@ -204,11 +216,15 @@ def _copy(source: IntTable, at: int, target: MutableIntTable, to: int) -> None:
 
 
 @kernel
-def _bounds(stretches: IntTable, keys: Ints) -> tuple[Ints, Ints]:
-    head, tail = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
-    for group in range(len(keys)):
-        head[group], tail[group] = stretches[keys[group], _HEAD], stretches[keys[group], _TAIL]
-    return head, tail
+def _bounds(stretches: IntTable, keys: Ints) -> tuple[Ints, Ints, Ints]:
+    head, tail, passed = np.empty_like(keys), np.empty_like(keys), np.empty_like(keys)
+    for group, key in enumerate(keys):
+        head[group], tail[group], passed[group] = (
+            stretches[key, _HEAD],
+            stretches[key, _TAIL],
+            stretches[key, _PASSED],
+        )
+    return head, tail, passed
 
 
 @kernel
@@ -319,7 +335,9 @@ def _discard(
                 head -= 1
                 if head != at:
                     _copy(arena, at, arena, head)
-        stretches[keys[group], _HEAD] = head
+        key = keys[group]
+        passed = stretches[key, _PASSED] + head - stretches[key, _HEAD]
+        stretches[key, _HEAD], stretches[key, _PASSED] = head, passed if head < stretches[key, _TAIL] else 0
     return refs[:count]
 
 

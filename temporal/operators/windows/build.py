@@ -7,59 +7,70 @@ import pyarrow as pa
 
 from temporal.model import columns
 from temporal.model.batch import Shape
+from temporal.model.errors import QueryError
 from temporal.model.ordering import EventOrder
-from temporal.model.time import INFINITY, Clock
+from temporal.model.time import Clock
 from temporal.operators.aggregates.combiner import Arguments, Combiner
 from temporal.operators.feeds import Feed
+from temporal.operators.state.event_index import EventIndex
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.windows.calculators import Aggregation, Application
 from temporal.operators.windows.geometry.base import Geometry
-from temporal.operators.windows.geometry.counts import CountByEnd, CountByStart
+from temporal.operators.windows.geometry.build import geometry_of
 from temporal.operators.windows.geometry.grid import Grid
-from temporal.operators.windows.geometry.snapshots import Snapshots
+from temporal.operators.windows.geometry.sessions import WHOLE_SESSIONS, Sessions
 from temporal.operators.windows.horizon import OpenEvents
 from temporal.operators.windows.hosts import Host, IncrementalHost, Reuse
+from temporal.operators.windows.members import Calculator
 from temporal.operators.windows.operator import WindowOperator
 from temporal.operators.windows.policy import Policy
+from temporal.operators.windows.session_store import SessionStore
 from temporal.operators.windows.slicers import GridSlicer, Slicer
 from temporal.operators.windows.slices import SliceStore
 from temporal.operators.windows.stores import EventStore, Store
 from temporal.query.nodes import Revisions
 from temporal.query.window_node import Window
-from temporal.query.windows import Count, Hopping, Snapshot
+from temporal.query.windows import Delimited, Session, Snapshot
 
 
 def build_window(node: Window, upstream: Shape, emit: str, max_windows: int) -> WindowOperator:
     keys = KeyTable(upstream.schema, node.keys)
-    # A slice's own lifetime already says which windows it is in.
-    geometry = _geometry(
-        node, upstream.clock, node.members if node.strategy == "indexed" else "overlap", max_windows
+    clock, order = upstream.clock, EventOrder.of(upstream.schema, node.order_by)
+    geometry = geometry_of(node.spec, clock, node.members, max_windows)
+    policy, arguments = (
+        _policy(node, geometry, clock, emit),
+        Arguments(upstream.schema, node.argument_columns, order),
     )
-    by_event = _geometry(node, upstream.clock, node.members, max_windows)
-    policy = _policy(node, geometry, upstream.clock, emit)
-    store = _store(node, upstream, by_event, policy)
+    open_events = OpenEvents(geometry) if isinstance(geometry, Grid) else None
+    retractable = node.input.traits(emit).revisions != Revisions.NONE
+    stored = _stored_columns(node, upstream.schema, order)
+    store: Store
+    if node.strategy == "indexed":
+        index = EventIndex(stored, retractable=retractable, flag=_delimiter(node, upstream.schema))
+        store = EventStore(index, _calculator(node, upstream, arguments, geometry, policy), order)
+    elif isinstance(node.spec, Session):
+        store = SessionStore(
+            keys, clock.ticks(node.spec.gap, "gap"), Combiner(dict(node.aggregates), arguments)
+        )
+        geometry = Sessions(WHOLE_SESSIONS)
+    else:
+        slicer = GridSlicer(geometry) if isinstance(geometry, Grid) else Slicer()
+        store = SliceStore(
+            slicer, Combiner(dict(node.aggregates), arguments), stored if retractable else None
+        )
+        # A slice's own lifetime already says which windows it is in.
+        geometry = geometry_of(node.spec, clock, "overlap", max_windows)
     fields = [*map(keys.schema.field, columns.visible(keys.names)), *store.schema]
-    open_events = OpenEvents(by_event) if isinstance(by_event, Grid) else None
-    return WindowOperator(
-        Shape(pa.schema(fields), upstream.clock), keys, geometry, store, policy, open_events
-    )
+    return WindowOperator(Shape(pa.schema(fields), clock), keys, geometry, store, policy, open_events)
 
 
-def _geometry(node: Window, clock: Clock, members: str, max_windows: int) -> Geometry:
-    match node.spec:
-        case Hopping(size, hop, offset):
-            lengths = {"size": size, "hop": hop, "offset": offset}
-            size_ticks, hop_ticks, offset_ticks = (
-                clock.ticks(d, f"the window's {n}") for n, d in lengths.items()
-            )
-            return Grid(
-                size_ticks, hop_ticks, offset_ticks, members, label=str(node.spec), max_windows=max_windows
-            )
-        case Snapshot():
-            return Snapshots(members)
-        case Count(n, by):
-            return CountByStart(int(n)) if by == "start" else CountByEnd(int(n))
-    raise AssertionError(node.spec)
+def _delimiter(node: Window, schema: pa.Schema) -> str | None:
+    if not isinstance(node.spec, Delimited):
+        return None
+    name = node.argument_columns[node.spec.condition]
+    if schema.field(name).type not in (pa.bool_(), pa.null()):
+        raise QueryError(f"The condition of {node.spec} is {schema.field(name).type}, not true or false.")
+    return name
 
 
 def _policy(node: Window, geometry: Geometry, clock: Clock, emit: str) -> Policy:
@@ -73,23 +84,19 @@ def _policy(node: Window, geometry: Geometry, clock: Clock, emit: str) -> Policy
         runs_with_cti=node.runs_with_cti,
         shows_begun=isinstance(node.spec, Snapshot) or node.stamping == "time_bound",
         running_results=node.stamping == "time_bound" and geometry.is_fixed and not node.time_sensitive,
+        windows_repeat=geometry.counts_events,
         clip=node.clip if node.time_sensitive else None,
         sees_moving_ends=sees_moving_ends,
         expire=clock.ticks(node.expire, "expire") if node.expire is not None and expires else None,
-        expiry_waits_for_ends=expires and (sees_moving_ends or by_end),
+        expiry_waits_for_ends=expires
+        and (sees_moving_ends or by_end or (node.time_sensitive and isinstance(node.spec, Delimited))),
         module=node.udo.name if node.udo and node.module_sets_lifetimes else "",
     )
 
 
-def _store(node: Window, upstream: Shape, geometry: Geometry, policy: Policy) -> Store:
-    order = EventOrder.of(upstream.schema, node.order_by)
-    arguments = Arguments(upstream.schema, node.argument_columns, order)
-    retractable = node.input.traits(policy.emit).revisions != Revisions.NONE
-    stored = _stored_columns(node, upstream.schema, order)
-    if node.strategy != "indexed":
-        slicer = GridSlicer(geometry) if isinstance(geometry, Grid) else Slicer()
-        return SliceStore(slicer, Combiner(dict(node.aggregates), arguments), stored if retractable else None)
-
+def _calculator(
+    node: Window, upstream: Shape, arguments: Arguments, geometry: Geometry, policy: Policy
+) -> Calculator:
     def host_for(feed: Feed, finish: Callable[[Any], Any]) -> Host:
         settings = feed, node.clip, upstream.clock.ticks_per_second, finish
         if not feed.module.incremental:
@@ -99,14 +106,8 @@ def _store(node: Window, upstream: Shape, geometry: Geometry, policy: Policy) ->
         return IncrementalHost(*settings, Reuse.OWN if policy.corrects else Reuse.NEVER)
 
     if node.udo:
-        return EventStore(
-            stored,
-            Application(node.udo, upstream.schema, node.keys, order, host_for),
-            retractable=retractable,
-        )
-    return EventStore(
-        stored, Aggregation(dict(node.aggregates), arguments, host_for), retractable=retractable
-    )
+        return Application(node.udo, upstream.schema, node.keys, arguments.order, host_for)
+    return Aggregation(dict(node.aggregates), arguments, host_for)
 
 
 def _stored_columns(node: Window, schema: pa.Schema, order: EventOrder) -> pa.Schema:
@@ -119,5 +120,5 @@ def _stored_columns(node: Window, schema: pa.Schema, order: EventOrder) -> pa.Sc
 
 def earliest_window_start(node: Window, clock: Clock, time: int) -> int:
     """The earliest start of a window whose members all start at or after this time."""
-    geometry = _geometry(node, clock, node.members, INFINITY)
+    geometry = geometry_of(node.spec, clock, node.members)
     return geometry.first_start(time - geometry.lag)

@@ -92,7 +92,9 @@ def clipped(events: Batch, clip: str, start: Ints | int, end: Ints | int) -> Bat
         start if clip in ("full", "left") else -INFINITY,
         end if clip in ("full", "right") else INFINITY,
     )
-    return Batch(np.maximum(events.start, left), np.minimum(events.end, right), None, events.payload)
+    start = np.maximum(events.start, left)
+    # A member that was counted in, and ended before the window began, is left with no lifetime.
+    return Batch(start, np.maximum(start, np.minimum(events.end, right)), None, events.payload)
 
 
 @kernel

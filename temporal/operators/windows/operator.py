@@ -8,6 +8,7 @@ from temporal.model.errors import ModuleError
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.state.keys import KeyTable
+from temporal.operators.state.lane_searches import first_start_reaching
 from temporal.operators.windows.geometry.base import Geometry
 from temporal.operators.windows.geometry.running import running_pieces
 from temporal.operators.windows.horizon import OpenEvents
@@ -44,6 +45,8 @@ class WindowOperator(Operator):
         self._reserve()
         if self._open_events:
             self._open_events.count(batch)
+        if self._geometry.waits_for_events and batch.old_ends is not None:
+            keys, batch = self._without_discarded(keys, batch)
 
         def place(row: int) -> str:
             start = self.shape.clock.show(batch.start[row])
@@ -93,6 +96,13 @@ class WindowOperator(Operator):
         for part in (self._time.schedule, self._store.lanes, self._reviser.ledger.lanes):
             part.reserve(self._keys.capacity)
 
+    def _without_discarded(self, keys: Ints, batch: Batch) -> tuple[Ints, Batch]:
+        """A new end must not bring back an event that was counted, or whose key has expired."""
+        first = first_start_reaching(*self._store.lanes.view(keys).times, np.full(len(keys), BEGINNING))
+        is_held = batch.start >= np.minimum(first, self._time.now.cti)
+        self._time.wake(keys[~is_held])  # to free a key that this batch has just made anew
+        return keys[is_held], batch.where(is_held)
+
     def _visit(self, keys: Ints) -> list[Batch]:
         """Brings the output of some due keys up to date, all at once."""
         geometry, lanes = self._geometry, self._store.lanes
@@ -105,6 +115,8 @@ class WindowOperator(Operator):
         reads_ahead = geometry.is_fixed and scope.last_start != BEGINNING
         until = None if reads_ahead else np.maximum(scope.last_end, scope.last_start)
         rows = lanes.select(keys, needed.least_start, needed.least_end, until)
+        if geometry.counts_events:
+            rows, scope = self._store.in_event_order(rows), scope._replace(skipped=needed.skipped)
         cut = geometry.cut(rows, scope)
         cut = (running_pieces(cut, rows.start) if self._policy.running_results else cut).within(scope)
 

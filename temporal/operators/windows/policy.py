@@ -18,6 +18,8 @@ class Policy:
     shows_begun: bool = False
     """Speculation shows a window once it has begun, not once it has ended."""
     running_results: bool = False
+    windows_repeat: bool = False
+    """Two windows can have the same span and equal members."""
     clip: str | None = None
     """Set if a module sees lifetimes."""
     sees_moving_ends: bool = False

@@ -12,7 +12,7 @@ from temporal.model.compiled import Bools, Ints
 from temporal.model.difference import difference
 from temporal.model.errors import ModuleError
 from temporal.model.fingerprints import mixed
-from temporal.model.interner import ABSENT, Interner
+from temporal.model.interner import ABSENT, Interner, occurrences
 from temporal.operators.state.event_index import NO_ROW
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lanes import Rows
@@ -36,6 +36,8 @@ class Reviser:
     def revise(self, keys: Ints, rows: Rows, cut: Cut, since: Ints, settled: Ints) -> list[Batch]:
         """Replaces what was said about the windows that end after `since`, by those in `cut`."""
         ledger, signature = self.ledger, self._signatures(rows, cut)
+        if self._policy.windows_repeat:
+            signature = mixed(signature, occurrences(Interner().intern(cut.group, signature)[0]))
         old = ledger.pop_after(keys, since)
         window = _windows_of(old, cut, signature, len(keys))
         is_kept, is_affected = window != ABSENT, np.ones(len(cut), np.bool_)

@@ -5,7 +5,7 @@ import numpy as np
 from temporal.model.batch import Batch
 from temporal.model.compiled import NO_INTS, Ints
 from temporal.model.time import INFINITY
-from temporal.operators.windows.geometry.base import Reach
+from temporal.operators.windows.geometry.base import Reach, membership_spans
 from temporal.operators.windows.geometry.grid import Grid
 
 
@@ -50,13 +50,15 @@ class GridSlicer(Slicer):
         grid = self._grid
         if grid.windows_per_point and (events.new_ends is None or grid.members == "start"):
             return grid.first_ending_after(events.start), NO_INTS
-        start, end = grid.spans(events.start, events.end)
+        start, end = membership_spans(grid.members, events.start, events.end)
         first = grid.first_ending_after(start)
         more = grid.first_starting_from(end) - first - grid.windows_per_point
         return first, np.where(end == INFINITY, INFINITY, more)
 
     def lifetimes(self, first: Ints, second: Ints) -> tuple[Ints, Ints]:
-        end = self._grid.starts(first + second + self._grid.windows_per_point)
+        end = self._grid.starts(
+            first + np.where(second == INFINITY, 0, second) + self._grid.windows_per_point
+        )
         return self._grid.ends(first - 1), np.where(second == INFINITY, INFINITY, end)
 
     def window_start(self, times: Ints) -> Ints:

@@ -5,10 +5,13 @@ import pyarrow as pa
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
+from temporal.model.difference import payload_marks
+from temporal.model.ordering import EventOrder, SortKey, run_starts, sort_with_ties
 from temporal.model.time import INFINITY
 from temporal.operators.base import Saved
 from temporal.operators.state.event_index import EventIndex
 from temporal.operators.state.lanes import Lanes, Rows
+from temporal.operators.ties import TieWarning
 from temporal.operators.user_code import Place
 from temporal.operators.windows.geometry.base import Cut, Reach
 from temporal.operators.windows.members import Calculator, Members, Results
@@ -27,6 +30,9 @@ class Store:
 
     def prepare(self, keys: Ints, until: int) -> None:
         """Called before these keys' lanes are searched for windows that start or end by `until`."""
+
+    def in_event_order(self, rows: Rows) -> Rows:
+        raise NotImplementedError
 
     def marks(self, rows: Rows, which: Ints) -> Ints | None:
         """Numbers that change when the events behind these rows do, other than by a new end. None is all 1."""
@@ -50,9 +56,23 @@ class Store:
 
 
 class EventStore(Store):
-    def __init__(self, schema: pa.Schema, calculator: Calculator, *, retractable: bool) -> None:
-        self._index, self._calculator = EventIndex(schema, retractable=retractable), calculator
-        self.lanes, self.schema = self._index.lanes, calculator.schema
+    def __init__(self, index: EventIndex, calculator: Calculator, order: EventOrder) -> None:
+        self._index, self._calculator, self._order = index, calculator, order
+        self.lanes, self.schema = index.lanes, calculator.schema
+        self._ties = TieWarning("the members of a row window", order)
+
+    def in_event_order(self, rows: Rows) -> Rows:
+        def tie_breakers(tied: Ints) -> list[SortKey]:
+            events = self._index.events(rows, tied)
+            if self._ties.is_armed:
+                is_other = run_starts(rows.group[tied], events.start, payload_marks(events))
+                if (is_other != run_starts(rows.group[tied], events.start)).any():
+                    self._ties.warn()
+            return self._order.tie_breakers(events)
+
+        return Rows(
+            rows.group, rows.fields.take(sort_with_ties(rows.group, rows.start, tie_breakers), axis=1)
+        )
 
     def apply(self, keys: Ints, batch: Batch, place: Place) -> tuple[Ints, Ints]:
         self._index.apply(keys, batch)

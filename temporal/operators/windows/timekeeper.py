@@ -66,7 +66,7 @@ class Timekeeper:
     def plan_visit(self, keys: Ints, lanes: View) -> Visit:
         settled, current = self._settled_by_key(keys, lanes), self.schedule.current[keys]
         since = (
-            np.minimum(current, first_start_reaching(*lanes, current))
+            np.minimum(current, first_start_reaching(*lanes.times, current))
             if self._policy.sees_moving_ends
             else current
         )
@@ -125,7 +125,7 @@ class Timekeeper:
         policy, settled = self._policy, np.full(len(keys), self._settled)
         if self.now.finished or not (policy.sees_moving_ends or policy.expire is not None):
             return settled
-        movable_from = first_start_reaching(*lanes, np.full(len(keys), self.now.cti))
+        movable_from = first_start_reaching(*lanes.times, np.full(len(keys), self.now.cti))
         if policy.sees_moving_ends:
             settled = np.maximum(np.minimum(settled, movable_from), self.schedule.closed[keys])
         if policy.expire is not None:
@@ -139,7 +139,10 @@ class Timekeeper:
     def _expiry(self, keys: Ints, lanes: View, gap: int) -> Ints:
         """Goes by the last start before the CTI, since a later event may yet be deleted."""
         last = distinct_starts_back(lanes.start, lanes.head, lanes.tail, np.full(len(keys), self.now.cti), 1)
-        expiry = np.where(last == INFINITY, BEGINNING, saturating_add(last, gap + 1 - self._policy.lag))
+        expiry = saturating_add(last, gap + 1 - self._policy.lag)
+        if self._geometry.ends_after_its_events:
+            expiry = np.maximum(expiry, self._geometry.first_end(last))
+        expiry[last == INFINITY] = BEGINNING
         self.schedule.expiry[keys] = expiry = np.maximum(expiry, self.schedule.expiry[keys])
         return expiry
 
@@ -148,7 +151,7 @@ class Timekeeper:
         change = self._geometry.next_change(lanes, now, begun=policy.runs_with_cti)
         if policy.sees_moving_ends or policy.expiry_waits_for_ends:
             # An end at the settled time itself is safe from change one tick later.
-            change = np.minimum(change, np.maximum(next_endpoint(*lanes, now - 1), now + 1))
+            change = np.minimum(change, np.maximum(next_endpoint(*lanes.times, now - 1), now + 1))
         if policy.expire is not None:
             expiry = self.schedule.expiry[keys]
             change = np.minimum(change, np.where(expiry > now, expiry, INFINITY))
@@ -161,4 +164,8 @@ class Timekeeper:
             return np.where(is_behind, self._geometry.first_end(settled) - 1, INFINITY)
         if self._geometry.is_fixed:
             return np.where(is_behind, window_start, INFINITY)
-        return np.where(is_behind, np.minimum(window_start, settled), window_start)
+        return np.where(
+            is_behind,
+            np.minimum(window_start, self._geometry.first_starts(settled)),
+            window_start,
+        )

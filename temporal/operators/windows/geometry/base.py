@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from temporal.model.compiled import NO_INTS, Bools, Ints, kernel
-from temporal.model.time import moved
+from temporal.model.time import INFINITY, moved
 from temporal.operators.state.lane_searches import next_endpoint
 from temporal.operators.state.lanes import Rows, View
 from temporal.operators.state.searches import expand_ranges
@@ -76,6 +76,8 @@ class Scope(NamedTuple):
     last_end: Ints
     last_start: int
     horizon: int
+    skipped: Ints = NO_INTS
+    """How many of each key's events come before the rows that are cut, for a geometry that counts."""
 
 
 class Reach(NamedTuple):
@@ -84,6 +86,7 @@ class Reach(NamedTuple):
     window_start: Ints
     least_start: Ints | None = None
     least_end: Ints | None = None
+    skipped: Ints = NO_INTS
 
 
 class Geometry:
@@ -97,6 +100,12 @@ class Geometry:
 
     waits_for_events = False
     """Whether only a further event can settle what an idle key holds."""
+
+    counts_events = False
+    """Whether members are counted off, so that rows must be in event order, and windows can be alike."""
+
+    ends_after_its_events = False
+    """Whether a window's end follows from time alone, and may come after its key has expired."""
 
     def cut(self, events: Rows, scope: Scope) -> Cut:
         """Every window in scope, rightly. It may add others, which may be wrong and may have no members."""
@@ -113,9 +122,22 @@ class Geometry:
         """A time before which no window ends that ends after `settled`, whatever the events."""
         return settled + 1
 
+    def first_starts(self, settled: Ints) -> Ints:
+        """How early a window can start that an event at these times makes."""
+        return settled
+
     def first_start(self, settled: int) -> int:
         """The earliest start of an unsettled window of a key that has no events yet."""
         return moved(settled, self.lag)
+
+
+def membership_spans(members: str, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """The part of each lifetime that makes it a member. For an open event by its end, that is empty."""
+    if members == "start":
+        return start, start + 1
+    if members == "end":
+        return np.where(end == INFINITY, start, end - 1), np.where(end == INFINITY, start, end)
+    return start, end
 
 
 @kernel

@@ -15,7 +15,7 @@ from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.state.lane_searches import first_start_reaching
 from temporal.operators.state.lanes import Rows, View
-from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope
+from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope, membership_spans
 
 
 class Grid(Geometry):
@@ -55,17 +55,9 @@ class Grid(Geometry):
         """How many windows a point is in if that is always the same, else 0."""
         return 0 if self._size % self._hop else self._size // self._hop
 
-    def spans(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
-        """The part of each lifetime that makes it a member. For an open event by its end, that is empty."""
-        if self.members == "start":
-            return start, start + 1
-        if self.members == "end":
-            return np.where(end == INFINITY, start, end - 1), np.where(end == INFINITY, start, end)
-        return start, end
-
     def cut(self, events: Rows, scope: Scope) -> Cut:
         group, rows = events.group, np.arange(len(events.group))
-        start, end = self.spans(events.start, events.end)
+        start, end = membership_spans(self.members, events.start, events.end)
         if self.members == "end":
             rows = (start != end).nonzero()[0]
             rows = rows[sort_order(group[rows], start[rows])]
@@ -88,7 +80,7 @@ class Grid(Geometry):
     def next_change(self, lanes: View, settled: Ints, *, begun: bool) -> Ints:
         least_end = self.reach(lanes, settled).least_end
         assert least_end is not None
-        earliest = first_start_reaching(*lanes, least_end)
+        earliest = first_start_reaching(*lanes.times, least_end)
         change = np.where(earliest == INFINITY, INFINITY, self.first_end(np.maximum(earliest, settled)))
         if not begun:
             return change

@@ -31,7 +31,7 @@ class Snapshots(Geometry):
         return Cut(group, start, end, end, np.arange(len(first)), first, stop)
 
     def reach(self, lanes: View, settled: Ints) -> Reach:
-        start = last_endpoint(*lanes, settled)
+        start = last_endpoint(*lanes.times, settled)
         # The event that ends where the current window starts is kept, as it marks that start.
         return Reach(start, None, np.where(start == INFINITY, np.minimum(settled, INFINITY - 1) + 1, start))
 

@@ -8,16 +8,15 @@ from temporal.model.time import INFINITY
 from temporal.operators.state.lane_searches import distinct_starts_back
 from temporal.operators.state.lanes import Rows, View
 from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope
+from temporal.operators.windows.geometry.spans import steps_between
 
 
 class Steps(Geometry):
     lag = 1
 
     def cut(self, events: Rows, scope: Scope) -> Cut:
-        is_new = run_starts(events.group, events.start)
-        first, group, start = np.cumsum(is_new) - 1, events.group[is_new], events.start[is_new]
-        end = np.full(len(start), INFINITY)
-        end[:-1] = np.where(group[1:] == group[:-1], start[1:], INFINITY)
+        group, start, end = steps_between(events.group, events.start)
+        first = np.cumsum(run_starts(events.group, events.start)) - 1
         return Cut(group, start, end, end, np.arange(len(first)), first, first + 1)
 
     def reach(self, lanes: View, settled: Ints) -> Reach:

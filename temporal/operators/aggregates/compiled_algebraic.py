@@ -1,0 +1,99 @@
+"""Partial results of an `AlgebraicUDA` that declares `compiled = True`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.compiled import Ints, IntTable, grown
+from temporal.model.errors import ModuleError
+from temporal.operators.aggregates.partials import Partials, as_floats
+from temporal.operators.aggregates.user_kernels import compile_module, parameters_of
+from temporal.operators.base import Saved, saved_ints
+from temporal.operators.feeds import Feed
+from temporal.operators.user_code import Place, failure, typed_results
+
+
+class CompiledPartials(Partials):
+    def __init__(self, feed: Feed, schema: pa.Schema, kind: pa.DataType, *, as_tuples: bool) -> None:
+        self._feed, self._kind, self._parameters = feed, kind, parameters_of(feed.module)
+        try:
+            types = [_value_type(schema.field(name)) for name in feed.names]
+            value = numba.types.Tuple(types) if as_tuples else types[0]
+            cls: Any = type(feed.module)
+            self._kernels = compile_module(cls, numba.typeof(self._parameters), value)
+        except (
+            numba.errors.NumbaError,
+            numba.errors.UnsupportedBytecodeError,
+            TypeError,
+            ValueError,
+        ) as error:
+            reason = next((line for line in str(error).splitlines() if line and "pipeline" not in line), "")
+            raise ModuleError(
+                f"Module {feed.name!r} declares compiled = True, but cannot be compiled: {reason.strip()}. Its "
+                "methods may use numbers, tuples of numbers, and such attributes of self. Or drop the declaration."
+            ) from error
+        self._table = np.empty((0, self._kernels.words), np.int64)
+
+    def reserve(self, slots: int) -> None:
+        self._table = grown(self._table, slots, 0)
+
+    def clear(self, slots: Ints) -> None:
+        self._table[slots, 0] = 0
+
+    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+        events, rows = self._feed.narrowed(events), None
+        if any(column.null_count for column in events.payload.values()):
+            rows = np.flatnonzero(self._feed.takes(events))
+            slots, events = slots[rows], events.take(rows)
+        values = [events.payload[name] for name in self._feed.names]
+        if any(column.null_count for column in values):
+            raise ModuleError(
+                f"Module {self._feed.name!r} is compiled, so its tuples cannot hold nulls. Use fill_null."
+            )
+        words = [
+            columns.order_codes(v) if pa.types.is_integer(v.type) else as_floats(v).view(np.int64)
+            for v in values
+        ]
+        table = words[0].reshape(-1, 1) if len(words) == 1 else np.stack(words, axis=1)
+        self._call(
+            self._kernels.add, place if rows is None else lambda row: place(int(rows[row])), slots, table
+        )
+
+    def run(self, steps: IntTable, place: Place) -> None:
+        self._call(self._kernels.run, place, steps)
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        results = np.zeros(len(slots), self._kernels.result_type)
+        self._call(self._kernels.lower, place, slots, results)
+        values = np.ma.MaskedArray(results, self._table[slots, 0] == 0)
+        return typed_results(self._feed.name, values, self._kind, place)  # type: ignore[arg-type]
+
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes
+
+    def save(self, slots: Ints) -> Saved:
+        return {"words": pa.table({"word": self._table[slots].ravel()})}
+
+    def load(self, slots: Ints, saved: Saved) -> None:
+        self._table[slots] = saved_ints(saved["words"], "word").reshape(len(slots), self._kernels.words)
+
+    def _call(self, kernel: Callable[..., None], place: Place, *arguments: Any) -> None:
+        at = np.zeros(1, np.int64)
+        try:
+            kernel(self._parameters, self._table, *arguments, at)
+        except Exception as error:
+            raise failure(self._feed.name, place(int(at[0])), error) from error
+
+
+def _value_type(field: pa.Field) -> Any:
+    if pa.types.is_floating(field.type):
+        return numba.float64
+    if pa.types.is_integer(field.type) and field.type != pa.uint64():
+        return numba.int64
+    raise TypeError(f"it is handed {field.type}, not signed integers or floats")

@@ -1,0 +1,75 @@
+"""The geometry of each window spec, on a stream's clock."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from temporal.model.columns import CONVERSION_ERRORS
+from temporal.model.errors import QueryError
+from temporal.model.time import INFINITY, Clock, Duration
+from temporal.operators.windows.geometry import spans
+from temporal.operators.windows.geometry.base import Geometry
+from temporal.operators.windows.geometry.calendar import CalendarGrid
+from temporal.operators.windows.geometry.counts import CountByEnd, CountByStart
+from temporal.operators.windows.geometry.grid import Grid
+from temporal.operators.windows.geometry.rows import LastRows, RowWindows
+from temporal.operators.windows.geometry.sessions import Sessions
+from temporal.operators.windows.geometry.snapshots import Snapshots
+from temporal.query import windows
+
+
+def geometry_of(
+    spec: windows.WindowSpec, clock: Clock, members: str, max_windows: int = INFINITY
+) -> Geometry:
+    def ticks(duration: Duration, name: str) -> int:
+        return clock.ticks(duration, f"the window's {name}")
+
+    limits: dict[str, Any] = {"label": str(spec), "max_windows": max_windows}
+    match spec:
+        case windows.Hopping(size, hop, offset):
+            return Grid(ticks(size, "size"), ticks(hop, "hop"), ticks(offset, "offset"), members, **limits)
+        case windows.Calendar(unit, timezone, offset):
+            if not clock.unit or (timezone and not clock.timezone):
+                raise QueryError(
+                    f"Mixed clocks: {spec} cannot cut {clock}. Give the source unit= or timezone=."
+                )
+            return CalendarGrid(
+                unit, timezone or clock.timezone, ticks(offset, "offset"), clock, members, **limits
+            )
+        case windows.Snapshot():
+            return Snapshots(members)
+        case windows.Count(n, by):
+            return CountByStart(int(n)) if by == "start" else CountByEnd(int(n))
+        case windows.Session(gap):
+            return Sessions(ticks(gap, "gap"), members)
+        case windows.Rows(size, hop, partial):
+            return RowWindows(size, hop, partial=partial)
+        case windows.Trailing(size):
+            return spans.Trailing(ticks(size, "size"), members)
+        case windows.Delimited():
+            return spans.Delimited(members)
+        case windows.Band(start, end):
+            first, last = _time(start, clock, spec), INFINITY if end is None else _time(end, clock, spec)
+            if last <= first:
+                raise QueryError(f"{spec} must end after its start.")
+            return spans.Band(first, last, members)
+        case windows.LastRows(n, every):
+            length = ticks(every, "every")
+            return LastRows(n, Grid(length, length, 0, "start", **limits))
+    raise AssertionError(spec)
+
+
+def _time(value: Any, clock: Clock, spec: windows.WindowSpec) -> int:
+    try:
+        time = pa.scalar(value)
+        if pa.types.is_string(time.type) and clock.unit:
+            time = time.cast(clock.type)
+        if pa.types.is_integer(time.type) == bool(clock.unit):
+            raise TypeError
+        if (getattr(time.type, "tz", None) is None) != (clock.timezone is None):
+            raise TypeError
+        return int(time.cast(clock.type).cast(pa.int64()).as_py())
+    except CONVERSION_ERRORS:
+        raise QueryError(
+            f"Mixed clocks: {spec} has the time {value!r}, but the stream counts {clock}."
+        ) from None
