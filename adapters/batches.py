@@ -63,9 +63,7 @@ def _flattened(result: Any) -> Iterator[pa.RecordBatch]:
     if isinstance(result, pa.RecordBatch):
         yield result
     elif hasattr(result, "__arrow_c_stream__") and not isinstance(result, BatchData):
-        reader = (
-            result if isinstance(result, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(result)
-        )
+        reader = result if isinstance(result, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(result)
         yield pa.RecordBatch.from_pylist([], reader.schema)
         yield from reader
     elif isinstance(result, Iterable) and not isinstance(result, str | bytes | dict):
@@ -73,9 +71,7 @@ def _flattened(result: Any) -> Iterator[pa.RecordBatch]:
             yield from _flattened(part)
     else:
         mend = " Run it first, with tp.evaluate or tp.run." if isinstance(result, tp.Stream) else ""
-        raise tp.DataError(
-            f"Expected a table, Changes or an iterable of them, not {type(result).__name__}.{mend}"
-        )
+        raise tp.DataError(f"Expected a table, Changes or an iterable of them, not {type(result).__name__}.{mend}")
 
 
 def _is_only_progress(batch: pa.RecordBatch) -> bool:
@@ -84,8 +80,7 @@ def _is_only_progress(batch: pa.RecordBatch) -> bool:
 
 def _padded(progress: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     arrays = [
-        progress[f.name].cast(f.type) if f.name in _CHANGE_COLUMNS else pa.nulls(len(progress), f.type)
-        for f in schema
+        progress[f.name].cast(f.type) if f.name in _CHANGE_COLUMNS else pa.nulls(len(progress), f.type) for f in schema
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 

@@ -79,11 +79,7 @@ def load_flights() -> pa.Table:
 
     takeoff = pc.add(pc.add(rows["time_hour"], minutes("minute")), minutes("dep_delay"))
     landing = pc.add(takeoff, minutes("air_time"))
-    return (
-        rows.select(["origin", "dep_delay"])
-        .append_column("takeoff", takeoff)
-        .append_column("landing", landing)
-    )
+    return rows.select(["origin", "dep_delay"]).append_column("takeoff", takeoff).append_column("landing", landing)
 
 
 def has_java() -> bool:
@@ -133,12 +129,7 @@ def reports_of_the_week(flights: pa.Table) -> list[pa.Table]:
     unknown = pa.nulls(len(week), week["landing"].type)
 
     def reports(kind: str, new_end: pa.Array) -> pa.Table:
-        change = {
-            "_kind": [kind] * len(week),
-            "_start": week["takeoff"],
-            "_end": unknown,
-            "_new_end": new_end,
-        }
+        change = {"_kind": [kind] * len(week), "_start": week["takeoff"], "_end": unknown, "_new_end": new_end}
         payload = {"flight": np.arange(len(week)), "origin": week["origin"], "dep_delay": week["dep_delay"]}
         return pa.table(change | payload)
 
@@ -227,9 +218,7 @@ def main() -> int:
     with step("Reading the flights"):
         flights = load_flights()
     console.print(f"{len(flights):,} flights have a time in the air.")
-    year = (
-        year_on_spark(flights, options.master, output) if on_spark else year_in_process(flights, Path(output))
-    )
+    year = year_on_spark(flights, options.master, output) if on_spark else year_in_process(flights, Path(output))
     reports = reports_of_the_week(flights)
     changes = replay(reports)
 

@@ -41,9 +41,7 @@ class PostingList(udm.Scan):
     def create_state(self) -> tuple[int, int]:
         return 0, 0
 
-    def step(
-        self, state: tuple[int, int], payload: dict[str, Any]
-    ) -> tuple[tuple[int, int], list[dict[str, Any]]]:
+    def step(self, state: tuple[int, int], payload: dict[str, Any]) -> tuple[tuple[int, int], list[dict[str, Any]]]:
         length, last_document = state
         document = payload["document"]
         posting = {"slot": length, "gap": document - last_document, "positions": payload["positions"]}

@@ -147,9 +147,7 @@ def main() -> None:
         print(f"\n{name}: {len(results):,} results, ending with")
         for row in results.drop_columns("_end").to_pylist()[-2:]:
             time = row.pop("_start")
-            shown = {
-                key: round(value, 2) if isinstance(value, float) else value for key, value in row.items()
-            }
+            shown = {key: round(value, 2) if isinstance(value, float) else value for key, value in row.items()}
             print(f"  {time:%X}", *(f"{key}={value}" for key, value in shown.items()), sep="  ")
 
 

@@ -23,9 +23,7 @@ def function(target: Any = None, /, *, output: Any = None, vectorized: bool | No
 
     def decorate(target: Target) -> Target:
         if not callable(target):
-            raise ModuleError(
-                f"udm.function decorates a function, not {target!r}. To name one, use udm.register."
-            )
+            raise ModuleError(f"udm.function decorates a function, not {target!r}. To name one, use udm.register.")
         return declare(target, output=output, vectorized=vectorized)
 
     return decorate if target is None else decorate(target)

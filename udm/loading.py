@@ -51,9 +51,7 @@ def load(target: Any, params: Mapping[str, Any], repository: Repository | None =
 
 def _refuse(params: Mapping[str, Any], name: str, reason: str, mend: str) -> None:
     if params:
-        raise ModuleError(
-            f"Module {name!r} {reason}, so it takes no parameters ({', '.join(params)}). {mend}"
-        )
+        raise ModuleError(f"Module {name!r} {reason}, so it takes no parameters ({', '.join(params)}). {mend}")
 
 
 def _instantiate(cls: type[Module], params: Mapping[str, Any], name: str) -> Any:
@@ -76,9 +74,7 @@ def _check_parameters(cls: type[Module], params: Mapping[str, Any], name: str) -
     if not any(each.kind is each.VAR_KEYWORD for each in declared):
         for given in params:
             if given not in named:
-                raise ModuleError(
-                    f"Module {name!r} has no parameter {given!r}.{suggest(given, named)} {takes}"
-                )
+                raise ModuleError(f"Module {name!r} has no parameter {given!r}.{suggest(given, named)} {takes}")
     missing = [repr(key) for key, each in named.items() if each.default is each.empty and key not in params]
     if missing:
         raise ModuleError(f"Module {name!r} needs a value for {' and '.join(missing)}. {takes}")
@@ -87,9 +83,5 @@ def _check_parameters(cls: type[Module], params: Mapping[str, Any], name: str) -
 def _check_reads(reads: object, name: str) -> None:
     if reads is None:
         return
-    if (
-        isinstance(reads, str)
-        or not isinstance(reads, Collection)
-        or not all(isinstance(c, str) for c in reads)
-    ):
+    if isinstance(reads, str) or not isinstance(reads, Collection) or not all(isinstance(c, str) for c in reads):
         raise ModuleError(f"Module {name!r} must declare `reads` as a list of column names, not {reads!r}.")

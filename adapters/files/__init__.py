@@ -13,9 +13,7 @@ from adapters.files.writing import write_file
 __all__ = ["read", "write"]
 
 
-def read(
-    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], **options: Unpack[ReadOptions]
-) -> BatchData:
+def read(path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], **options: Unpack[ReadOptions]) -> BatchData:
     """The rows of a file, a folder, a glob or a list of these, as data for a query.
 
     It can be iterated any number of times, for Arrow batches that all have the same `schema`. A text file

@@ -54,10 +54,7 @@ class TextFile(File):
     def encoding_error(self) -> tp.DataError | None:
         """Looks for the first line that does not decode. It is slow, so it is only for errors."""
         line = None
-        with (
-            contextlib.suppress(UnicodeError),
-            self.location.open_text(self.encoding, "surrogateescape") as file,
-        ):
+        with contextlib.suppress(UnicodeError), self.location.open_text(self.encoding, "surrogateescape") as file:
             line = next((n for n, text in enumerate(file, 1) if re.search("[\0\udc80-\udcff]", text)), 0)
         if line == 0:
             return None

@@ -36,11 +36,7 @@ class DelimitedFile(TextFile):
             # Arrow lets a quote that is never closed swallow the lines after it.
             if any(map(_has_line_break, batch.columns)) and self._fault:
                 raise self._fault
-            yield (
-                pa.record_batch(list(map(_unpadded, batch.columns)), batch.schema.names)
-                if is_padded
-                else batch
-            )
+            yield (pa.record_batch(list(map(_unpadded, batch.columns)), batch.schema.names) if is_padded else batch)
 
     def _split(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         done = 0
@@ -57,14 +53,9 @@ class DelimitedFile(TextFile):
                     yield batch.slice(min(max(done, 0), len(batch)))
                     done -= len(batch)
 
-    def _parsed(
-        self, names: Sequence[str], on_uneven: Callable[[Any], str] | None
-    ) -> Iterator[pa.RecordBatch]:
+    def _parsed(self, names: Sequence[str], on_uneven: Callable[[Any], str] | None) -> Iterator[pa.RecordBatch]:
         reading = pyarrow.csv.ReadOptions(
-            column_names=self._names,
-            skip_rows=self._sample[1][0] - 1,
-            block_size=BLOCK_BYTES,
-            encoding=self.encoding,
+            column_names=self._names, skip_rows=self._sample[1][0] - 1, block_size=BLOCK_BYTES, encoding=self.encoding
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self._delimiter,
@@ -92,9 +83,7 @@ class DelimitedFile(TextFile):
         if isinstance(error, OSError):
             return super().explain(error)
         if "straddl" in str(error) and not self._fault:
-            return self.location.error(
-                f"a row is longer than {BLOCK_BYTES >> 20} MB. Use Parquet for such data."
-            )
+            return self.location.error(f"a row is longer than {BLOCK_BYTES >> 20} MB. Use Parquet for such data.")
         return self.encoding_error() or self._fault or super().explain(error)
 
     @cached_property
@@ -106,9 +95,7 @@ class DelimitedFile(TextFile):
         if self.location.format == "tsv" and ("\t" in best or scores["\t"][0]):
             return "\t"
         if len(best) > 1 and any(scores[best[0]]):
-            raise self.location.error(
-                f"both {best[0]!r} and {best[1]!r} divide its rows evenly. Give delimiter=."
-            )
+            raise self.location.error(f"both {best[0]!r} and {best[1]!r} divide its rows evenly. Give delimiter=.")
         return best[0]
 
     def _evenness(self, delimiter: str) -> tuple[int, int]:
@@ -172,9 +159,7 @@ class DelimitedFile(TextFile):
 
         def numbered(lines: Iterable[str]) -> Iterator[Record]:
             quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
-            reader = csv.reader(
-                lines, delimiter=delimiter, quotechar=quote or None, quoting=quoting, strict=strict
-            )
+            reader = csv.reader(lines, delimiter=delimiter, quotechar=quote or None, quoting=quoting, strict=strict)
             line = skipped + 1
             try:
                 for fields in reader:

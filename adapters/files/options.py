@@ -94,9 +94,7 @@ def _schema(declared: object) -> dict[str, pa.DataType]:
     if isinstance(declared, pa.Schema):
         declared = dict(zip(declared.names, declared.types, strict=True))
     if not isinstance(declared, Mapping):
-        raise tp.QueryError(
-            f"schema must be a dict such as {{'k': str}} or an Arrow schema, not {declared!r}."
-        )
+        raise tp.QueryError(f"schema must be a dict such as {{'k': str}} or an Arrow schema, not {declared!r}.")
     return {name: hosting.arrow_type(kind, f"Column {name!r}") for name, kind in declared.items()}
 
 

@@ -126,9 +126,7 @@ class FileData(BatchData):
         for file, names in by_file.items():
             # JSON leaves out a null, but a header that differs is more likely a mistake.
             if not isinstance(file, JsonLinesFile) and (lacking := [n for n in wanted if n not in names]):
-                message = (
-                    f"{file.location} lacks the column(s) {lacking} of other files, so they are null there."
-                )
+                message = f"{file.location} lacks the column(s) {lacking} of other files, so they are null there."
                 warnings.warn(message, tp.TemporalWarning, stacklevel=2)
                 break
         return wanted

@@ -22,9 +22,7 @@ from adapters.files.options import FORMATS, character, format_name
 _ROWS_AT_ONCE = 1 << 16
 
 
-def write_file(
-    result: Any, target: str | os.PathLike[str], format: str | None, delimiter: str | None
-) -> None:
+def write_file(result: Any, target: str | os.PathLike[str], format: str | None, delimiter: str | None) -> None:
     if not isinstance(target, str | os.PathLike):
         raise tp.QueryError(f"write() takes the result and then the path, not a {type(target).__name__}.")
     path = Path(target).expanduser()
@@ -56,9 +54,7 @@ def _lines(batch: pa.RecordBatch, path: Path, delimiter: str | None) -> pa.Buffe
     try:
         return rendering.delimited_lines(batch, delimiter) if delimiter else rendering.json_lines(batch)
     except pa.ArrowException as error:
-        raise tp.DataError(
-            f"{str(path)!r}: a column cannot be written as text ({error}). Use Parquet."
-        ) from None
+        raise tp.DataError(f"{str(path)!r}: a column cannot be written as text ({error}). Use Parquet.") from None
 
 
 def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -20,11 +20,7 @@ from temporal import hosting
 
 
 def build(
-    stream: tp.Stream,
-    inputs: Any,
-    repository: udm.Repository | None,
-    partitions: int | None,
-    settings: Settings,
+    stream: tp.Stream, inputs: Any, repository: udm.Repository | None, partitions: int | None, settings: Settings
 ) -> DataFrame:
     schemas: Any
     if isinstance(inputs, Mapping):

@@ -66,9 +66,7 @@ def spark_schema(schema: pa.Schema) -> tuple[StructType, pa.Schema]:
                 f"The column {field.name!r} is {field.type}, for which Spark has no type. Cast it or drop it."
             ) from None
         fields.append(StructField(field.name, kind))
-    return StructType(fields), pa.schema(
-        [(f.name, to_arrow_type(f.dataType, timezone="UTC")) for f in fields]
-    )
+    return StructType(fields), pa.schema([(f.name, to_arrow_type(f.dataType, timezone="UTC")) for f in fields])
 
 
 def converted(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

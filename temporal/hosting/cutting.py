@@ -8,16 +8,7 @@ import pyarrow as pa
 import udm
 from temporal.hosting.parcels import PARCELS
 from temporal.hosting.placement import is_placed, placements
-from temporal.hosting.stages import (
-    CARRIED,
-    Dispatched,
-    Exchange,
-    Placement,
-    Route,
-    SourceFeed,
-    Stage,
-    sources_by_port,
-)
+from temporal.hosting.stages import CARRIED, Dispatched, Exchange, Placement, Route, SourceFeed, Stage, sources_by_port
 from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN, RESERVED
 from temporal.query import optimizer, steps
@@ -69,9 +60,7 @@ class _Cutter:
         for node in plan.walk():
             inputs, wanted = [parts[upstream] for upstream in node.inputs], placements(node, self._shape)
             # Several inputs are always cut, since only a shuffle of them all lines their partitions up.
-            if len(inputs) > 1 or not all(
-                is_placed(*each, self._shape) for each in zip(inputs, wanted, strict=True)
-            ):
+            if len(inputs) > 1 or not all(is_placed(*each, self._shape) for each in zip(inputs, wanted, strict=True)):
                 inputs = self._cut_below(node, inputs, wanted)
             parts[node] = node.with_inputs(*inputs)
         return parts[plan]
@@ -126,15 +115,7 @@ class _Cutter:
         is_changes = source.kind == "changes"
         # Without an id, a retraction names its event by the whole row. An error shows the whole row too.
         takes_all = needed is None or (is_changes and not source.id) or source.invalid == "error"
-        read = {
-            *(needed or ()),
-            *RESERVED,
-            source.start,
-            source.end,
-            source.id,
-            source.order_by,
-            source.progress_by,
-        }
+        read = {*(needed or ()), *RESERVED, source.start, source.end, source.id, source.order_by, source.progress_by}
         columns = tuple(name for name in schema.names if takes_all or name in read)
         retracts = is_changes and "_kind" in schema.names
         together_by = source.id or ("_start" if retracts else None)
@@ -146,7 +127,5 @@ def _columns_read(plan: Node) -> dict[str, frozenset[str]]:
     return {
         node.input.name: frozenset(node.steps[0].names)
         for node in optimizer.prepare(plan, "final", optimize=True).walk()
-        if isinstance(node, Transform)
-        and isinstance(node.input, Source)
-        and isinstance(node.steps[0], steps.Prune)
+        if isinstance(node, Transform) and isinstance(node.input, Source) and isinstance(node.steps[0], steps.Prune)
     }

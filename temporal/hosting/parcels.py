@@ -16,13 +16,7 @@ from temporal.model.columns import HIDDEN
 from temporal.model.fingerprints import fingerprint, mixed
 
 PARCELS = pa.schema(
-    {
-        "bucket": pa.int32(),
-        "turn": pa.int32(),
-        "port": pa.int32(),
-        "horizon": pa.int64(),
-        "events": pa.binary(),
-    }
+    {"bucket": pa.int32(), "turn": pa.int32(), "port": pa.int32(), "horizon": pa.int64(), "events": pa.binary()}
 )
 """A parcel holds either events or its sender's horizon. `port` is the sender's place among the inputs.
 

@@ -69,9 +69,7 @@ class _StageEngine(HistoryEngine):
                     self.reach_horizon(exchange.name, max(reached, default=BEGINNING))
                 continue
             exchange = exchanges[turn - 1]
-            for events in parcels.gathered(
-                parcels.unpacked(p["events"], exchange.shape.schema) for p in sent
-            ):
+            for events in parcels.gathered(parcels.unpacked(p["events"], exchange.shape.schema) for p in sent):
                 self._take(exchange, events)
                 yield from final_events(self._query)
 

@@ -87,9 +87,7 @@ class Batch:
         # Long runs of rows are copied whole.
         mask, lifetimes = pa.array(keep), (self.new_ends, self.old_ends)
         new_ends, old_ends = (None if ends is None else ends[keep] for ends in lifetimes)
-        return Batch(
-            self.start[keep], new_ends, old_ends, {k: v.filter(mask) for k, v in self.payload.items()}
-        )
+        return Batch(self.start[keep], new_ends, old_ends, {k: v.filter(mask) for k, v in self.payload.items()})
 
     def slice(self, first: int, count: int) -> "Batch":
         rows = slice(first, first + count)

@@ -108,9 +108,7 @@ class _Layout(NamedTuple):
 def _layout(shape: Shape) -> _Layout:
     time = shape.clock.type
     schema = pa.schema([*zip(columns.RESERVED, (pa.string(), time, time, time), strict=True), *shape.schema])
-    return _Layout(
-        schema, [pa.array(["cti"], pa.string()), *(pa.nulls(1, kind) for kind in schema.types[2:])]
-    )
+    return _Layout(schema, [pa.array(["cti"], pa.string()), *(pa.nulls(1, kind) for kind in schema.types[2:])])
 
 
 @lru_cache(maxsize=8)

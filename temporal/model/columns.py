@@ -136,9 +136,7 @@ def schema_of(columns: Columns) -> pa.Schema:
 def columns_of(table: pa.Table | pa.RecordBatch) -> Columns:
     columns = table.columns
     if isinstance(table, pa.Table):
-        columns = [
-            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in columns
-        ]
+        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in columns]
     return dict(zip(table.schema.names, columns, strict=True))
 
 

@@ -48,17 +48,13 @@ class Interner:
     def intern(self, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> tuple[Ints, Ints]:
         """Returns each row's id, and the rows that brought a new one."""
         # Small keys, and the slices of one batch, span so few values that each need be hashed only once.
-        numbers, size = (
-            _number_densely(first, second, third) if len(first) >= _WORTH_NUMBERING else (first, 0)
-        )
+        numbers, size = _number_densely(first, second, third) if len(first) >= _WORTH_NUMBERING else (first, 0)
         if not size:
             return self._assign(first, second, third)
         table = _first_rows(numbers, size)
         occurs = table != ABSENT
         rows = table[occurs]
-        table[occurs], new = self._assign(
-            *(words[rows] if len(words) else words for words in (first, second, third))
-        )
+        table[occurs], new = self._assign(*(words[rows] if len(words) else words for words in (first, second, third)))
         _translate(numbers, table)
         return numbers, rows[new]
 
@@ -161,11 +157,7 @@ def occurrences(ids: Ints) -> Ints:
 
 @helper
 def _home(a: int, b: int, c: int, size: int) -> int:
-    x = (
-        np.uint64(a)
-        + np.uint64(b) * np.uint64(0xBF58476D1CE4E5B9)
-        + np.uint64(c) * np.uint64(0x94D049BB133111EB)
-    )
+    x = np.uint64(a) + np.uint64(b) * np.uint64(0xBF58476D1CE4E5B9) + np.uint64(c) * np.uint64(0x94D049BB133111EB)
     x = (x ^ (x >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     return np.int64(((x >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32))  # type: ignore[return-value]
 
@@ -259,10 +251,7 @@ def _take_free(in_use: MutableBools, at: int, count: int) -> tuple[Ints, int]:
 def _store(words: MutableIntTable, ids: Ints, first: Ints, second: Ints, third: Ints) -> None:
     for row in range(len(ids)):
         words[ids[row], 0] = first[row]
-        words[ids[row], 1], words[ids[row], 2] = (
-            second[row] if len(second) else 0,
-            third[row] if len(third) else 0,
-        )
+        words[ids[row], 1], words[ids[row], 2] = (second[row] if len(second) else 0, third[row] if len(third) else 0)
 
 
 @kernel

@@ -56,9 +56,7 @@ def pickled(state: object, module: str) -> bytes:
     try:
         return bytes(cloudpickle.dumps(state))
     except Exception as error:
-        raise SnapshotError(
-            f"The state of module {module!r} cannot be saved: {error}. Keep it picklable."
-        ) from error
+        raise SnapshotError(f"The state of module {module!r} cannot be saved: {error}. Keep it picklable.") from error
 
 
 def saved_ints(table: pa.Table, name: str) -> Ints:

@@ -16,30 +16,23 @@ from temporal.query.modules import ModuleRef
 class RowReader:
     """The operator puts the keys in front of each row, so a module's own copy of a key is left out."""
 
-    def __init__(
-        self, reference: ModuleRef, upstream: pa.Schema, reads: Sequence[str], keys: Sequence[str]
-    ) -> None:
+    def __init__(self, reference: ModuleRef, upstream: pa.Schema, reads: Sequence[str], keys: Sequence[str]) -> None:
         self.name, declared = reference.name, reference.loaded.output
         if declared is None:
             declared = {name: upstream.field(name).type for name in reads}
         elif isinstance(declared, pa.Schema):
             declared = dict(zip(declared.names, declared.types, strict=True))
         types = {
-            name: columns.arrow_type(kind, f"The output {name!r} of {self.name!r}")
-            for name, kind in declared.items()
+            name: columns.arrow_type(kind, f"The output {name!r} of {self.name!r}") for name, kind in declared.items()
         }
         for name in types.keys() & columns.RESERVED:
-            raise QueryError(
-                f"Module {self.name!r} has the output {name!r}, a name that is the engine's own."
-            )
+            raise QueryError(f"Module {self.name!r} has the output {name!r}, a name that is the engine's own.")
         self._allowed = types.keys() | keys
         self.schema = pa.schema({name: kind for name, kind in types.items() if name not in keys})
 
     def columns(self, rows: list[Any], place: Place) -> Columns:
         wanted = f"dicts with the columns {self.schema.names}, which `output` declares"
-        self.require(
-            rows, lambda row: isinstance(row, dict | Mapping) and row.keys() <= self._allowed, wanted, place
-        )
+        self.require(rows, lambda row: isinstance(row, dict | Mapping) and row.keys() <= self._allowed, wanted, place)
         return {
             name: typed_results(self.name, [row.get(name) for row in rows], kind, place)
             for name, kind in zip(self.schema.names, self.schema.types, strict=True)

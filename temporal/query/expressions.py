@@ -289,9 +289,7 @@ def as_value(value: Any) -> Term:
         scalar(value)
     except CONVERSION_ERRORS:
         mend = " Wrap a function with tp.call(function, *columns)." if callable(value) else ""
-        raise QueryError(
-            f"{value!r} is neither an expression nor a constant that fits a column.{mend}"
-        ) from None
+        raise QueryError(f"{value!r} is neither an expression nor a constant that fits a column.{mend}") from None
     return Literal(value)
 
 

@@ -43,9 +43,7 @@ def prepare(resolved: Node, emit: str, *, optimize: bool) -> Node:
 def _check_tables(each: Node) -> None:
     for port, upstream in enumerate(each.inputs):
         if upstream.is_static and not (isinstance(each, Transform) or (type(each) is Join and port == 1)):
-            raise QueryError(
-                f"A table has no time, so it can only be the right side of a join, not feed: {each}."
-            )
+            raise QueryError(f"A table has no time, so it can only be the right side of a join, not feed: {each}.")
 
 
 def _bottom_up(plan: Node, rewrite: Callable[[Node], Node]) -> Node:
@@ -60,18 +58,12 @@ def _compute_arguments(window: Node) -> Node:
     if not isinstance(window, Window):
         return window
     computed = tuple((name, term) for term, name in window.argument_columns.items() if term != Column(name))
-    return (
-        window.with_inputs(Transform(window.input, (Project(computed, keeps_others=True),)))
-        if computed
-        else window
-    )
+    return window.with_inputs(Transform(window.input, (Project(computed, keeps_others=True),))) if computed else window
 
 
 def _split_episodes(each: Node) -> Node:
     if isinstance(each, Window | Scan) and each.expire is not None:
-        return attrs.evolve(
-            each, input=Episodes(each.input, each.keys, each.expire), keys=(*each.keys, EPISODE)
-        )
+        return attrs.evolve(each, input=Episodes(each.input, each.keys, each.expire), keys=(*each.keys, EPISODE))
     return each
 
 

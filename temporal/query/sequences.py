@@ -109,6 +109,4 @@ class Fill(Keyed):
         return (None,)
 
     def __str__(self) -> str:
-        return f"fill {self.value or 'forward'}{self.grouping}" + (
-            f", at most {self.limit}" if self.limit else ""
-        )
+        return f"fill {self.value or 'forward'}{self.grouping}" + (f", at most {self.limit}" if self.limit else "")

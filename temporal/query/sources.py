@@ -86,9 +86,7 @@ def table(name: str, schema: Mapping[str, Any] | pa.Schema | None = None) -> Str
 
 def _source(name: str, kind: str, options: SourceOptions, **fields: Any) -> Source:
     if not isinstance(name, str) or not name:
-        raise QueryError(
-            f"A source's first argument is its name, not {type(name).__name__}. Data comes later."
-        )
+        raise QueryError(f"A source's first argument is its name, not {type(name).__name__}. Data comes later.")
     for option in options.keys() - SourceOptions.__annotations__.keys():
         raise unknown_name("source option", option, SourceOptions.__annotations__)
     given: dict[str, Any] = {option: value for option, value in options.items() if value is not None}

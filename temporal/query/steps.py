@@ -90,9 +90,7 @@ class Rename(Step):
     def pruned(self, needed: Needed) -> tuple[Step | None, Needed]:
         if needed is None:
             return self, None
-        return Project(tuple((name, Column(self._old(name))) for name in sorted(needed)), False).pruned(
-            needed
-        )
+        return Project(tuple((name, Column(self._old(name))) for name in sorted(needed)), False).pruned(needed)
 
     def input_name(self, name: str) -> str | None:
         return self._old(name)

@@ -17,10 +17,7 @@ def choose_strategy(window: Window, emit: str) -> tuple[str, str]:
     if isinstance(window.spec, Session) and window.members != "end":
         if window.input.traits(emit).revisions != Revisions.NONE:
             return "indexed", "a retraction can split a session, which takes its events"
-        return (
-            "sliced",
-            "every aggregate combines partial results, and sessions only fuse, so each is one slice",
-        )
+        return ("sliced", "every aggregate combines partial results, and sessions only fuse, so each is one slice")
     if not isinstance(window.spec, Hopping | Calendar):
         return "indexed", "the members of these windows depend on single events"
     if window.stamping == "time_bound":

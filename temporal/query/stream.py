@@ -80,9 +80,7 @@ class Windows:
             raise QueryError("aggregate() needs at least one aggregate, such as n=agg.count().")
         for name, aggregate in aggs.items():
             if not isinstance(aggregate, Aggregate):
-                raise QueryError(
-                    f"{name}={aggregate!r} is not an aggregate. Use agg.sum(...) or agg.call(...)."
-                )
+                raise QueryError(f"{name}={aggregate!r} is not an aggregate. Use agg.sum(...) or agg.call(...).")
             if _new_name(name) in self._window.keys:
                 raise QueryError(f"The aggregate {name!r} has the name of a key. Give it another.")
         return Stream(attrs.evolve(self._window, aggregates=tuple(aggs.items())))
@@ -113,9 +111,7 @@ class Stream(Groups):
         if not isinstance(names, Mapping | None):
             raise QueryError(f"rename takes {{'old': 'new'}} or old='new', not {names!r}.")
         pairs = {**(names or {}), **more}.items()
-        return self._step(
-            steps.Rename(tuple((old, _new_name(column_name(new, "rename"))) for old, new in pairs))
-        )
+        return self._step(steps.Rename(tuple((old, _new_name(column_name(new, "rename"))) for old, new in pairs)))
 
     def drop(self, *names: Expr | str) -> "Stream":
         return self._step(steps.Drop(column_names(names, "drop")))
@@ -160,13 +156,9 @@ class Stream(Groups):
         if on is None and within is None:
             return Stream(sequences.Merge(self._plan, same_start=True))
         if on is None or within is None:
-            raise QueryError(
-                "distinct takes on= and within= together, such as distinct(on='id', within='1h')."
-            )
+            raise QueryError("distinct takes on= and within= together, such as distinct(on='id', within='1h').")
         return Stream(
-            sequences.DistinctWithin(
-                self._plan, column_names(on, "on"), Duration.of(within, "within", least=1)
-            )
+            sequences.DistinctWithin(self._plan, column_names(on, "on"), Duration.of(within, "within", least=1))
         )
 
     def merge_adjacent(self) -> "Stream":
@@ -197,9 +189,7 @@ class Stream(Groups):
         if limit is not None:
             require_count(limit, "fill's limit")
         constant = None if isinstance(value, str) and value == "forward" else Literal(value)
-        return Stream(
-            sequences.Fill(window, window.keys, window.spec, window.timestamps == "end", constant, limit)
-        )
+        return Stream(sequences.Fill(window, window.keys, window.spec, window.timestamps == "end", constant, limit))
 
     def union(self, other: "Stream", *others: "Stream") -> "Stream":
         """The events of all, which must have the same columns."""
@@ -235,9 +225,7 @@ class Stream(Groups):
             raise QueryError(f"A band from before={before!r} to after={after!r} is empty.")
         left, right = (nodes.ToPoints(plan_of(side), "start") for side in (self, other))
         return Stream(
-            binary.BandJoin(
-                left, right, *_keys(on), _optional_term(where), how, before=back, after=ahead, time=time
-            )
+            binary.BandJoin(left, right, *_keys(on), _optional_term(where), how, before=back, after=ahead, time=time)
         )
 
     def clip_by(self, other: "Stream", on: On = None) -> "Stream":
@@ -249,9 +237,7 @@ class Stream(Groups):
         gap = None if expire is None else Duration.of(expire, "expire", least=0)
         return Groups(self._plan, column_names(columns, "group_by"), gap)
 
-    def explain(
-        self, *, emit: str = "final", optimize: bool = True, repository: udm.Repository | None = None
-    ) -> str:
+    def explain(self, *, emit: str = "final", optimize: bool = True, repository: udm.Repository | None = None) -> str:
         """The plan that would run, output first, with each window's strategy and the reason for it."""
         require_choice("emit", emit, nodes.EMIT_MODES)
         plan = optimizer.prepare(optimizer.resolve(self._plan, repository), emit, optimize=optimize)
@@ -273,9 +259,7 @@ def plan_of(stream: object) -> nodes.Node:
 
 def _keys(on: On) -> tuple[tuple[str, ...], tuple[str, ...]]:
     if isinstance(on, Mapping):
-        return tuple(column_name(name, "on") for name in on), tuple(
-            column_name(name, "on") for name in on.values()
-        )
+        return tuple(column_name(name, "on") for name in on), tuple(column_name(name, "on") for name in on.values())
     return column_names(on, "on"), column_names(on, "on")
 
 

@@ -90,9 +90,7 @@ class Window(Keyed):
     @property
     def reads(self) -> Needed:
         """The columns that results are computed from, apart from those that only settle event order."""
-        readers = (
-            [self.udo] if self.udo else [a.uda for _, a in self.aggregates if a.uda and a.takes_payloads]
-        )
+        readers = [self.udo] if self.udo else [a.uda for _, a in self.aggregates if a.uda and a.takes_payloads]
         if any(reader.module.reads is None for reader in readers):
             return None
         declared = [frozenset(reader.module.reads) for reader in readers]
@@ -125,9 +123,7 @@ class Window(Keyed):
         may_be_open = stamping != "end" and (own_lifetimes or open_windows)
         if emit == "final" and not self.runs_with_cti:
             return Traits(Revisions.NONE, may_be_open)
-        ends_move = (
-            own_lifetimes or stamping == "time_bound" or isinstance(self.spec, Snapshot | Session | Delimited)
-        )
+        ends_move = own_lifetimes or stamping == "time_bound" or isinstance(self.spec, Snapshot | Session | Delimited)
         return Traits(Revisions.ANY if ends_move and stamping != "end" else Revisions.DELETIONS, may_be_open)
 
     def check_modules(self) -> None:

@@ -26,14 +26,10 @@ class Dispatcher:
         """Whether a step was interrupted halfway."""
 
     def start(self, job: Job) -> None:
-        sources = {
-            name: self.sources.get(name) or self.new_ingress(node) for name, node in job.sources.items()
-        }
+        sources = {name: self.sources.get(name) or self.new_ingress(node) for name, node in job.sources.items()}
         for node in job.resolved.walk():
             if isinstance(node, Source) and node != sources[node.name].source:
-                raise QueryError(
-                    f"Two different sources are named {node.name!r}. Define it once, or name them apart."
-                )
+                raise QueryError(f"Two different sources are named {node.name!r}. Define it once, or name them apart.")
         shapes = _known({name: each.decoder.shape for name, each in sources.items()})
         if shapes is None:
             self._fitting_guess(job, sources)
@@ -141,9 +137,7 @@ class Dispatcher:
                             "For rows that change over time, use tp.edges."
                         )
 
-    def _bind(
-        self, waiting: list[Job], name: str, push: Push
-    ) -> tuple[dict[Graph, list[Job]], dict[Job, Exception]]:
+    def _bind(self, waiting: list[Job], name: str, push: Push) -> tuple[dict[Graph, list[Job]], dict[Job, Exception]]:
         """Builds the operators of the jobs whose last unknown types this push tells."""
         graphs: dict[object, tuple[Graph, list[Job]]] = {}
         misfits: dict[Job, Exception] = {}
@@ -157,9 +151,7 @@ class Dispatcher:
                 misfits[job] = error
                 continue
             # Operators can be shared only among jobs that have seen the same input.
-            graph, jobs = graphs.setdefault(
-                job if job.backlog else job.since, (Graph(self.planner, job.since), [])
-            )
+            graph, jobs = graphs.setdefault(job if job.backlog else job.since, (Graph(self.planner, job.since), []))
             job.join(graph, shapes)
             jobs.append(job)
         if misfits and all(job in misfits for job in self.jobs if name in job.sources):
@@ -194,12 +186,8 @@ class Dispatcher:
         if job.backlog or job.query.error:
             return
         try:
-            job.mailbox.shape = Shape(
-                job.mailbox.shape.schema, clocks[0] if clocks else job.mailbox.shape.clock
-            )
-            job.mailbox.put(
-                [], cti_before_any_data(job.prepared, ctis, clocks[0]) if clocks else min(ctis.values())
-            )
+            job.mailbox.shape = Shape(job.mailbox.shape.schema, clocks[0] if clocks else job.mailbox.shape.clock)
+            job.mailbox.put([], cti_before_any_data(job.prepared, ctis, clocks[0]) if clocks else min(ctis.values()))
         except TemporalError as error:
             job.query.error = error
         job.feed_sink()

@@ -44,15 +44,11 @@ class Engine:
         if not (on_reject is None or callable(on_reject)):
             raise QueryError(f"on_reject is a function that takes Rejected rows, not {on_reject!r}.")
         self._repository, self._lock = repository, threading.RLock()
-        self._dispatcher = Dispatcher(
-            Planner(optimize, max_windows), on_reject, whole_history=self._whole_history
-        )
+        self._dispatcher = Dispatcher(Planner(optimize, max_windows), on_reject, whole_history=self._whole_history)
         self._queries: list[Query] = []
         self._finished = False
 
-    def start(
-        self, stream: Stream, emit: str = "final", sink: Sink | None = None, name: str | None = None
-    ) -> Query:
+    def start(self, stream: Stream, emit: str = "final", sink: Sink | None = None, name: str | None = None) -> Query:
         """Starts a query, which sees the input from now on.
 
         `emit` is "final" (inserts that never change), "speculative" (results up to the watermark, corrected
@@ -67,9 +63,7 @@ class Engine:
             dispatcher = self._dispatcher
             if any(job.query.name == name for job in dispatcher.jobs):
                 raise QueryError(f"A query named {name!r} is running already.")
-            query = Query(
-                f"query {len(self._queries) + 1}" if name is None else name, emit, self._lock, self._stop
-            )
+            query = Query(f"query {len(self._queries) + 1}" if name is None else name, emit, self._lock, self._stop)
             prepared = dispatcher.planner.prepare(resolved, emit)
             dispatcher.start(Job(query, resolved, prepared, sink, name is not None, dispatcher.pushes))
             self._queries.append(query)
@@ -113,9 +107,7 @@ class Engine:
         saved = snapshots.decode(data)
         with self._lock:
             if self._dispatcher.pushes:
-                raise SnapshotError(
-                    "This engine has had input. Restore into a new one, after starting the queries."
-                )
+                raise SnapshotError("This engine has had input. Restore into a new one, after starting the queries.")
             persistence.restore(self._dispatcher, saved)
             self._finished = saved["finished"]
 
@@ -163,9 +155,7 @@ class Engine:
     def _source(self, name: str) -> Ingress:
         self._require_running()
         if not isinstance(name, str):
-            raise QueryError(
-                f"The source's name comes first, and then the data, not a {type(name).__name__}."
-            )
+            raise QueryError(f"The source's name comes first, and then the data, not a {type(name).__name__}.")
         if name not in self._dispatcher.sources:
             raise unknown_name("source", name, self._dispatcher.sources)
         return self._dispatcher.sources[name]

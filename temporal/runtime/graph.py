@@ -36,9 +36,7 @@ class Vertex:
     """Whether nothing from the sources up to here keeps state."""
 
     def __attrs_post_init__(self) -> None:
-        self.is_pure = self.operator is None or (
-            self.operator.is_pure and all(v.is_pure for v in self.inputs)
-        )
+        self.is_pure = self.operator is None or (self.operator.is_pure and all(v.is_pure for v in self.inputs))
 
     @property
     def replay_ratio(self) -> float:
@@ -81,12 +79,8 @@ class Graph:
                 self.vertices.append(vertex)
             made[node] = self._shared[node, mode]
         last = made[plan].operator
-        outlet = self._planner.outlet(
-            plan, made[plan].shape, emit, is_net=last is not None and last.gives_net_changes
-        )
-        self.vertices.append(
-            Vertex("output", f"output of {name}, emit={emit}", outlet.shape, outlet, (made[plan],))
-        )
+        outlet = self._planner.outlet(plan, made[plan].shape, emit, is_net=last is not None and last.gives_net_changes)
+        self.vertices.append(Vertex("output", f"output of {name}, emit={emit}", outlet.shape, outlet, (made[plan],)))
         return self.vertices[-1]
 
     def keep_only(self, outputs: Iterable[Vertex]) -> None:
@@ -114,11 +108,7 @@ class Graph:
         for vertex in self.vertices:
             operator = vertex.operator
             if vertex not in flows:
-                if (
-                    operator is None
-                    or vertex.error
-                    or not (operator.busy or any(v in flows for v in vertex.inputs))
-                ):
+                if operator is None or vertex.error or not (operator.busy or any(v in flows for v in vertex.inputs)):
                     continue
                 flows[vertex] = _step(vertex, flows, checked=checked and vertex.inputs[0].is_pure)
             flow = flows[vertex]
@@ -163,9 +153,7 @@ def _step(vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:
         inputs = [_flow_of(each, flows) for each in vertex.inputs]
         if not checked:
             operator.check(*inputs[0])
-        outputs = [
-            operator.receive(port, batch) for port, (batches, _) in enumerate(inputs) for batch in batches
-        ]
+        outputs = [operator.receive(port, batch) for port, (batches, _) in enumerate(inputs) for batch in batches]
         last, progress = operator.advance(*(progress for _, progress in inputs))
     except Exception as error:
         return error

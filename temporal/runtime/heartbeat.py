@@ -48,9 +48,7 @@ class Heartbeat:
                     "Give the source unit= or timezone=."
                 )
             if now - self._heard_at >= self._delay:
-                self._engine.advance(
-                    self._source, datetime.datetime.fromtimestamp(now - self._delay, datetime.UTC)
-                )
+                self._engine.advance(self._source, datetime.datetime.fromtimestamp(now - self._delay, datetime.UTC))
 
     def __enter__(self) -> "Heartbeat":
         self.beat()

@@ -95,7 +95,5 @@ class Job:
     def announce_error(self) -> None:
         """Nobody reads a query with a sink, so nobody would see its error."""
         if self.sink:
-            message = (
-                f"Query {self.query.name!r} has stopped, and query.error has the cause: {self.query.error!r}"
-            )
+            message = f"Query {self.query.name!r} has stopped, and query.error has the cause: {self.query.error!r}"
             warnings.warn(message, TemporalWarning, stacklevel=5)

@@ -37,9 +37,7 @@ def save(dispatcher: Dispatcher) -> Saved:
 def restore(dispatcher: Dispatcher, saved: Saved) -> None:
     """Builds everything anew and swaps it in last, so that a refusal leaves the engine as it was."""
     if saved["optimize"] != dispatcher.planner.optimize:
-        raise SnapshotError(
-            f"The snapshot was taken with optimize={saved['optimize']}. Restore it with the same."
-        )
+        raise SnapshotError(f"The snapshot was taken with optimize={saved['optimize']}. Restore it with the same.")
     matches = _match(dispatcher.jobs, saved["queries"])
     sources = {name: dispatcher.new_ingress(each.source) for name, each in dispatcher.sources.items()}
     saved_sources = {each["source"]: each for each in saved["sources"]}
@@ -56,10 +54,7 @@ def restore(dispatcher: Dispatcher, saved: Saved) -> None:
         shapes = {name: shape for name in job.sources if (shape := sources[name].decoder.shape)}
         if len(shapes) == len(job.sources) and (state is None or state["graph"] is not None):
             dispatcher.planner.check(job.resolved, shapes, job.query.emit)
-            job.join(
-                graphs.setdefault(state["graph"] if state else None, Graph(dispatcher.planner, job.since)),
-                shapes,
-            )
+            job.join(graphs.setdefault(state["graph"] if state else None, Graph(dispatcher.planner, job.since)), shapes)
         if state:
             job.backlog = [(name, load_batch(batch)) for name, batch in state["backlog"]]
             mailbox.load(state["unread"])
@@ -92,9 +87,7 @@ def _match(jobs: list[Job], states: list[Saved]) -> list[tuple[Job, Saved | None
             state = named.get(job.query.name)
             is_changed = state is not None and state["fingerprint"] != job.fingerprint
         else:
-            place = next(
-                (n for n, each in enumerate(unnamed) if each["fingerprint"] == job.fingerprint), None
-            )
+            place = next((n for n, each in enumerate(unnamed) if each["fingerprint"] == job.fingerprint), None)
             state, is_changed = None if place is None else unnamed.pop(place), place is None
         if is_changed:
             raise SnapshotError(
@@ -118,9 +111,7 @@ def _save_vertex(vertex: Vertex) -> Saved:
 def _load_vertices(job: Job, states: list[Saved], loaded: set[Vertex]) -> None:
     vertices = upstream_of(job.output) if job.output else []
     if [vertex.identity for vertex in vertices] != [state["identity"] for state in states]:
-        raise SnapshotError(
-            f"Query {job.query.name!r} is planned differently: a module declares something else now."
-        )
+        raise SnapshotError(f"Query {job.query.name!r} is planned differently: a module declares something else now.")
     for vertex, state in zip(vertices, states, strict=True):
         if vertex not in loaded:
             loaded.add(vertex)

@@ -66,9 +66,7 @@ class Planner:
             case nodes.Episodes():
                 return EpisodesOperator(node, upstream, ends_move=ends_move)
             case sequences.Merge():
-                return MergeOperator(
-                    upstream, same_start=node.same_start, ends_move=node.traits(emit).ends_move
-                )
+                return MergeOperator(upstream, same_start=node.same_start, ends_move=node.traits(emit).ends_move)
             case sequences.SkipFirst():
                 return lifetimes.SkipFirst(node.duration, upstream)
             case sequences.DistinctWithin():
@@ -100,9 +98,7 @@ def cti_before_any_data(plan: Node, ctis: Mapping[str, int], clock: Clock) -> in
     """What a query can promise while its columns are still unknown, and so no operator exists."""
     promised: dict[Node, int] = {}
     for node in plan.walk():
-        cti = (
-            ctis[node.name] if isinstance(node, nodes.Source) else min(promised[each] for each in node.inputs)
-        )
+        cti = ctis[node.name] if isinstance(node, nodes.Source) else min(promised[each] for each in node.inputs)
         if node.is_static:
             cti = INFINITY
         elif isinstance(node, binary.BandJoin):

@@ -56,9 +56,7 @@ def decode(data: bytes) -> Saved:
             raise ValueError("its checksum does not match")
         state: Saved = json.loads(bytes(body[:length]), object_hook=leaf)
     except (ValueError, OSError) as error:
-        raise SnapshotError(
-            f"The snapshot is damaged or cut short: {error}. Restore an earlier one."
-        ) from None
+        raise SnapshotError(f"The snapshot is damaged or cut short: {error}. Restore an earlier one.") from None
     return state
 
 

@@ -54,16 +54,11 @@ QUERIES = {
     "coarser keys": (counted(counted(SPANS.group_by("k", "v")).group_by("k"), 30), 3),
     "replaced keys": (counted(counted(SPANS.group_by("k")).with_columns(k=col("n") % 2).group_by("k")), 3),
     "snapshots of edges": (
-        tp.edges("s", time="t", by="k", order_by="seq")
-        .group_by("v")
-        .window(tp.Snapshot())
-        .aggregate(n=agg.count()),
+        tp.edges("s", time="t", by="k", order_by="seq").group_by("v").window(tp.Snapshot()).aggregate(n=agg.count()),
         3,
     ),
     "sequence across cuts": (
-        last_value(
-            tp.points("s", time="t", order_by="seq").select("k", "v").to_edges(["k", "v"]).group_by("k")
-        ),
+        last_value(tp.points("s", time="t", order_by="seq").select("k", "v").to_edges(["k", "v"]).group_by("k")),
         3,
     ),
     "ties by the whole row": (last_value(POINTS.group_by("k")), 2),

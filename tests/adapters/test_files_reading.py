@@ -94,9 +94,7 @@ def test_the_last_row_has_a_say_in_the_types(saved):
 
 
 def test_the_last_line_of_json_has_a_say_in_the_types(saved):
-    path = saved(
-        '{"v": 1, "late": null}\n' * MANY + '{"v": 0.5, "late": [1], "new": {"x": "y"}}\n', "a.jsonl"
-    )
+    path = saved('{"v": 1, "late": null}\n' * MANY + '{"v": 0.5, "late": [1], "new": {"x": "y"}}\n', "a.jsonl")
     found = table(path)
     assert found.slice(MANY - 1).to_pylist() == [
         {"v": 1.0, "late": None, "new": None},

@@ -68,9 +68,7 @@ def test_keys_are_spread_over_the_buckets_and_an_ungrouped_window_has_one():
 def test_events_without_keys_go_to_one_bucket_or_to_all(spread, copies):
     events = Batch(rows()["t"].to_numpy(), None, None, {})
     sent = parcels.event_parcels(events, stages.Route(0, spread, 3))
-    starts = [
-        t for packed in sent["events"].to_pylist() for t in parcels.unpacked(packed, pa.schema([])).start
-    ]
+    starts = [t for packed in sent["events"].to_pylist() for t in parcels.unpacked(packed, pa.schema([])).start]
     assert sorted(starts) == sorted(events.start.tolist() * copies)
 
 
@@ -89,11 +87,7 @@ def test_a_stage_needs_no_repository():
 
 LEFT, RIGHT = tp.intervals("left", start="t", end="u"), tp.points("right", time="t")
 PARTITIONED = {
-    "union": LEFT.select("k")
-    .union(RIGHT.select("k"))
-    .group_by("k")
-    .window(tp.Session(2))
-    .aggregate(n=agg.count()),
+    "union": LEFT.select("k").union(RIGHT.select("k")).group_by("k").window(tp.Session(2)).aggregate(n=agg.count()),
     "left": LEFT.join(RIGHT, on="k", how="left"),
     "other names and widths": LEFT.join(RIGHT.select(w=col("v").cast(pa.int32())), on={"v": "w"}),
     "one key of another type": LEFT.join(RIGHT.with_columns(v=col("v") * 1.0), on=["k", "v"], how="semi"),
@@ -110,8 +104,4 @@ def test_operators_with_two_inputs_are_partitioned_on_their_keys(name):
     query, data = PARTITIONED[name], {"left": rows(), "right": rows().slice(7)}
     last = hosting.cut(query, {source: table.schema for source, table in data.items()}, 4)
     assert {stage.partitions for stage in all_stages(last)} == {4}
-    assert (
-        multiset(hosted(last, data))
-        == multiset(tp.evaluate(query, data))
-        != multiset(last.schema.empty_table())
-    )
+    assert multiset(hosted(last, data)) == multiset(tp.evaluate(query, data)) != multiset(last.schema.empty_table())

@@ -99,18 +99,12 @@ def test_modules_of_a_private_repository_run_in_the_executors(session):
 
 
 def test_retractions_meet_their_inserts_in_any_order(session):
-    inserts = [
-        {"_kind": "insert", "_start": t, "_end": None, "_new_end": None, "k": t % 3} for t in range(40)
-    ]
-    changes = inserts + [
-        row | {"_kind": "retract", "_new_end": row["_start"] + row["k"]} for row in inserts[5:]
-    ]
+    inserts = [{"_kind": "insert", "_start": t, "_end": None, "_new_end": None, "k": t % 3} for t in range(40)]
+    changes = inserts + [row | {"_kind": "retract", "_new_end": row["_start"] + row["k"]} for row in inserts[5:]]
     random.Random(1).shuffle(changes)
     data = pa.Table.from_pylist(changes)
     data = data.set_column(2, "_end", pa.nulls(len(data), pa.int64()))
-    assert_as_in_process(
-        counted(tp.changes("c").group_by("k")), session.createDataFrame(data).repartition(3), data
-    )
+    assert_as_in_process(counted(tp.changes("c").group_by("k")), session.createDataFrame(data).repartition(3), data)
 
 
 def test_changes_with_ids_apply_in_the_order_of_the_frame(session):
@@ -157,9 +151,7 @@ def test_clocks(session, times, options, kind):
 def test_rejected_rows_are_warned_of_on_the_driver_and_handed_over_whole(session, tmp_path):
     frame = session.createDataFrame(pa.table({"t": [1, 5], "u": [2, 5], "note": ["fine", "empty"]}))
     log = tmp_path / "rejected"
-    result = spark.evaluate(
-        counted(SPANS), frame, on_reject=lambda r: log.write_text(str(r.rows.to_pylist()))
-    )
+    result = spark.evaluate(counted(SPANS), frame, on_reject=lambda r: log.write_text(str(r.rows.to_pylist())))
     with pytest.warns(tp.TemporalWarning, match="'s' rejected at least 1 invalid row.*before its start"):
         assert result.count() == 1
     assert log.read_text() == "[{'t': 5, 'u': 5, 'note': 'empty'}]"

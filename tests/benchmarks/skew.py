@@ -26,9 +26,7 @@ def arrivals(skew):
             if 0 <= second < SECONDS:
                 rng = np.random.default_rng([number, second])
                 ms = np.sort(rng.integers(0, 1000, PACKETS_PER_SECOND)) + 1000 * second
-                others = {
-                    name: rng.integers(0, most, len(ms)) for name, most in (("flow", FLOWS), ("length", 1500))
-                }
+                others = {name: rng.integers(0, most, len(ms)) for name, most in (("flow", FLOWS), ("length", 1500))}
                 yield link, pa.table({"ms": ms} | others), 1000 * (second + 1)
 
 

@@ -19,8 +19,6 @@ class SortingBuffer:
         """The rows that all inputs have now passed, in order, and that common CTI."""
         self._ctis[source] = cti
         common = min(self._ctis.values())
-        splits = [
-            (rows, pc.sum(pc.less(rows[self._time], common), min_count=0).as_py()) for rows in self._held
-        ]
+        splits = [(rows, pc.sum(pc.less(rows[self._time], common), min_count=0).as_py()) for rows in self._held]
         self._held = [rows[ready:] for rows, ready in splits if ready < len(rows)]
         return pa.concat_tables([rows[:ready] for rows, ready in splits]).sort_by(self._time), common

@@ -60,9 +60,7 @@ class Delimited(SpanWindow):
 
     def earliest_unsettled(self, groups, cti, expire):
         live = [
-            group
-            for group in groups
-            if not has_expired(group, cti, expire) or any(event.end >= cti for event in group)
+            group for group in groups if not has_expired(group, cti, expire) or any(event.end >= cti for event in group)
         ]
         return min([cti] + [span.start for group in live for span in self.spans(group) if span.end >= cti])
 

@@ -77,9 +77,7 @@ def to_edges(history, by=(), order_by=None, delete=None):
             for event, end in zip(group, ends, strict=True)
             if end > event.start and (delete is None or as_expression(delete).value_of(event) is not True)
         ]
-    return replace(
-        history, events=events, ends_are_fixed=False, keeps_state=True, knows_due=not history.is_windowed
-    )
+    return replace(history, events=events, ends_are_fixed=False, keeps_state=True, knows_due=not history.is_windowed)
 
 
 def _project(history, columns, keeps_others):

@@ -36,9 +36,7 @@ def history(stream, **inputs):
 
 def answer(stream, **inputs):
     events = history(stream, **inputs).events
-    return sorted(
-        ((event.start, event.end, *event.payload.values()) for event in events), key=lambda row: row[:2]
-    )
+    return sorted(((event.start, event.end, *event.payload.values()) for event in events), key=lambda row: row[:2])
 
 
 @pytest.mark.parametrize(

@@ -105,9 +105,7 @@ def test_windows_over_three_events(query, expected):
     assert answer(query, *lasting((1, 6), (3, None), (7, 8))) == expected
 
 
-@pytest.mark.parametrize(
-    ("clip", "seen"), [("full", "5-10"), ("left", "5-12"), ("right", "2-10"), ("none", "2-12")]
-)
+@pytest.mark.parametrize(("clip", "seen"), [("full", "5-10"), ("left", "5-12"), ("right", "2-10"), ("none", "2-12")])
 def test_clipping(clip, seen):
     query = SOURCE.window(Tumbling(5), clip=clip).aggregate(seen=agg.call(Lifetimes, "v"))
     assert answer(query, Insert(2, 12, ONE))[1] == (5, 10, seen)

@@ -64,8 +64,7 @@ def union(left, right):
     if right.columns and set(columns) != set(right.columns):
         raise RefusedError("the sides of a union have different columns")
     events = [
-        replace(event, payload={name: event.payload[name] for name in columns})
-        for event in left.events + right.events
+        replace(event, payload={name: event.payload[name] for name in columns}) for event in left.events + right.events
     ]
     history = _combined(
         left,

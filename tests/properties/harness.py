@@ -203,8 +203,7 @@ def _accepts(run, source, item):
 
 def for_engine(items):
     return [
-        dict(item) if isinstance(item, dict) else getattr(tp, type(item).__name__)(*astuple(item))
-        for item in items
+        dict(item) if isinstance(item, dict) else getattr(tp, type(item).__name__)(*astuple(item)) for item in items
     ]
 
 

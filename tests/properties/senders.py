@@ -77,9 +77,7 @@ class Sender:
         start = self.now - move.lag
         payload = move.payload | ({"id": move.pick} if self.has_ids else {})
         if move.action == "invalid":
-            return (
-                Insert(None, start, payload) if move.pick % 2 else Insert(start, start - move.pick, payload)
-            )
+            return Insert(None, start, payload) if move.pick % 2 else Insert(start, start - move.pick, payload)
         insert = Insert(start, None if move.length is None else start + move.length, payload)
         if move.action == "duplicate" and self.sent:
             insert = self._picked(move)

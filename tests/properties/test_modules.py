@@ -56,8 +56,7 @@ OTHER_QUERIES = [
     'a.group_by("k", expire=2).window(tp.Snapshot()).apply(IncrementalEcho)',
     'a.to_edges(by="k").window(tp.Tumbling(5)).aggregate(r=agg.call(Timeline, "v"))',
     'a.window(tp.Tumbling(5)).apply(Restamp, style="keep").window(tp.Snapshot()).aggregate(n=agg.count())',
-    'a.window(tp.Snapshot()).apply(Numbered).window(tp.Tumbling(6), clip="none")'
-    '.aggregate(r=agg.call(Timeline, "v"))',
+    'a.window(tp.Snapshot()).apply(Numbered).window(tp.Tumbling(6), clip="none").aggregate(r=agg.call(Timeline, "v"))',
 ]
 
 REFUSED = [

@@ -8,9 +8,7 @@ from tests.properties.harness import assert_matches_oracle
 AGGREGATES = 'n=agg.count(), s=agg.sum("x"), hi=agg.max("v"), f=agg.first("v")'
 
 
-@pytest.mark.parametrize(
-    "window", ["tp.Snapshot()", "tp.Hopping(12, 1)", "tp.Hopping(7, 3)", "tp.Tumbling(2)"]
-)
+@pytest.mark.parametrize("window", ["tp.Snapshot()", "tp.Hopping(12, 1)", "tp.Hopping(7, 3)", "tp.Tumbling(2)"])
 def test_shelved_slices_change_no_result(window, monkeypatch):
     shelved = []
     put = slices.Shelf.put

@@ -36,9 +36,7 @@ def alerts_by_a_loop(readings):
             if celsius > 80:
                 since = hot_spells.pop()[0] if hot_spells and hot_spells[-1][1] == time else time
                 hot_spells.append((since, min(following, stale)))
-        alerts += [
-            (since + 10 * MINUTE, sensor, HOT) for since, end in hot_spells if end - since > 10 * MINUTE
-        ]
+        alerts += [(since + 10 * MINUTE, sensor, HOT) for since, end in hot_spells if end - since > 10 * MINUTE]
     return sorted(alerts)
 
 

@@ -51,9 +51,7 @@ def test_speculation_is_corrected_to_the_true_values(sample, seed, reports_per_p
     truth = true_trades_by_bar(feed)
 
     assert [(bar["_start"], bar["symbol"]) for bar in bars] == list(truth)
-    assert [(bar["trades"], bar["average"], bar["ohlc"]) for bar in bars] == list(
-        map(true_bar, truth.values())
-    )
+    assert [(bar["trades"], bar["average"], bar["ohlc"]) for bar in bars] == list(map(true_bar, truth.values()))
     assert alerts
     assert [(alert["_start"], alert["symbol"], alert["high"], alert["price"]) for alert in alerts] == sorted(
         alert for trades in truth.values() for alert in true_alerts(trades)

@@ -115,9 +115,7 @@ def test_the_window_limit_can_be_moved():
     assert engine.stats()["sources"]["s"]["events_out"] == 1
 
 
-@pytest.mark.parametrize(
-    ("module", "fault"), [(Inverse, "raised ZeroDivisionError"), (Wordy, "returned 'nothing'")]
-)
+@pytest.mark.parametrize(("module", "fault"), [(Inverse, "raised ZeroDivisionError"), (Wordy, "returned 'nothing'")])
 def test_a_faulty_module_stops_only_its_own_query(module, fault):
     groups = tp.points("s", time="t", lateness=0).group_by("k")
     engine, healthy = started(counted(groups))

@@ -73,9 +73,7 @@ def test_vwap():
 def test_time_weighted_average(events, window, over_window, over_covered):
     events = [Event(*event) for event in events]
     assert library.TimeWeightedAverage().compute_result(events, window) == pytest.approx(over_window)
-    assert library.TimeWeightedAverage("covered").compute_result(events, window) == pytest.approx(
-        over_covered
-    )
+    assert library.TimeWeightedAverage("covered").compute_result(events, window) == pytest.approx(over_covered)
 
 
 def test_time_in_state():
@@ -120,9 +118,7 @@ def test_gaps_agree_with_a_count_of_ticks(spans, at_least):
     events = [Event(start, start + length, {}) for start, length in spans]
     ticks = "".join("x" if any(e.start <= t < e.end for e in events) else "." for t in range(20))
     gaps = list(library.Gaps(at_least).compute_result(events, Window(0, 20)))
-    assert [gap.payload["duration"] for gap in gaps] == [
-        len(run) for run in ticks.split("x") if len(run) >= at_least
-    ]
+    assert [gap.payload["duration"] for gap in gaps] == [len(run) for run in ticks.split("x") if len(run) >= at_least]
     assert all(ticks[gap.start : gap.end] == "." * int(gap.payload["duration"]) for gap in gaps)
 
 

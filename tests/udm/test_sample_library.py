@@ -15,16 +15,12 @@ def python_with_library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("library")
     source = shutil.copytree(SAMPLE, folder / "source")
     offline = ["--no-deps", "--no-build-isolation", "--no-index", "--disable-pip-version-check", "--quiet"]
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", *offline, "--target", folder / "site", source], check=True
-    )
+    subprocess.run([sys.executable, "-m", "pip", "install", *offline, "--target", folder / "site", source], check=True)
     shutil.rmtree(source)
 
     def run(script):
         env = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder / "site"), str(ROOT)])}
-        done = subprocess.run(
-            [sys.executable, "-c", script], cwd=folder, env=env, capture_output=True, text=True
-        )
+        done = subprocess.run([sys.executable, "-c", script], cwd=folder, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

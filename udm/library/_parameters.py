@@ -47,14 +47,10 @@ class Duration:
         has_unit = isinstance(self._value, str | timedelta)
         if window.ticks_per_second is None:
             if has_unit:
-                raise ModuleError(
-                    f"The clock is an integer, so `{self._name}` must be too, not {self._value!r}."
-                )
+                raise ModuleError(f"The clock is an integer, so `{self._name}` must be too, not {self._value!r}.")
             return self._amount
         if not has_unit:
-            raise ModuleError(
-                f"The clock is a timestamp, so `{self._name}` needs a unit, such as '{self._value}s'."
-            )
+            raise ModuleError(f"The clock is a timestamp, so `{self._name}` needs a unit, such as '{self._value}s'.")
         ticks, remainder = divmod(self._amount * window.ticks_per_second, 10**9)
         if remainder:
             raise ModuleError(f"`{self._name}` is {self._value!r}, which is finer than the clock's ticks.")

@@ -68,9 +68,7 @@ class Gaps(TimeSensitiveUDO):
         for start, end in _uncovered(events, window):
             at_edge = start == window.start or end == window.end
             if end - start >= shortest and (self.edges or not at_edge):
-                yield Event(
-                    start, end, {"duration": None if end == INFINITY else elapsed(end - start, window)}
-                )
+                yield Event(start, end, {"duration": None if end == INFINITY else elapsed(end - start, window)})
 
 
 def _uncovered(events: list[Event], window: Window) -> Iterator[tuple[int, int]]:

@@ -51,11 +51,7 @@ class DoubleBottom(TimeSensitiveUDO):
     time_bound = True  # a match is reported at its last quote, and depends on none after it
 
     def __init__(
-        self,
-        column: str,
-        swing: float = 0.05,
-        tolerance: float = 0.02,
-        within: int | str | timedelta | None = None,
+        self, column: str, swing: float = 0.05, tolerance: float = 0.02, within: int | str | timedelta | None = None
     ) -> None:
         self.column = column_name("column", column)
         self.swing = finite_number("swing", swing)

@@ -98,9 +98,7 @@ class Laws:
             if output is None and isinstance(subject.module, Operator):
                 columns = (inputs[0].payload if subject.module.time_sensitive else inputs[0]).keys()
                 if item.keys() != columns:
-                    raise Broken(
-                        f"It gave {item!r}, but with no `output` it keeps its input's columns.", "output"
-                    )
+                    raise Broken(f"It gave {item!r}, but with no `output` it keeps its input's columns.", "output")
 
     def _deterministic(self, inputs: list[Any], between: list[Any]) -> None:
         first = self.subject.result(inputs)
@@ -163,9 +161,7 @@ class Laws:
         x, y, z = map(self.subject.partial, (a, b, c))
         left = call("lower", call("combine", call("combine", x, y), z))
         right = call("lower", call("combine", x, call("combine", y, z)))
-        self._require_same(
-            [a, b, c], ("combine(combine(a, b), c)", left), ("combine(a, combine(b, c))", right)
-        )
+        self._require_same([a, b, c], ("combine(combine(a, b), c)", left), ("combine(a, combine(b, c))", right))
 
     def _invert(self, a: list[Any], b: list[Any]) -> None:
         call = self.subject.call
@@ -186,9 +182,7 @@ class Laws:
         whole, pruned = subject.result(inputs), subject.result([prune(item) for item in inputs])
         if isinstance(subject.module, Operator) and subject.loaded.output is None:
             whole = Rows(map(prune, whole))  # its rows have whichever columns it was handed
-        self._require_same(
-            inputs, ("The whole payload", whole), (f"{list(subject.module.reads)} alone", pruned)
-        )
+        self._require_same(inputs, ("The whole payload", whole), (f"{list(subject.module.reads)} alone", pruned))
 
     def _time_bound(self, events: list[Event], new_end: int) -> None:
         """Delete each event in turn, and move its end. An insert is a deletion read backwards."""

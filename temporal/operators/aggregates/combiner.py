@@ -44,9 +44,7 @@ class Arguments:
 
     def number_type(self, aggregate: Aggregate) -> pa.DataType:
         kind = self.schema.field(self.names(aggregate)[0]).type
-        sums = aggregate.function in ("sum", "mean") and (
-            pa.types.is_duration(kind) or pa.types.is_boolean(kind)
-        )
+        sums = aggregate.function in ("sum", "mean") and (pa.types.is_duration(kind) or pa.types.is_boolean(kind))
         if not (sums or columns.is_number(kind) or pa.types.is_null(kind)):
             raise QueryError(
                 f"Wrong type in {aggregate}: {aggregate.arguments[0]} is {kind}, not a number. "
@@ -63,9 +61,7 @@ class Combiner:
         self._outputs: dict[str, tuple[Partials, str]] = {}
         for name, aggregate in aggregates.items():
             made = _partials_for(aggregate, arguments)
-            twin = (
-                (type(made), aggregate.arguments) if isinstance(made, partials.TablePartials) else aggregate
-            )
+            twin = (type(made), aggregate.arguments) if isinstance(made, partials.TablePartials) else aggregate
             self._outputs[name] = shared.setdefault(twin, made), aggregate.function
         self._partials = list(shared.values())
         nothing = np.empty(0, np.int64)
@@ -92,9 +88,7 @@ class Combiner:
     def fold(self, fold: Fold, place: Place) -> Columns:
         """Each window's results. Only the slots before the fold's scratch are of use afterwards."""
         slots = {each: each.fold(fold, place) for each in self._partials}
-        results = {
-            k: each.result(function, slots[each], place) for k, (each, function) in self._outputs.items()
-        }
+        results = {k: each.result(function, slots[each], place) for k, (each, function) in self._outputs.items()}
         for each in self._partials:
             each.collect_garbage(fold.scratch)
         return results
@@ -116,9 +110,7 @@ def _partials_for(aggregate: Aggregate, arguments: Arguments) -> Partials:
     function, names = aggregate.function, arguments.names(aggregate)
     if aggregate.uda and aggregate.uda.module.compiled:
         if aggregate.takes_payloads:
-            raise QueryError(
-                f"{aggregate} is compiled, so it takes numbers and not payload dicts. Name its columns."
-            )
+            raise QueryError(f"{aggregate} is compiled, so it takes numbers and not payload dicts. Name its columns.")
         feed, kind = arguments.feed(aggregate), arguments.output_type(aggregate)
         return CompiledPartials(feed, arguments.schema, kind, as_tuples=aggregate.as_tuples)
     if aggregate.uda:

@@ -26,12 +26,7 @@ class CompiledPartials(Partials):
             value = numba.types.Tuple(types) if as_tuples else types[0]
             cls: Any = type(feed.module)
             self._kernels = compile_module(cls, numba.typeof(self._parameters), value)
-        except (
-            numba.errors.NumbaError,
-            numba.errors.UnsupportedBytecodeError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except (numba.errors.NumbaError, numba.errors.UnsupportedBytecodeError, TypeError, ValueError) as error:
             reason = next((line for line in str(error).splitlines() if line and "pipeline" not in line), "")
             raise ModuleError(
                 f"Module {feed.name!r} declares compiled = True, but cannot be compiled: {reason.strip()}. Its "
@@ -55,14 +50,9 @@ class CompiledPartials(Partials):
             raise ModuleError(
                 f"Module {self._feed.name!r} is compiled, so its tuples cannot hold nulls. Use fill_null."
             )
-        words = [
-            columns.order_codes(v) if pa.types.is_integer(v.type) else as_floats(v).view(np.int64)
-            for v in values
-        ]
+        words = [columns.order_codes(v) if pa.types.is_integer(v.type) else as_floats(v).view(np.int64) for v in values]
         table = words[0].reshape(-1, 1) if len(words) == 1 else np.stack(words, axis=1)
-        self._call(
-            self._kernels.add, place if rows is None else lambda row: place(int(rows[row])), slots, table
-        )
+        self._call(self._kernels.add, place if rows is None else lambda row: place(int(rows[row])), slots, table)
 
     def run(self, steps: IntTable, place: Place) -> None:
         self._call(self._kernels.run, place, steps)

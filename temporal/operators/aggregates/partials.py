@@ -9,16 +9,7 @@ import pyarrow.compute as pc
 
 from temporal.model import columns
 from temporal.model.batch import Batch
-from temporal.model.compiled import (
-    Floats,
-    Ints,
-    IntTable,
-    MutableFloatTable,
-    MutableIntTable,
-    grown,
-    helper,
-    kernel,
-)
+from temporal.model.compiled import Floats, Ints, IntTable, MutableFloatTable, MutableIntTable, grown, helper, kernel
 from temporal.model.errors import DataError
 from temporal.operators.aggregates.programs import Fold
 from temporal.operators.aggregates.running_sums import sweep_counts, sweep_floats
@@ -142,9 +133,7 @@ class FloatSums(TablePartials):
 
     def fold(self, fold: Fold, place: Place) -> Ints:
         self.reserve(fold.scratch + fold.windows)
-        if fold.slides or not sweep_floats(
-            self._table, fold.slots, fold.first, fold.stop, fold.windows, fold.scratch
-        ):
+        if fold.slides or not sweep_floats(self._table, fold.slots, fold.first, fold.stop, fold.windows, fold.scratch):
             return super().fold(fold, place)
         return np.arange(fold.scratch, fold.scratch + fold.windows)
 
@@ -238,9 +227,7 @@ class Moments(TablePartials):
     def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
         count, _, deviations = self._fields(slots)
         variance = deviations / np.maximum(count - 1, 1)
-        return columns.from_numpy(
-            variance if function == "variance" else np.sqrt(variance), pa.float64(), count > 1
-        )
+        return columns.from_numpy(variance if function == "variance" else np.sqrt(variance), pa.float64(), count > 1)
 
 
 def as_floats(values: pa.Array) -> Floats:
@@ -299,10 +286,7 @@ def _sum_floats(table: MutableFloatTable, slots: Ints, values: Floats) -> None:
 def _combine_floats(table: MutableFloatTable, steps: IntTable) -> None:
     for row in range(len(steps)):
         target, left, right = _step(steps, row)
-        table[target, 0], table[target, 1] = (
-            table[left, 0] + table[right, 0],
-            table[left, 1] + table[right, 1],
-        )
+        table[target, 0], table[target, 1] = (table[left, 0] + table[right, 0], table[left, 1] + table[right, 1])
 
 
 @kernel
@@ -349,10 +333,7 @@ def _maximise_floats(table: MutableIntTable, slots: Ints, bits: Ints, flip: int)
 def _combine_maxima(table: MutableIntTable, steps: IntTable) -> None:
     for row in range(len(steps)):
         target, left, right = _step(steps, row)
-        table[target, 0], table[target, 1] = (
-            table[left, 0] + table[right, 0],
-            max(table[left, 1], table[right, 1]),
-        )
+        table[target, 0], table[target, 1] = (table[left, 0] + table[right, 0], max(table[left, 1], table[right, 1]))
 
 
 @kernel

@@ -27,14 +27,7 @@ class Picks(Partials):
     """
 
     def __init__(
-        self,
-        schema: pa.Schema,
-        value: str,
-        by: str | None,
-        *,
-        greatest: bool,
-        order: EventOrder | None,
-        label: str,
+        self, schema: pa.Schema, value: str, by: str | None, *, greatest: bool, order: EventOrder | None, label: str
     ) -> None:
         self._value, self._by, self._greatest, self._order = value, by, greatest, order
         names = dict.fromkeys([value, by or value, *(order.columns if order else ())])
@@ -159,9 +152,7 @@ def _sources(table: IntTable, steps: IntTable) -> Ints:
 def _beats(table: IntTable, one: int, other: int, rows: Ints, ranks: Ints) -> bool:
     if table[one, _LEAD] != table[other, _LEAD]:
         return bool(table[one, _LEAD] < table[other, _LEAD])
-    return bool(
-        ranks[np.searchsorted(rows, table[one, _ROW])] < ranks[np.searchsorted(rows, table[other, _ROW])]
-    )
+    return bool(ranks[np.searchsorted(rows, table[one, _ROW])] < ranks[np.searchsorted(rows, table[other, _ROW])])
 
 
 @kernel
@@ -174,9 +165,7 @@ def _combine(table: MutableIntTable, steps: IntTable, rows: Ints, ranks: Ints) -
             winner = left if _beats(table, left, right, rows, ranks) else right
             tied = table[winner, _TIED]
             if table[left, _LEAD] == table[right, _LEAD]:
-                tied = (
-                    table[left, _TIED] | table[right, _TIED] | (table[left, _VALUE] != table[right, _VALUE])
-                )
+                tied = table[left, _TIED] | table[right, _TIED] | (table[left, _VALUE] != table[right, _VALUE])
         for field in (_ROW, _LEAD, _VALUE):
             table[target, field] = table[winner, field]
         table[target, _TIED] = tied

@@ -106,9 +106,7 @@ def _sliding(slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int) -
 
 
 @helper
-def _add_to_node(
-    steps: MutableIntTable, count: int, held: MutableInts, node: int, slot: int, scratch: int
-) -> int:
+def _add_to_node(steps: MutableIntTable, count: int, held: MutableInts, node: int, slot: int, scratch: int) -> int:
     if held[np.uint64(node)] == NO_SLOT:
         held[np.uint64(node)] = slot
         return count
@@ -118,9 +116,7 @@ def _add_to_node(
 
 
 @kernel
-def _overlapping(
-    slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int
-) -> tuple[IntTable, Ints, int]:
+def _overlapping(slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int) -> tuple[IntTable, Ints, int]:
     """A segment tree over the windows: a range goes into the few nodes that tile it, and those go down."""
     most = 2 * windows
     for row in range(len(slots)):

@@ -11,9 +11,7 @@ from temporal.model.compiled import Ints, MutableFloatTable, MutableIntTable, ke
 
 
 @kernel
-def sweep_counts(
-    table: MutableIntTable, slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int
-) -> None:
+def sweep_counts(table: MutableIntTable, slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int) -> None:
     for slot in range(scratch, scratch + windows + 1):
         table[np.uint64(slot), 0] = 0
     for row in range(len(slots)):
@@ -25,9 +23,7 @@ def sweep_counts(
 
 
 @kernel
-def sweep_floats(
-    table: MutableFloatTable, slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int
-) -> bool:
+def sweep_floats(table: MutableFloatTable, slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int) -> bool:
     """Sums in fixed point, in two words. Returns false if some value does not fit them exactly."""
     magnitude = 0.0
     for slot in slots:

@@ -125,9 +125,7 @@ def _reader(kind: Any, word: int) -> Any:
 
     def typed(typing: Any, table: Any, row: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return context.unpack_value(
-                builder, kind, _address(context, builder, signature, arguments, kind, word)
-            )
+            return context.unpack_value(builder, kind, _address(context, builder, signature, arguments, kind, word))
 
         return numba.core.typing.signature(kind, table, numba.uint64), generate
 

@@ -46,9 +46,7 @@ class ClipOperator(AnnotatingOperator):
         least, most = extremes(rows.group, rows.start, len(keys))
         cuts = self._cuts.select(keys, least, until=most)
         found = places(cuts.group, cuts.start, rows.group, rows.start + 1)
-        return np.where(
-            np.append(cuts.group, -1)[found] == rows.group, np.append(cuts.start, 0)[found], INFINITY
-        )
+        return np.where(np.append(cuts.group, -1)[found] == rows.group, np.append(cuts.start, 0)[found], INFINITY)
 
     def render(self, rows: Rows) -> Batch:
         return Batch(rows.start, self.last_use(rows), None, self.events(rows).payload)

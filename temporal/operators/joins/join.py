@@ -52,9 +52,7 @@ class JoinOperator(Operator):
         nothing = [Batch.empty(schema) for schema in self._layout.stored]
         self._no_covers = with_origin(nothing[0], nothing[0].start)
         mode = "inside" if node.how == "semi" else "outside"
-        self._coverage = (
-            None if node.how == "inner" else Coverage(columns.schema_of(self._no_covers.payload), mode)
-        )
+        self._coverage = None if node.how == "inner" else Coverage(columns.schema_of(self._no_covers.payload), mode)
         if node.where:
             holds(node.where, nothing[0].with_payload(nothing[0].payload | nothing[1].payload), left.clock)
 
@@ -72,9 +70,7 @@ class JoinOperator(Operator):
             if received[port]:
                 changes = consolidated(Batch.concatenate(received[port]))
                 if port == 0 and self._coverage:
-                    subjects = with_origin(
-                        changes.with_payload(self._layout.side(0, changes.payload)), changes.start
-                    )
+                    subjects = with_origin(changes.with_payload(self._layout.side(0, changes.payload)), changes.start)
                 self._join(port, self._keys.matchable(port, changes), output, covers)
             if port == 1:
                 self._least_ends[0] = self._pairing.least_end(0, right_cti)
@@ -130,10 +126,7 @@ class JoinOperator(Operator):
                 pairs, start, end = pairs.where(passes), start[passes], end[passes]
             if self._how in ("inner", "left"):
                 output.append(
-                    Batch(
-                        *self._pairing.times(port, pairs, start, end),
-                        self._layout.result(pairs.payload, len(pairs)),
-                    )
+                    Batch(*self._pairing.times(port, pairs, start, end), self._layout.result(pairs.payload, len(pairs)))
                 )
             if self._coverage:
                 lefts = {name: pairs.payload[name] for name in self._layout.stored[0].names}
@@ -156,9 +149,7 @@ class JoinOperator(Operator):
             if len(keys):
                 bound = np.full(len(keys), least_end)
                 side.discard(keys, bound if is_over else None, bound)
-                agenda.set(
-                    keys, next_endpoint(*side.lanes.view(keys).times, np.maximum(bound, BEGINNING + 1) - 1)
-                )
+                agenda.set(keys, next_endpoint(*side.lanes.view(keys).times, np.maximum(bound, BEGINNING + 1) - 1))
                 emptied.append(keys)
         if emptied:
             keys = np.unique(np.concatenate(emptied))

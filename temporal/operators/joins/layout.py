@@ -19,9 +19,7 @@ class Layout:
         for name in columns.visible(right.schema.names):
             if name not in node.right_keys:
                 output = f"{name}_right" if name in lefts else name
-                while output != name and (
-                    output in lefts or output in right.schema.names or output in rights
-                ):
+                while output != name and (output in lefts or output in right.schema.names or output in rights):
                     output += "_right"
                 rights[output] = name
         tested = node.where.reads if node.where else frozenset()
@@ -32,9 +30,7 @@ class Layout:
         columns.require_columns(tested, [*lefts, *rights])
 
         given = [*lefts, *rights] if node.how in ("inner", "left") else lefts
-        self.output = [
-            name for name in given if node.columns is None or name in node.columns or name == SEQUENCE
-        ]
+        self.output = [name for name in given if node.columns is None or name in node.columns or name == SEQUENCE]
         used = tested.union(self.output)
         # Semi and anti joins tell left events apart by all that decides their partners, so the keys stay.
         keys = () if node.how == "inner" else node.left_keys

@@ -32,16 +32,12 @@ class Ranges(NamedTuple):
 class Overlap:
     """Pairs that overlap, for as long as they do."""
 
-    def find(
-        self, port: int, keys: Ints, group: Ints, changes: Batch, stored: Lanes
-    ) -> tuple[Rows, list[Ranges]]:
+    def find(self, port: int, keys: Ints, group: Ints, changes: Batch, stored: Lanes) -> tuple[Rows, list[Ranges]]:
         # A change matters only to the events that overlap the stretch by which the end moves.
         low, high = changes.sync, np.maximum(changes.was, changes.end)
         order = sort_order(group, low)
         group, low, high = group[order], low[order], high[order]
-        rows = stored.select(
-            keys, None, extremes(group, low, len(keys))[0] + 1, extremes(group, high, len(keys))[1]
-        )
+        rows = stored.select(keys, None, extremes(group, low, len(keys))[0] + 1, extremes(group, high, len(keys))[1])
         numbers = np.arange(len(rows.group))
         # Of two spans that overlap, one starts within the other.
         first, stop = (places(rows.group, rows.start, group, time) for time in (low, high))
@@ -76,17 +72,13 @@ class Band(Overlap):
     def __init__(self, before: int, after: int, time: str) -> None:
         self._before, self._after, self._time = before, after, time
 
-    def find(
-        self, port: int, keys: Ints, group: Ints, changes: Batch, stored: Lanes
-    ) -> tuple[Rows, list[Ranges]]:
+    def find(self, port: int, keys: Ints, group: Ints, changes: Batch, stored: Lanes) -> tuple[Rows, list[Ranges]]:
         back, ahead = (self._before, self._after) if port == 0 else (self._after, self._before)
         order = sort_order(group, changes.start)
         group, start = group[order], changes.start[order]
         least, most = extremes(group, start, len(keys))
         rows = stored.select(keys, saturating_add(least, -back), None, saturating_add(most, ahead))
-        first, stop = (
-            places(rows.group, rows.start, group, saturating_add(start, by)) for by in (-back, ahead + 1)
-        )
+        first, stop = (places(rows.group, rows.start, group, saturating_add(start, by)) for by in (-back, ahead + 1))
         return rows, [Ranges(order, np.arange(len(rows.group)), first, stop, owners_are_changes=True)]
 
     def times(self, port: int, changes: Batch, start: Ints, end: Ints) -> Times:

@@ -16,11 +16,7 @@ class UnionOperator(Operator):
     def __init__(self, node: Union, left: Shape, right: Shape) -> None:
         require_one_clock("union", left, right)
         ours, theirs = (
-            [
-                name
-                for name in columns.visible(side.schema.names)
-                if node.columns is None or name in node.columns
-            ]
+            [name for name in columns.visible(side.schema.names) if node.columns is None or name in node.columns]
             for side in (left, right)
         )
         for side, names, others in (("right", ours, theirs), ("left", theirs, ours)):
@@ -33,10 +29,7 @@ class UnionOperator(Operator):
             ours.append(columns.SEQUENCE)
         types = {
             name: common_type(
-                "union",
-                name.removeprefix(columns.HIDDEN),
-                left.schema.field(name).type,
-                right.schema.field(name).type,
+                "union", name.removeprefix(columns.HIDDEN), left.schema.field(name).type, right.schema.field(name).type
             )
             for name in ours
         }

@@ -79,10 +79,7 @@ class AnnotatingOperator(Operator):
 
         rows = _joined(subset(old, stays), fresh)
         order = sort_order(rows.group, rows.start)
-        rows, is_new = (
-            Rows(rows.group[order], rows.fields.take(order, axis=1)),
-            order >= np.count_nonzero(stays),
-        )
+        rows, is_new = (Rows(rows.group[order], rows.fields.take(order, axis=1)), order >= np.count_nonzero(stays))
         noted = Rows(rows.group, rows.fields.copy())
         noted.fields[NOTE] = self.annotate(keys, rows, since)
         differs = noted.fields[NOTE] != rows.fields[NOTE]
@@ -112,8 +109,7 @@ class AnnotatingOperator(Operator):
             lanes.remove(keys[spent.group], spent.start, spent.end, spent.mark)
             self.dropped(spent.fields[NOTE])
             due = np.minimum(
-                extremes(rows.group[~is_spent], last_use[~is_spent], len(keys))[0],
-                self.forget_more(keys, cti),
+                extremes(rows.group[~is_spent], last_use[~is_spent], len(keys))[0], self.forget_more(keys, cti)
             )
             self._agenda.set(keys, due)
             self.keys.release(keys[(lanes.sizes(keys) == 0) & (due == INFINITY)])
@@ -128,9 +124,7 @@ class AnnotatingOperator(Operator):
         self._agenda.reserve(self.keys.capacity)
 
     def state_size(self) -> tuple[int, int]:
-        return len(self._stored) + len(
-            self.keys
-        ), self._stored.nbytes + self.keys.nbytes + self._agenda.nbytes
+        return len(self._stored) + len(self.keys), self._stored.nbytes + self.keys.nbytes + self._agenda.nbytes
 
     def save(self) -> Saved:
         ids = self.keys.ids()

@@ -63,11 +63,7 @@ class Coverage:
         keys = self._keys.ids() if cti == INFINITY else self._agenda.due(max(cti - 1, BEGINNING))
         if not len(keys):
             return
-        now, is_live, due = (
-            np.full(len(keys), cti),
-            np.zeros(len(keys), np.bool_),
-            np.full(len(keys), INFINITY),
-        )
+        now, is_live, due = (np.full(len(keys), cti), np.zeros(len(keys), np.bool_), np.full(len(keys), INFINITY))
         for lanes in self._lanes.values():
             lanes.discard(keys, now if cti == INFINITY else None, now)
             is_live |= lanes.sizes(keys) > 0
@@ -106,11 +102,7 @@ class Coverage:
         subject, span = expand_ranges(
             places(group, end, subjects.group, first + 1), places(group, start, subjects.group, subjects.end)
         )
-        return (
-            group[span],
-            np.maximum(start[span], first[subject]),
-            np.minimum(end[span], subjects.end[subject]),
-        )
+        return (group[span], np.maximum(start[span], first[subject]), np.minimum(end[span], subjects.end[subject]))
 
     def _emit(self, keys: Ints, old: tuple[Ints, Ints, Ints], new: tuple[Ints, Ints, Ints]) -> Batch:
         same = pair_up(new, old)
@@ -135,9 +127,7 @@ class MergeOperator(Operator):
         # Where the plan says that ends stay put, a longer duplicate must replace an event and not extend it.
         self.gives_net_changes = ends_move
         self.shape, self._same_start = upstream.visible, same_start
-        self._coverage = Coverage(
-            columns.schema_of(self._keyed(Batch.empty(upstream.schema)).payload), "merged"
-        )
+        self._coverage = Coverage(columns.schema_of(self._keyed(Batch.empty(upstream.schema)).payload), "merged")
         self._received: list[Batch] = []
 
     def receive(self, port: int, batch: Batch) -> Batch | None:

@@ -34,9 +34,7 @@ class FillOperator(AnnotatingOperator):
         (progress,), output = inputs, []
         if (bound := self._bound_for(progress)) > self._bound:
             self._bound, keys = bound, self.keys.ids()
-            output.append(
-                self.revise(keys, np.full(len(keys), self.cti), Batch.empty(self.shape.schema), NO_INTS)
-            )
+            output.append(self.revise(keys, np.full(len(keys), self.cti), Batch.empty(self.shape.schema), NO_INTS))
         cti = progress.cti
         if len(self.keys) and not progress.finished and self._bound != BEGINNING:
             cti = max(self.cti, min(cti, int(self._lifetimes(np.array([self._bound]))[0][0])))
@@ -55,9 +53,7 @@ class FillOperator(AnnotatingOperator):
         # What lies before the CTI is the same before and after any change, so it is left out of both.
         first = np.maximum(own, self._first_from(np.array([self.cti])))
         if (most := int((rows.fields[NOTE] - first).max(initial=0))) > self._max_windows:
-            raise LimitError(
-                f"fill would add {most:,} windows in a row. Give it a limit=, or raise max_windows."
-            )
+            raise LimitError(f"fill would add {most:,} windows in a row. Give it a limit=, or raise max_windows.")
         row, number = expand_ranges(first, rows.fields[NOTE])
         payload, is_result = columns.take(self.events(rows).payload, row), pa.array(number == own[row])
         payload |= {name: pc.if_else(is_result, payload[name], value) for name, value in self._values.items()}
@@ -105,6 +101,4 @@ def _fitted(value: object, field: pa.Field) -> pa.Scalar:
             return given.cast(field.type)
     except columns.CONVERSION_ERRORS:
         pass
-    raise QueryError(
-        f"Wrong type in fill({value!r}): {field.name!r} is {field.type}. Fill with None, then fill_null."
-    )
+    raise QueryError(f"Wrong type in fill({value!r}): {field.name!r} is {field.type}. Fill with None, then fill_null.")

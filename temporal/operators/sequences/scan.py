@@ -71,9 +71,7 @@ class ScanOperator(AnnotatingOperator):
                 state, output = module.step(state, payloads[place])
                 steps[self._taken] = Step(previous, state, as_list(output))
             except Exception as error:
-                raise failure(
-                    self._feed.name, self._place(keys[groups[place]], rows.start[place]), error
-                ) from error
+                raise failure(self._feed.name, self._place(keys[groups[place]], rows.start[place]), error) from error
             notes[place] = self._taken
             self._taken += 1
         result = np.empty(len(order), np.int64)
@@ -85,9 +83,7 @@ class ScanOperator(AnnotatingOperator):
         owner = np.repeat(np.arange(len(lists)), np.array(list(map(len, lists)), np.int64))
         keys, start = rows.group[owner], rows.start[owner]
         output = [row for each in lists for row in each]
-        payload = self.keys.values(keys) | self._reader.columns(
-            output, lambda row: self._place(keys[row], start[row])
-        )
+        payload = self.keys.values(keys) | self._reader.columns(output, lambda row: self._place(keys[row], start[row]))
         return Batch(start, None, None, {name: payload[name] for name in self.shape.schema.names})
 
     def last_use(self, rows: Rows) -> Ints:

@@ -42,9 +42,7 @@ class FirstWithin(Selection):
         # Of a settled start, whether one event is kept is settled too, but a new end may change which.
         is_first = run_starts(rows.group, rows.start)
         is_known = rows.start < np.maximum(since, self.cti)[rows.group]
-        has_winner = (
-            np.maximum.reduceat(rows.fields[NOTE], is_first.nonzero()[0]) == 1 if len(order) else is_first
-        )
+        has_winner = np.maximum.reduceat(rows.fields[NOTE], is_first.nonzero()[0]) == 1 if len(order) else is_first
         is_clear[is_known] = (is_first & has_winner[np.cumsum(is_first) - 1])[is_known]
         notes = np.empty(len(order), np.int64)
         notes[order] = is_clear

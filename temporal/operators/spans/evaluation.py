@@ -30,9 +30,7 @@ def holds(condition: Term, batch: Batch, clock: Clock) -> Bools:
     """Where a condition is true."""
     result = evaluate(condition, batch, clock)
     if not (pa.types.is_boolean(result.type) or pa.types.is_null(result.type)):
-        raise QueryError(
-            f"The condition {condition} is {result.type}, not true or false. Compare it with something."
-        )
+        raise QueryError(f"The condition {condition} is {result.type}, not true or false. Compare it with something.")
     return columns.truth(result if pa.types.is_boolean(result.type) else result.cast(pa.bool_()))
 
 
@@ -126,9 +124,7 @@ def _call(term: UserFunction, arguments: list[pa.Array], count: int) -> pa.Array
     loaded = term.function.loaded
     function, name = loaded.module, loaded.name
     if isinstance(function, udm.Module):
-        raise QueryError(
-            f"Module {name!r} is not a function. Use it after window(...), in aggregate or apply."
-        )
+        raise QueryError(f"Module {name!r} is not a function. Use it after window(...), in aggregate or apply.")
     kind = columns.arrow_type(loaded.output, f"The output of {name!r}")
     if not count:
         return pa.nulls(0, kind)
@@ -142,9 +138,7 @@ def _call(term: UserFunction, arguments: list[pa.Array], count: int) -> pa.Array
         except Exception as error:
             raise failure(name, f"on a batch of {count} rows", error) from error
         if _length(results) != count:
-            raise ModuleError(
-                f"Module {name!r} is vectorized, so it must return one value for each of {count} rows."
-            )
+            raise ModuleError(f"Module {name!r} is vectorized, so it must return one value for each of {count} rows.")
         return typed_results(name, results, kind, place)
     results = []
     rows = zip(*map(columns.python_values, arguments), strict=True) if arguments else [()] * count

@@ -10,14 +10,7 @@ from temporal.model.columns import is_number, scalar
 from temporal.model.errors import unknown_name
 from temporal.model.time import NANOSECONDS
 from temporal.operators.spans import arithmetic
-from temporal.operators.spans.operands import (
-    Value,
-    aligned,
-    arrow_function,
-    as_float,
-    unsigned_beside,
-    widened,
-)
+from temporal.operators.spans.operands import Value, aligned, arrow_function, as_float, unsigned_beside, widened
 
 
 def _comparison(name: str) -> Callable[[Value, Value], Value]:

@@ -58,9 +58,7 @@ class WithDuration(Operator):
         lengths = evaluate(duration, batch, clock)
         if not (pa.types.is_duration if clock.unit else pa.types.is_integer)(lengths.type):
             mend = "Multiply a whole number by a timedelta." if clock.unit else "Cast it to int."
-            raise QueryError(
-                f"with_duration({duration}) is {lengths.type}, but the stream counts {clock}. {mend}"
-            )
+            raise QueryError(f"with_duration({duration}) is {lengths.type}, but the stream counts {clock}. {mend}")
         try:
             lengths = lengths.cast(pa.duration(clock.unit) if clock.unit else pa.int64())
         except pa.ArrowInvalid as error:

@@ -52,9 +52,7 @@ class TransformOperator(Operator):
             case steps.Drop(dropped):
                 return batch.with_payload({k: v for k, v in payload.items() if k not in dropped})
             case steps.Prune(needed):
-                return batch.with_payload(
-                    {k: v for k, v in payload.items() if k in needed or k.startswith(HIDDEN)}
-                )
+                return batch.with_payload({k: v for k, v in payload.items() if k in needed or k.startswith(HIDDEN)})
             case steps.Explode(name):
                 return _explode(batch, name)
         raise AssertionError(step)

@@ -40,11 +40,7 @@ class PayloadLanes:
     def save(self) -> Saved:
         self._compact()
         count = len(self.payloads)
-        return {
-            "rows": self.lanes.save(),
-            "count": count,
-            "payloads": pa.table(self.payloads.take(np.arange(count))),
-        }
+        return {"rows": self.lanes.save(), "count": count, "payloads": pa.table(self.payloads.take(np.arange(count)))}
 
     def load(self, saved: Saved) -> None:
         self.lanes.load(saved["rows"])
@@ -83,9 +79,7 @@ class EventIndex(PayloadLanes):
         self.collect_garbage()
 
     def add(self, keys: Ints, events: Batch, marks: Ints) -> None:
-        self.lanes.insert(
-            keys, events.start, events.end, self.payloads.append(events.payload, len(events)), marks
-        )
+        self.lanes.insert(keys, events.start, events.end, self.payloads.append(events.payload, len(events)), marks)
 
     def marks(self, batch: Batch) -> Ints:
         if self._retractable:

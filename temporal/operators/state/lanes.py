@@ -120,11 +120,7 @@ class Lanes:
         return View(self._arena[START], self._arena[END], head, tail, self._arena[MARK], passed)
 
     def select(
-        self,
-        keys: Ints,
-        least_start: Ints | None = None,
-        least_end: Ints | None = None,
-        until: Ints | None = None,
+        self, keys: Ints, least_start: Ints | None = None, least_end: Ints | None = None, until: Ints | None = None
     ) -> Rows:
         """The rows that start and end no earlier than this, up to the first that starts after `until`."""
         self._settle()
@@ -180,9 +176,7 @@ class Lanes:
         order, table = sort_order(keys, fields[START]), np.array(fields)
         done = 0
         while done < len(keys):
-            done, self._used, lacking = _merge(
-                self._arena, self._stretches, self._used, keys, table, order, done
-            )
+            done, self._used, lacking = _merge(self._arena, self._stretches, self._used, keys, table, order, done)
             if lacking:
                 self._repack(lacking + 2 * (len(keys) - done))
 
@@ -229,13 +223,7 @@ def _bounds(stretches: IntTable, keys: Ints) -> tuple[Ints, Ints, Ints]:
 
 @kernel
 def _merge(
-    arena: MutableIntTable,
-    stretches: MutableIntTable,
-    used: int,
-    keys: Ints,
-    rows: IntTable,
-    order: Ints,
-    done: int,
+    arena: MutableIntTable, stretches: MutableIntTable, used: int, keys: Ints, rows: IntTable, order: Ints, done: int
 ) -> tuple[int, int, int]:
     """Returns how many rows are in, the arena's fill, and the room that the next lane lacked, if any."""
     while done < len(order):

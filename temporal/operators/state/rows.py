@@ -53,8 +53,7 @@ class RowStore:
             return columns.take(self._runs[used[0]], numbers - self._bounds[used[0]])
         places = [(homes == run).nonzero()[0] for run in used]
         parts = [
-            columns.take(self._runs[run], numbers[at] - self._bounds[run])
-            for run, at in zip(used, places, strict=True)
+            columns.take(self._runs[run], numbers[at] - self._bounds[run]) for run, at in zip(used, places, strict=True)
         ]
         back = np.empty(len(numbers), np.int64)
         back[np.concatenate(places)] = np.arange(len(numbers))

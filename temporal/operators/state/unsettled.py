@@ -79,9 +79,7 @@ class UnsettledEvents:
 
     def _events(self, ids: Ints) -> Batch:
         ids = np.repeat(ids, self._copies[ids])
-        return Batch(
-            self._ids.words[ids, 0], self._ids.words[ids, 1], None, self._payloads.take(self._rows[ids])
-        )
+        return Batch(self._ids.words[ids, 0], self._ids.words[ids, 1], None, self._payloads.take(self._rows[ids]))
 
     def _free(self, ids: Ints) -> None:
         self._ids.release(ids)

@@ -37,10 +37,7 @@ def build_window(node: Window, upstream: Shape, emit: str, max_windows: int) -> 
     keys = KeyTable(upstream.schema, node.keys)
     clock, order = upstream.clock, EventOrder.of(upstream.schema, node.order_by)
     geometry = geometry_of(node.spec, clock, node.members, max_windows)
-    policy, arguments = (
-        _policy(node, geometry, clock, emit),
-        Arguments(upstream.schema, node.argument_columns, order),
-    )
+    policy, arguments = (_policy(node, geometry, clock, emit), Arguments(upstream.schema, node.argument_columns, order))
     open_events = OpenEvents(geometry) if isinstance(geometry, Grid) else None
     retractable = node.input.traits(emit).revisions != Revisions.NONE
     stored = _stored_columns(node, upstream.schema, order)
@@ -49,15 +46,11 @@ def build_window(node: Window, upstream: Shape, emit: str, max_windows: int) -> 
         index = EventIndex(stored, retractable=retractable, flag=_delimiter(node, upstream.schema))
         store = EventStore(index, _calculator(node, upstream, arguments, geometry, policy), order)
     elif isinstance(node.spec, Session):
-        store = SessionStore(
-            keys, clock.ticks(node.spec.gap, "gap"), Combiner(dict(node.aggregates), arguments)
-        )
+        store = SessionStore(keys, clock.ticks(node.spec.gap, "gap"), Combiner(dict(node.aggregates), arguments))
         geometry = Sessions(WHOLE_SESSIONS)
     else:
         slicer = GridSlicer(geometry) if isinstance(geometry, Grid) else Slicer()
-        store = SliceStore(
-            slicer, Combiner(dict(node.aggregates), arguments), stored if retractable else None
-        )
+        store = SliceStore(slicer, Combiner(dict(node.aggregates), arguments), stored if retractable else None)
         # A slice's own lifetime already says which windows it is in.
         geometry = geometry_of(node.spec, clock, "overlap", max_windows)
     fields = [*map(keys.schema.field, columns.visible(keys.names)), *store.schema]
@@ -94,9 +87,7 @@ def _policy(node: Window, geometry: Geometry, clock: Clock, emit: str) -> Policy
     )
 
 
-def _calculator(
-    node: Window, upstream: Shape, arguments: Arguments, geometry: Geometry, policy: Policy
-) -> Calculator:
+def _calculator(node: Window, upstream: Shape, arguments: Arguments, geometry: Geometry, policy: Policy) -> Calculator:
     def host_for(feed: Feed, finish: Callable[[Any], Any]) -> Host:
         settings = feed, node.clip, upstream.clock.ticks_per_second, finish
         if not feed.module.incremental:

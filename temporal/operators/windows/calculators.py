@@ -50,15 +50,11 @@ class HostingCalculator(Calculator):
 class Aggregation(HostingCalculator):
     """Those aggregates that can combine do so here too, with each event as a slice of its own."""
 
-    def __init__(
-        self, aggregates: Mapping[str, Aggregate], arguments: Arguments, host_for: HostFactory
-    ) -> None:
+    def __init__(self, aggregates: Mapping[str, Aggregate], arguments: Arguments, host_for: HostFactory) -> None:
         self._arguments = arguments
         self._holistic = {name: each for name, each in aggregates.items() if each.function in HOLISTIC}
         folded = {
-            name: each
-            for name, each in aggregates.items()
-            if name not in self._holistic and not _is_hosted(each)
+            name: each for name, each in aggregates.items() if name not in self._holistic and not _is_hosted(each)
         }
         self._combiner = Combiner(folded, arguments)
         self._folds_in_order = not all(each.combines for each in folded.values())
@@ -79,9 +75,7 @@ class Aggregation(HostingCalculator):
             values = members.events.payload[self._arguments.names(aggregate)[0]]
             rows = columns.validity(values).nonzero()[0]
             lists = members.where(columns.validity(values)).lists()
-            results[name] = pa.concat_arrays(
-                [holistic(aggregate, values.take(rows[at]), b) for _, b, at in lists]
-            )
+            results[name] = pa.concat_arrays([holistic(aggregate, values.take(rows[at]), b) for _, b, at in lists])
         for name, host in self._hosts.items():
             kind = self.schema.field(name).type
             results[name] = typed_results(host.feed.name, host.results(members), kind, members.place)
@@ -114,18 +108,10 @@ class Application(HostingCalculator):
     """A UDO's rows."""
 
     def __init__(
-        self,
-        udo: ModuleRef,
-        schema: pa.Schema,
-        keys: tuple[str, ...],
-        order: EventOrder,
-        host_for: HostFactory,
+        self, udo: ModuleRef, schema: pa.Schema, keys: tuple[str, ...], order: EventOrder, host_for: HostFactory
     ) -> None:
         feed = Feed(udo, schema)
-        self._reader, self._order = (
-            RowReader(udo, schema, feed.names, keys),
-            order if needs_order(udo) else None,
-        )
+        self._reader, self._order = (RowReader(udo, schema, feed.names, keys), order if needs_order(udo) else None)
         self._gives_events, self.schema = udo.module.time_sensitive, self._reader.schema
         self._hosts = {"udo": host_for(feed, as_list)}
 
@@ -140,16 +126,8 @@ class Application(HostingCalculator):
         if not self._gives_events:
             return Results(self._reader.columns(rows, place), window)
         self._reader.require(rows, lambda row: isinstance(row, udm.Event), "udm.Event objects", place)
-        start = (
-            typed_results(name, [event.start for event in rows], pa.int64(), place)
-            .fill_null(BEGINNING)
-            .to_numpy()
-        )
-        end = (
-            typed_results(name, [event.end for event in rows], pa.int64(), place)
-            .fill_null(INFINITY)
-            .to_numpy()
-        )
+        start = typed_results(name, [event.start for event in rows], pa.int64(), place).fill_null(BEGINNING).to_numpy()
+        end = typed_results(name, [event.end for event in rows], pa.int64(), place).fill_null(INFINITY).to_numpy()
         for row in np.flatnonzero((end < start) | (start <= BEGINNING))[:1].tolist():
             raise ModuleError(f"Module {name!r} gave {rows[row]} {place(row)}, which is no lifetime.")
         return Results(self._reader.columns([event.payload for event in rows], place), window, start, end)

@@ -17,9 +17,7 @@ class OpenEvents:
 
     def count(self, batch: Batch) -> None:
         if batch.new_ends is not None and self._grid.members == "overlap":
-            self.total += int(
-                np.count_nonzero(batch.end == INFINITY) - np.count_nonzero(batch.was == INFINITY)
-            )
+            self.total += int(np.count_nonzero(batch.end == INFINITY) - np.count_nonzero(batch.was == INFINITY))
 
     def capped(self, progress: Progress, before: Progress) -> Progress:
         """A window beyond the horizon may yet come to exist, so the CTI must not close it."""

@@ -23,9 +23,7 @@ from temporal.operators.windows.window_index import Entry, WindowIndex
 class Host:
     """For a module that is not incremental. `finish` reads a result while errors still have a window."""
 
-    def __init__(
-        self, feed: Feed, clip: str, ticks_per_second: int | None, finish: Callable[[Any], Any]
-    ) -> None:
+    def __init__(self, feed: Feed, clip: str, ticks_per_second: int | None, finish: Callable[[Any], Any]) -> None:
         self.feed, self._module = feed, feed.module
         self._clip, self._ticks_per_second, self._finish = clip, ticks_per_second, finish
         self.index = WindowIndex()
@@ -49,18 +47,12 @@ class Host:
         pass
 
     def _compute(self, members: Members, results: list[Any]) -> None:
-        compute, finish, last_arguments = (
-            self._module.compute_result,
-            self._finish,
-            self._last_arguments(members),
-        )
+        compute, finish, last_arguments = (self._module.compute_result, self._finish, self._last_arguments(members))
         for base, bounds, rows in members.lists():
             sliced = self.feed.slicer(self._listed(members, base, bounds, rows))
             for self._current, (first, stop) in enumerate(itertools.pairwise(bounds.tolist()), base):
                 if first < stop:
-                    results[self._current] = finish(
-                        compute(sliced(first, stop), *last_arguments[self._current])
-                    )
+                    results[self._current] = finish(compute(sliced(first, stop), *last_arguments[self._current]))
 
     def _listed(self, members: Members, base: int, bounds: Ints, rows: Ints) -> Batch:
         events = members.events.take(rows)
@@ -123,14 +115,10 @@ class IncrementalHost(Host):
                 if first == stop:
                     continue
                 if sliced:
-                    state = self._checked(
-                        module.add(module.create_state(*last), sliced(first, stop), *last), "add"
-                    )
+                    state = self._checked(module.add(module.create_state(*last), sliced(first, stop), *last), "add")
                 else:
                     # A copy, since a slice would keep the other windows' members alive.
-                    entry = Entry(
-                        start, end, None, events.take(np.arange(first, stop)), marks[first:stop].copy()
-                    )
+                    entry = Entry(start, end, None, events.take(np.arange(first, stop)), marks[first:stop].copy())
                     entry.state = state = self._state_for(entry.members, entry.marks, previous, last)
                     self.index.put(key, entry, for_neighbours=False)
                 results[self._current] = self._finish(module.compute_result(state, *last))
@@ -159,22 +147,16 @@ class IncrementalHost(Host):
                     elif left[at] < left[at + 1]:
                         state = self._checked(module.remove(state, leaving(left[at], left[at + 1])), "remove")
                     if entered[at] < entered[at + 1]:
-                        state = self._checked(
-                            module.add(state, entering(entered[at], entered[at + 1])), "add"
-                        )
+                        state = self._checked(module.add(state, entering(entered[at], entered[at + 1])), "add")
                 results[at] = self._finish(module.compute_result(state))
             rows = by_stop[left[stop] : left[stop + 1]]
             if len(rows):
                 span = int(cut.start[stop - 1]), int(cut.end[stop - 1])
                 self.index.put(
-                    key,
-                    Entry(*span, state, members.events.take(rows), members.marks[rows]),
-                    for_neighbours=True,
+                    key, Entry(*span, state, members.events.take(rows), members.marks[rows]), for_neighbours=True
                 )
 
-    def _state_for(
-        self, events: Batch, marks: Ints, previous: Entry | None, last: tuple[udm.Window, ...]
-    ) -> Any:
+    def _state_for(self, events: Batch, marks: Ints, previous: Entry | None, last: tuple[udm.Window, ...]) -> Any:
         module = self._module
         if previous is None:
             state = module.create_state(*last)
@@ -185,9 +167,7 @@ class IncrementalHost(Host):
                 events.where(partners == ABSENT),
             )
             if len(gone):
-                state = self._checked(
-                    module.remove(state, self.feed.slicer(gone)(0, len(gone)), *last), "remove"
-                )
+                state = self._checked(module.remove(state, self.feed.slicer(gone)(0, len(gone)), *last), "remove")
         if len(events):
             state = self._checked(module.add(state, self.feed.slicer(events)(0, len(events)), *last), "add")
         return state

@@ -31,9 +31,7 @@ class Members:
     """Names a window and its key."""
 
     def take(self, rows: Ints) -> "Members":
-        return Members(
-            self.cut.with_members(rows), self.events.take(rows), self.marks[rows], self.keys, self.place
-        )
+        return Members(self.cut.with_members(rows), self.events.take(rows), self.marks[rows], self.keys, self.place)
 
     def where(self, keep: Bools) -> "Members":
         return self if keep.all() else self.take(keep.nonzero()[0])
@@ -88,10 +86,7 @@ class Calculator:
 
 def clipped(events: Batch, clip: str, start: Ints | int, end: Ints | int) -> Batch:
     """The lifetimes that a time-sensitive module sees in a window."""
-    left, right = (
-        start if clip in ("full", "left") else -INFINITY,
-        end if clip in ("full", "right") else INFINITY,
-    )
+    left, right = (start if clip in ("full", "left") else -INFINITY, end if clip in ("full", "right") else INFINITY)
     start = np.maximum(events.start, left)
     # A member that was counted in, and ended before the window began, is left with no lifetime.
     return Batch(start, np.maximum(start, np.minimum(events.end, right)), None, events.payload)

@@ -41,9 +41,7 @@ class Policy:
             return end - (end != INFINITY), end
         return start, end
 
-    def module_lifetimes(
-        self, start: Ints, end: Ints, window_start: Ints, window_end: Ints
-    ) -> tuple[Ints, Ints]:
+    def module_lifetimes(self, start: Ints, end: Ints, window_start: Ints, window_end: Ints) -> tuple[Ints, Ints]:
         if self.stamping == "clip":
             start = np.maximum(start, window_start)
             return start, np.maximum(start, np.minimum(end, window_end))

@@ -64,10 +64,7 @@ class Reviser:
         _, said_until = extremes(old.group, old.start, len(keys))
         is_news = (results.start > said_until[group]) & ~(is_open if owner is None else is_open[owner])
         rivals = self._output(keys, group, results, ~is_news)
-        return [
-            difference(before, Batch.concatenate([after, rivals])),
-            self._output(keys, group, results, is_news),
-        ]
+        return [difference(before, Batch.concatenate([after, rivals])), self._output(keys, group, results, is_news)]
 
     def _signatures(self, rows: Rows, cut: Cut) -> Ints:
         members = cut.totals(self._store.marks(rows, cut.event))
@@ -77,11 +74,7 @@ class Reviser:
             return mixed(members, cut.start)
         membership, window = cut.pairs()
         event = cut.event[membership]
-        end = (
-            rows.end[event]
-            if self._policy.clip in ("left", "none")
-            else np.minimum(rows.end[event], cut.end[window])
-        )
+        end = rows.end[event] if self._policy.clip in ("left", "none") else np.minimum(rows.end[event], cut.end[window])
         np.add.at(members, window, mixed(rows.mark[event], end))
         return mixed(members, cut.start, cut.end)
 
@@ -118,10 +111,7 @@ class Reviser:
         is_silent[window] = False
         rows = self.ledger.payloads.append(results.payload, len(results))
         self.ledger.record(
-            keys,
-            Entries(
-                cut.group[window], cut.anchor[window], signature[window], results.start, results.end, rows
-            ),
+            keys, Entries(cut.group[window], cut.anchor[window], signature[window], results.start, results.end, rows)
         )
         if is_silent.any():
             nothing = np.full(np.count_nonzero(is_silent), NO_ROW)

@@ -28,14 +28,8 @@ class Schedule:
 
     def reserve(self, keys: int) -> None:
         if keys > len(self.current):
-            self.current, self._earliest = (
-                grown(self.current, keys, INFINITY),
-                grown(self._earliest, keys, INFINITY),
-            )
-            self.closed, self.expiry = (
-                grown(self.closed, keys, BEGINNING),
-                grown(self.expiry, keys, BEGINNING),
-            )
+            self.current, self._earliest = (grown(self.current, keys, INFINITY), grown(self._earliest, keys, INFINITY))
+            self.closed, self.expiry = (grown(self.closed, keys, BEGINNING), grown(self.expiry, keys, BEGINNING))
             for agenda in self._agendas().values():
                 agenda.reserve(keys)
 
@@ -57,9 +51,7 @@ class Schedule:
 
     def save(self, keys: Ints) -> pa.Table:
         times = {"current": self.current[keys], "closed": self.closed[keys], "expiry": self.expiry[keys]}
-        return pa.table(
-            {"key": keys} | times | {name: each.times(keys) for name, each in self._agendas().items()}
-        )
+        return pa.table({"key": keys} | times | {name: each.times(keys) for name, each in self._agendas().items()})
 
     def load(self, saved: pa.Table) -> None:
         keys = saved_ints(saved, "key")

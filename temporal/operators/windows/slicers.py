@@ -56,9 +56,7 @@ class GridSlicer(Slicer):
         return first, np.where(end == INFINITY, INFINITY, more)
 
     def lifetimes(self, first: Ints, second: Ints) -> tuple[Ints, Ints]:
-        end = self._grid.starts(
-            first + np.where(second == INFINITY, 0, second) + self._grid.windows_per_point
-        )
+        end = self._grid.starts(first + np.where(second == INFINITY, 0, second) + self._grid.windows_per_point)
         return self._grid.ends(first - 1), np.where(second == INFINITY, INFINITY, end)
 
     def window_start(self, times: Ints) -> Ints:

@@ -62,9 +62,7 @@ class SliceStore(Store):
         added = batch.added()
         slices, rows = self._add(keys[come], added, lambda row: place(int(come[row])))
         np.add.at(self._marks, slices, marks[come if rows is None else come[rows]])
-        self._events.add(
-            slices, *((added, marks[come]) if rows is None else (added.take(rows), marks[come[rows]]))
-        )
+        self._events.add(slices, *((added, marks[come]) if rows is None else (added.take(rows), marks[come[rows]])))
         self._unshelve(slices)
         self._remove(keys[gone], Batch(batch.start[gone], batch.was[gone], None, {}), marks[gone])
         return keys, batch.sync
@@ -86,9 +84,7 @@ class SliceStore(Store):
         slots = rows.ref[cut.event]
         if self._events is not None:
             self._recompute(slots, lambda slot: place(int(cut.first[(slots == slot).argmax()])))
-        return Results(
-            self._combiner.fold(Fold(slots, cut.first, cut.stop, len(cut), self._live_slots), place)
-        )
+        return Results(self._combiner.fold(Fold(slots, cut.first, cut.stop, len(cut), self._live_slots), place))
 
     def discard(self, keys: Ints, settled: Ints, reach: Reach) -> Ints:
         slices = self.lanes.discard(keys, reach.least_start, reach.least_end)
@@ -191,10 +187,7 @@ class SliceStore(Store):
         before, until = self._prepared
         far = min(until + SHELVE_FOR_STEPS * (until - before), INFINITY - 1)
         rows = self.lanes.select(
-            keys,
-            np.full(len(keys), BEGINNING + 1),
-            self._slicer.window_start(np.full(len(keys), far)) + 1,
-            last_start,
+            keys, np.full(len(keys), BEGINNING + 1), self._slicer.window_start(np.full(len(keys), far)) + 1, last_start
         )
         chosen = (rows.start <= last_start[rows.group]) & ~self._outdated[rows.ref]
         if chosen.any():

@@ -70,9 +70,7 @@ class EventStore(Store):
                     self._ties.warn()
             return self._order.tie_breakers(events)
 
-        return Rows(
-            rows.group, rows.fields.take(sort_with_ties(rows.group, rows.start, tie_breakers), axis=1)
-        )
+        return Rows(rows.group, rows.fields.take(sort_with_ties(rows.group, rows.start, tie_breakers), axis=1))
 
     def apply(self, keys: Ints, batch: Batch, place: Place) -> tuple[Ints, Ints]:
         self._index.apply(keys, batch)

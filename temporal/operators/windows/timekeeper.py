@@ -85,9 +85,7 @@ class Timekeeper:
             schedule.on_watermark.clear(keys)
         elif policy.emit != "final":
             begun = policy.shows_begun or policy.emit == "eager"
-            schedule.on_watermark.set(
-                keys, geometry.next_change(lanes, np.full(len(keys), self._front), begun=begun)
-            )
+            schedule.on_watermark.set(keys, geometry.next_change(lanes, np.full(len(keys), self._front), begun=begun))
         if not policy.runs_with_cti and (policy.sees_moving_ends or not geometry.is_fixed):
             schedule.holds.set(keys, self._holds(settled, window_start))
 
@@ -164,8 +162,4 @@ class Timekeeper:
             return np.where(is_behind, self._geometry.first_end(settled) - 1, INFINITY)
         if self._geometry.is_fixed:
             return np.where(is_behind, window_start, INFINITY)
-        return np.where(
-            is_behind,
-            np.minimum(window_start, self._geometry.first_starts(settled)),
-            window_start,
-        )
+        return np.where(is_behind, np.minimum(window_start, self._geometry.first_starts(settled)), window_start)

@@ -103,9 +103,7 @@ class Decoder:
             kinds, given = self._from_items(chunk) if isinstance(chunk, list) else self._from_table(chunk)
             return self._changes(kinds, given)
         if isinstance(chunk, list) and not all(issubclass(kind, Mapping) for kind in set(map(type, chunk))):
-            raise DataError(
-                f"a {self.source.kind} source takes rows. Use tp.changes for Insert and Retract items"
-            )
+            raise DataError(f"a {self.source.kind} source takes rows. Use tp.changes for Insert and Retract items")
         given = columns_from_rows(chunk, self._expected) if isinstance(chunk, list) else _named_columns(chunk)
         names = list(dict.fromkeys(name for name in (self.source.start, self.source.end) if name))
         if isinstance(chunk, list) and self.source.end and self.schema is not None:
@@ -160,9 +158,7 @@ class Decoder:
         _require([name for name in (source.id, source.order_by) if name], given)
         for name in given:
             if name.startswith(HIDDEN) or (name in RESERVED and name not in (source.start, source.end)):
-                raise DataError(
-                    f"the column name {name!r} is the engine's own. Rename it, or leave it out of schema="
-                )
+                raise DataError(f"the column name {name!r} is the engine's own. Rename it, or leave it out of schema=")
         return pa.schema({name: columns.plain_type(column.type) for name, column in given.items()})
 
     def _zone_of(self, name: str, column: pa.Array) -> str | None:
@@ -207,9 +203,7 @@ class Decoder:
         kinds = pc.index_in(names, value_set=pa.array(KINDS))
         if kinds.null_count:
             row = int(columns.validity(kinds).argmin())
-            raise DataError(
-                f"row {row} has the _kind {names[row].as_py()!r}, which is none of {', '.join(KINDS)}"
-            )
+            raise DataError(f"row {row} has the _kind {names[row].as_py()!r}, which is none of {', '.join(KINDS)}")
         return columns.order_codes(kinds), given
 
     def _changes(self, kinds: Ints, given: Columns) -> Arrivals:
@@ -260,9 +254,7 @@ def _require(names: Sequence[str], given: Columns) -> None:
     for name in names:
         if name not in given:
             listing = ", ".join(map(repr, given)) or "none"
-            raise DataError(
-                f"the data has no column {name!r}.{suggest(name, given)} Its columns are {listing}"
-            )
+            raise DataError(f"the data has no column {name!r}.{suggest(name, given)} Its columns are {listing}")
 
 
 def _is_naive(kind: pa.DataType) -> bool:

@@ -25,16 +25,12 @@ def sort_out_jumps(arrivals: Arrivals, reference: int, max_jump: int) -> Sorted:
 
 @kernel
 def _sort_out(start: Ints, is_event: Bools, reference: int, max_jump: int) -> tuple[Ints, Ints, Ints]:
-    admitted, rejected, held = (
-        np.empty_like(start),
-        np.empty_like(start),
-        np.empty(CONFIRMATIONS + 1, np.int64),
-    )
+    admitted, rejected, held = (np.empty_like(start), np.empty_like(start), np.empty(CONFIRMATIONS + 1, np.int64))
     admissions = rejections = waiting = 0
     for row in range(len(start)):
-        is_ahead = start[row] > reference != BEGINNING and np.uint64(start[row]) - np.uint64(
-            reference
-        ) > np.uint64(max_jump)
+        is_ahead = start[row] > reference != BEGINNING and np.uint64(start[row]) - np.uint64(reference) > np.uint64(
+            max_jump
+        )
         if is_event[row] and is_ahead:
             held[waiting] = row
             waiting += 1

@@ -54,9 +54,7 @@ class LiveEvents:
     def nbytes(self) -> int:
         return self._names.nbytes + self._records.nbytes + self._expiry.nbytes
 
-    def screen(
-        self, arrivals: Arrivals, pace: Pace, late: str, push: int
-    ) -> tuple[Screened, Callable[[], None]]:
+    def screen(self, arrivals: Arrivals, pace: Pace, late: str, push: int) -> tuple[Screened, Callable[[], None]]:
         """Works on a copy of the records that the rows name. The callable makes the outcome the state."""
         rows, kinds = arrivals.rows, arrivals.kinds
         assert kinds is not None
@@ -68,11 +66,7 @@ class LiveEvents:
 
         records = np.empty((7, len(old.group) + len(rows)), np.int64)
         records[:_NAME, : len(old.group)], records[_NAME, : len(old.group)] = old.fields, held[old.group]
-        has_id = (
-            columns.validity(rows.payload[self._id])
-            if self._id and rows.payload
-            else np.ones(len(rows), np.bool_)
-        )
+        has_id = columns.validity(rows.payload[self._id]) if self._id and rows.payload else np.ones(len(rows), np.bool_)
         settings = np.array(
             [pace.lateness, late == "adjust", late == "error", self._id is not None, push, len(old.group)]
         )
@@ -187,9 +181,7 @@ def _live(records: MutableIntTable, heads: MutableInts, name: int, cti: int) -> 
 
 
 @helper
-def _move_end(
-    records: MutableIntTable, changes: MutableIntTable, count: int, record: int, row: int, end: int
-) -> int:
+def _move_end(records: MutableIntTable, changes: MutableIntTable, count: int, record: int, row: int, end: int) -> int:
     changes[0, count], changes[1, count], changes[2, count], changes[3, count] = (
         record,
         row,
@@ -271,9 +263,7 @@ def _replay(
                 heads[named[row]], records[_NAME, record] = records[_NEXT, record], _NONE
                 if new_end[row] > records[_NAMED_START, record]:
                     _link(records, heads, record, renamed[row])
-                count = _move_end(
-                    records, changes, count, record, row, max(new_end[row], records[_START, record], cti)
-                )
+                count = _move_end(records, changes, count, record, row, max(new_end[row], records[_START, record], cti))
         if len(ctis):
             cti = max(cti, ctis[row])
         if cti != INFINITY:

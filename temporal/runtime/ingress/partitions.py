@@ -30,9 +30,7 @@ class Partitions:
         try:
             known = pa.array(list(values), kind)
         except columns.CONVERSION_ERRORS:
-            raise DataError(
-                f"partitions={list(values)!r} are not values of {column!r}, which is {kind}"
-            ) from None
+            raise DataError(f"partitions={list(values)!r} are not values of {column!r}, which is {kind}") from None
         table = Interner()
         table.intern(*identities([known], len(known)))
         return cls(table.triples(table.ids()), np.full(len(table), BEGINNING))

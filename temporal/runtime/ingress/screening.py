@@ -50,9 +50,7 @@ def screen_rows(rows: Batch, pace: Pace, *, adjust: bool) -> Screened:
     cti, greatest, lateness, ctis = pace
     is_plain, verdicts = False, None
     if not len(ctis):
-        is_plain, greatest = _all_in_time(
-            rows.start, NO_INTS if rows.new_ends is None else rows.new_ends, *pace[:3]
-        )
+        is_plain, greatest = _all_in_time(rows.start, NO_INTS if rows.new_ends is None else rows.new_ends, *pace[:3])
     if not is_plain:
         verdicts, start, greatest = _judge(rows.start, rows.end, *pace, adjust)
         rows = Batch(start, rows.new_ends, None, rows.payload).where(verdicts <= ADJUSTED)

@@ -28,9 +28,7 @@ def screen_signed(arrivals: Arrivals, greatest: int) -> Screened:
     examples = np.concatenate([first_rows, retractions[later_rows]])  # a new table hands out ids in order
     inserted = np.bincount(named[is_insert], minlength=len(names))
     copies = (
-        inserted
-        + np.bincount(renamed, minlength=len(names))
-        - np.bincount(named[retractions], minlength=len(names))
+        inserted + np.bincount(renamed, minlength=len(names)) - np.bincount(named[retractions], minlength=len(names))
     )
     if (copies < 0).any():
         # In an order of their own, so that arrival does not decide which of two rivals is left over.

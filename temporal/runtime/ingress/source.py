@@ -52,8 +52,7 @@ class Push:
         if not push:
             return self.batches
         batches = [
-            b if born is None else b.where(born >= push)
-            for b, born in zip(self.batches, self.born, strict=True)
+            b if born is None else b.where(born >= push) for b, born in zip(self.batches, self.born, strict=True)
         ]
         return [batch for batch in batches if len(batch)]
 
@@ -73,18 +72,14 @@ class Ingress:
 
     def prepare(self, data: Any, number: int, *, backfill: bool = False) -> Push:
         push = self._begin()
-        for is_ctis, run in itertools.groupby(
-            self._split_at_ctis(data), lambda chunk: isinstance(chunk, Cti)
-        ):
+        for is_ctis, run in itertools.groupby(self._split_at_ctis(data), lambda chunk: isinstance(chunk, Cti)):
             if is_ctis:
                 for cti in run:
                     assert isinstance(cti, Cti)
                     time = self._reading(push.decoder.time, cti.time)
                     # In a whole history a CTI closes nothing, but it still says how far time went.
                     self._advance(
-                        push,
-                        BEGINNING if self._whole_history else time,
-                        time if time != INFINITY else BEGINNING,
+                        push, BEGINNING if self._whole_history else time, time if time != INFINITY else BEGINNING
                     )
             else:
                 arrivals = Arrivals.concatenate([self._reading(push.decoder.decode, chunk) for chunk in run])
@@ -135,11 +130,7 @@ class Ingress:
         rows, size = (0, 0) if self._live is None else (len(self._live), self._live.nbytes)
         rows += len(self._held.rows) if self._held else 0
         cti = shown_cti(self.progress.cti, self.decoder.clock)
-        return {name: self.counts[name] for name in names} | {
-            "cti": cti,
-            "state_rows": rows,
-            "state_bytes": size,
-        }
+        return {name: self.counts[name] for name in names} | {"cti": cti, "state_rows": rows, "state_bytes": size}
 
     def save(self) -> Saved:
         decoder = self.decoder
@@ -176,11 +167,7 @@ class Ingress:
     def _split_at_ctis(self, data: Any) -> Iterator[Chunk | Cti]:
         """A `changes` source takes CTIs in its stride. Among plain rows, they divide the push."""
         for chunk in chunks(data):
-            if (
-                self.source.kind == "changes"
-                or not isinstance(chunk, list)
-                or Cti not in set(map(type, chunk))
-            ):
+            if self.source.kind == "changes" or not isinstance(chunk, list) or Cti not in set(map(type, chunk)):
                 yield chunk
                 continue
             for is_cti, run in itertools.groupby(chunk, lambda item: isinstance(item, Cti)):
@@ -197,20 +184,13 @@ class Ingress:
 
     def _begin(self) -> Push:
         return Push(
-            copy.copy(self.decoder),
-            self.progress,
-            self._greatest_start,
-            partitions=self._partitions,
-            held=self._held,
+            copy.copy(self.decoder), self.progress, self._greatest_start, partitions=self._partitions, held=self._held
         )
 
     def _advance(self, push: Push, cti: int, horizon: int = BEGINNING) -> None:
         cti = max(cti, push.progress.cti)
         horizon = max(
-            horizon,
-            push.progress.horizon,
-            moved(push.greatest_start, 1),
-            BEGINNING if cti == INFINITY else cti,
+            horizon, push.progress.horizon, moved(push.greatest_start, 1), BEGINNING if cti == INFINITY else cti
         )
         push.progress = Progress(cti, horizon, max(cti, push.greatest_start))
         if cti == INFINITY and push.held:
@@ -219,9 +199,7 @@ class Ingress:
 
     def _screen(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> None:
         source, kinds = self.source, arrivals.kinds
-        push.counts["events_in"] += (
-            len(arrivals.rows) if kinds is None else int(np.count_nonzero(kinds != CTI))
-        )
+        push.counts["events_in"] += len(arrivals.rows) if kinds is None else int(np.count_nonzero(kinds != CTI))
         push.counts["retractions"] += 0 if kinds is None else int(np.count_nonzero(kinds == RETRACT))
         if self._whole_history and kinds is not None:
             ctis = arrivals.rows.start[kinds == CTI]
@@ -254,9 +232,7 @@ class Ingress:
         screened = self._by_kind(push, arrivals, Pace(*pace[:2]) if backfill else pace, number)
         if backfill:
             lagging = BEGINNING if pace.lateness == NO_LATENESS else moved(screened.greatest_start, -lateness)
-            screened = screened._replace(
-                cti=max(screened.cti, lagging, int(pace.ctis.max(initial=BEGINNING)))
-            )
+            screened = screened._replace(cti=max(screened.cti, lagging, int(pace.ctis.max(initial=BEGINNING))))
         return screened
 
     def _by_kind(self, push: Push, arrivals: Arrivals, pace: Pace, number: int) -> Screened:
@@ -281,9 +257,7 @@ class Ingress:
     def _without_jumps(self, push: Push, arrivals: Arrivals) -> Arrivals:
         arrivals = Arrivals.concatenate([push.held, arrivals]) if push.held else arrivals
         reference = max(push.greatest_start, push.progress.cti)
-        admitted, rejected, held = sort_out_jumps(
-            arrivals, reference, self._ticks("max_jump", push.decoder.clock)
-        )
+        admitted, rejected, held = sort_out_jumps(arrivals, reference, self._ticks("max_jump", push.decoder.clock))
         self._reject(push, rejected, np.full(len(rejected.rows), JUMP, np.uint8))
         push.held = held if len(held.rows) else None
         return admitted

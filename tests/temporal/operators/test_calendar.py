@@ -27,9 +27,7 @@ def spans(window, *times):
 
 
 @pytest.mark.parametrize("optimize", [True, False])
-@pytest.mark.parametrize(
-    "zone", ["Europe/Berlin", "Australia/Lord_Howe", "Pacific/Apia", "America/Sao_Paulo"]
-)
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Australia/Lord_Howe", "Pacific/Apia", "America/Sao_Paulo"])
 @pytest.mark.parametrize("unit", PERIODS)
 def test_windows_are_the_local_periods(unit, zone, optimize):
     rng, period = random.Random(unit + zone), PERIODS[unit]

@@ -4,11 +4,7 @@ import temporal as tp
 import udm
 from temporal import agg
 
-ROWS = [
-    {"t": 1, "price": 2.0, "size": 1},
-    {"t": 2, "price": 5.0, "size": 3},
-    {"t": 11, "price": 1.0, "size": 0},
-]
+ROWS = [{"t": 1, "price": 2.0, "size": 1}, {"t": 2, "price": 5.0, "size": 3}, {"t": 11, "price": 1.0, "size": 0}]
 WINDOWS = tp.points("s", time="t").window(tp.Tumbling(10))
 
 

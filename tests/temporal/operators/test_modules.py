@@ -35,9 +35,7 @@ class Watched:
     def __init__(self, spec, emit="eager"):
         self.total, self.output = Total(), []
         self.engine = tp.Engine()
-        self.engine.start(
-            CHANGES.window(spec).aggregate(r=agg.call(self.total, "x")), emit, self.output.append
-        )
+        self.engine.start(CHANGES.window(spec).aggregate(r=agg.call(self.total, "x")), emit, self.output.append)
 
     def deltas(self, *changes):
         """The values that these changes add and remove."""

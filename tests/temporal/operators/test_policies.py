@@ -29,9 +29,7 @@ class Backdating(udm.TimeSensitiveUDO):
 
 
 def window_rows(engine):
-    return sum(
-        each["state_rows"] for each in engine.stats()["operators"] if each["operator"].startswith("window")
-    )
+    return sum(each["state_rows"] for each in engine.stats()["operators"] if each["operator"].startswith("window"))
 
 
 @pytest.mark.parametrize(
@@ -44,8 +42,7 @@ def test_clipping_trims_what_a_module_sees(clip, seen):
 
 @pytest.mark.parametrize("emit", ["final", "speculative"])
 @pytest.mark.parametrize(
-    ("clip", "cti", "is_freed"),
-    [("full", 30, True), ("right", 30, True), ("left", 0, False), ("none", 0, False)],
+    ("clip", "cti", "is_freed"), [("full", 30, True), ("right", 30, True), ("left", 0, False), ("none", 0, False)]
 )
 def test_without_right_clipping_a_long_event_holds_the_cti_and_the_state(clip, cti, is_freed, emit):
     engine, query = started(CHANGES.window(TENS, clip=clip).aggregate(r=agg.call(Seen)), emit)

@@ -109,11 +109,7 @@ def test_a_function_gives_its_value_and_null_for_null(expression, values, expect
         (x.fill_null([]), [[1], None], [[1], []]),
         (x + None, ["a"], [None]),
         (lit([1, 2]), [0], [[1, 2]]),
-        (
-            when(x > 1).then("big").when(x > 0).then("small").otherwise("no"),
-            [1, None, 2],
-            ["small", "no", "big"],
-        ),
+        (when(x > 1).then("big").when(x > 0).then("small").otherwise("no"), [1, None, 2], ["small", "no", "big"]),
         (when(x > 1).then([1]), [1, 2], [None, [1]]),
         (when(x != "n/a").then(x.cast(int)), ["n/a", "3"], [None, 3]),
     ],

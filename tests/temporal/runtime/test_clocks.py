@@ -109,9 +109,7 @@ def test_a_duration_finer_than_the_clock_is_refused():
         tp.evaluate(POINTS.shift_time("1ns"), at(NOON))
 
 
-@pytest.mark.parametrize(
-    "one", [NOON + timedelta(hours=1), "2024-01-01T13:00", pd.Timestamp("2024-01-01 13:00")]
-)
+@pytest.mark.parametrize("one", [NOON + timedelta(hours=1), "2024-01-01T13:00", pd.Timestamp("2024-01-01 13:00")])
 def test_advancing_to_a_datetime_closes_windows(one):
     engine, query = started(counted(POINTS, tp.Tumbling("1h")))
     engine.push("s", at(NOON, NOON + timedelta(minutes=59)))

@@ -94,9 +94,7 @@ def test_a_type_may_drift_where_no_value_changes(values):
     [((1, 2.5), "double", "int64"), ((1, "1"), "string", "int64"), ((None, 1), "int64", "null")],
 )
 def test_a_drift_that_would_change_a_value_is_refused(values, found, settled):
-    with refused(
-        tp.DataError, f"column 'x' is {found} here, but the first rows made it {settled}", "schema="
-    ):
+    with refused(tp.DataError, f"column 'x' is {found} here, but the first rows made it {settled}", "schema="):
         pushed(*values)
 
 

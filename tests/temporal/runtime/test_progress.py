@@ -52,18 +52,10 @@ def by_the_rules(rows, lateness, partitions, idle):
 def test_the_cti_follows_the_slowest_partition_at_any_batch_size(seed):
     rng = random.Random(seed)
     lags = {"a": 0, "b": rng.choice([0, 5, 40]), None: 3}
-    rows = [
-        {"t": n - lags[p] - rng.randrange(6), "p": p} for n in range(60) for p in [rng.choice(list(lags))]
-    ]
+    rows = [{"t": n - lags[p] - rng.randrange(6), "p": p} for n in range(60) for p in [rng.choice(list(lags))]]
     partitions, idle = rng.choice([[], ["a", "b"], ["a", "silent"]]), rng.choice([None, 15])
     source = tp.points(
-        "s",
-        time="t",
-        schema={"t": int, "p": str},
-        lateness=2,
-        progress_by="p",
-        partitions=partitions,
-        idle=idle,
+        "s", time="t", schema={"t": int, "p": str}, lateness=2, progress_by="p", partitions=partitions, idle=idle
     )
     expected = by_the_rules(rows, 2, partitions, idle)
     assert fed(source, rows, 1) == fed(source, rows, 60) == fed(source, rows, 7, restoring=True) == expected
@@ -72,9 +64,7 @@ def test_the_cti_follows_the_slowest_partition_at_any_batch_size(seed):
 def test_a_changes_source_follows_its_partitions_too():
     engine = tp.Engine()
     engine.start(tp.changes("s", progress_by="p", partitions=["a", "b"]))
-    engine.push(
-        "s", [tp.Insert(9, None, {"p": "a"}), tp.Insert(4, 6, {"p": "b"}), tp.Insert(3, 5, {"p": "b"})]
-    )
+    engine.push("s", [tp.Insert(9, None, {"p": "a"}), tp.Insert(4, 6, {"p": "b"}), tp.Insert(3, 5, {"p": "b"})])
     source = engine.stats()["sources"]["s"]
     assert (source["cti"], source["late"]) == (4, 1)
 
@@ -154,9 +144,7 @@ def test_a_cti_that_closes_many_groups_is_worked_off_in_parts_with_the_cti_last(
     def sink(changes):
         calls.append((changes.table["_kind"].to_pylist(), engine.stats()["operators"][-2]["state_rows"]))
 
-    engine.start(
-        tp.points("s", time="t").group_by("k").window(tp.Tumbling(10)).aggregate(n=agg.count()), sink=sink
-    )
+    engine.start(tp.points("s", time="t").group_by("k").window(tp.Tumbling(10)).aggregate(n=agg.count()), sink=sink)
     engine.push("s", pa.table({"t": np.zeros(groups, int), "k": np.arange(groups)}))
     engine.advance("s", 10)
     assert max(len(kinds) for kinds, _ in calls) <= 65_536

@@ -61,9 +61,7 @@ def test_another_process_carries_on():
         print(tp.history(query.read())["n"].to_pylist())
     """
     root = Path(tp.__file__).parents[1]
-    done = subprocess.run(
-        [sys.executable, "-c", script], input=snapshot_of(BY_KEY), capture_output=True, cwd=root
-    )
+    done = subprocess.run([sys.executable, "-c", script], input=snapshot_of(BY_KEY), capture_output=True, cwd=root)
     assert done.stdout.strip() == b"[3]", done.stderr
 
 

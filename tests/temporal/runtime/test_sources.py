@@ -30,10 +30,7 @@ def test_the_same_rows_are_late_at_any_batch_size(size):
 
 
 def test_nothing_is_late_in_a_whole_history():
-    assert tp.evaluate(tp.points("s", time="t", lateness=0, late="error"), at(9, 1))["t"].to_pylist() == [
-        1,
-        9,
-    ]
+    assert tp.evaluate(tp.points("s", time="t", lateness=0, late="error"), at(9, 1))["t"].to_pylist() == [1, 9]
 
 
 def test_a_backfill_applies_lateness_only_afterwards():
@@ -61,13 +58,7 @@ def test_each_reason_is_warned_of_once_and_always_counted():
     assert "null time" in invalid
     assert {warning.filename for warning in caught} == {__file__}
     counts = engine.stats()["sources"]["s"]
-    assert [counts[name] for name in ("events_in", "events_out", "rejected", "late", "invalid")] == [
-        6,
-        1,
-        5,
-        3,
-        2,
-    ]
+    assert [counts[name] for name in ("events_in", "events_out", "rejected", "late", "invalid")] == [6, 1, 5, 3, 2]
 
 
 @pytest.mark.parametrize(

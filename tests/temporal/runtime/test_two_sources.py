@@ -35,9 +35,7 @@ def test_state_stays_bounded_while_one_side_lags(joined):
             engine.push(name, pa.table({"t": times, "k": times // 10}))
         query.read()
         sizes.append(state(engine))
-    (early_rows, early_bytes), (late_rows, late_bytes) = (
-        np.max(part, axis=0) for part in (sizes[:40], sizes[80:])
-    )
+    (early_rows, early_bytes), (late_rows, late_bytes) = (np.max(part, axis=0) for part in (sizes[:40], sizes[80:]))
     assert 0 < late_rows <= early_rows
     assert late_bytes <= 1.5 * early_bytes
 

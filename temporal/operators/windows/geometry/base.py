@@ -39,12 +39,7 @@ class Cut:
 
     def totals(self, weights: Ints | None = None) -> Ints:
         """For each window, the number of its members, or the wrapping sum of a weight for each membership."""
-        return _totals(
-            self.first,
-            self.stop,
-            NO_INTS if weights is None else weights,
-            len(self),
-        )
+        return _totals(self.first, self.stop, NO_INTS if weights is None else weights, len(self))
 
     def only(self, keep: Bools) -> "Cut":
         """These windows, and the memberships that reach any of them."""

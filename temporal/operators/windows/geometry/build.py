@@ -18,9 +18,7 @@ from temporal.operators.windows.geometry.snapshots import Snapshots
 from temporal.query import windows
 
 
-def geometry_of(
-    spec: windows.WindowSpec, clock: Clock, members: str, max_windows: int = INFINITY
-) -> Geometry:
+def geometry_of(spec: windows.WindowSpec, clock: Clock, members: str, max_windows: int = INFINITY) -> Geometry:
     def ticks(duration: Duration, name: str) -> int:
         return clock.ticks(duration, f"the window's {name}")
 
@@ -30,12 +28,8 @@ def geometry_of(
             return Grid(ticks(size, "size"), ticks(hop, "hop"), ticks(offset, "offset"), members, **limits)
         case windows.Calendar(unit, timezone, offset):
             if not clock.unit or (timezone and not clock.timezone):
-                raise QueryError(
-                    f"Mixed clocks: {spec} cannot cut {clock}. Give the source unit= or timezone=."
-                )
-            return CalendarGrid(
-                unit, timezone or clock.timezone, ticks(offset, "offset"), clock, members, **limits
-            )
+                raise QueryError(f"Mixed clocks: {spec} cannot cut {clock}. Give the source unit= or timezone=.")
+            return CalendarGrid(unit, timezone or clock.timezone, ticks(offset, "offset"), clock, members, **limits)
         case windows.Snapshot():
             return Snapshots(members)
         case windows.Count(n, by):
@@ -70,6 +64,4 @@ def _time(value: Any, clock: Clock, spec: windows.WindowSpec) -> int:
             raise TypeError
         return int(time.cast(clock.type).cast(pa.int64()).as_py())
     except CONVERSION_ERRORS:
-        raise QueryError(
-            f"Mixed clocks: {spec} has the time {value!r}, but the stream counts {clock}."
-        ) from None
+        raise QueryError(f"Mixed clocks: {spec} has the time {value!r}, but the stream counts {clock}.") from None

@@ -24,15 +24,7 @@ class CalendarGrid(Grid):
     """Window 0 is the one that holds 1 January 1970. `offset` moves each bound on the local wall clock."""
 
     def __init__(
-        self,
-        unit: str,
-        zone: str | None,
-        offset: int,
-        clock: Clock,
-        members: str,
-        *,
-        label: str,
-        max_windows: int,
+        self, unit: str, zone: str | None, offset: int, clock: Clock, members: str, *, label: str, max_windows: int
     ) -> None:
         assert clock.unit is not None
         self._second = 10**9 // NANOSECONDS[clock.unit]
@@ -57,9 +49,7 @@ class CalendarGrid(Grid):
 
     def starts(self, numbers: Ints) -> Ints:
         distinct = _distinct(numbers)
-        return np.array(list(map(self._start_of, distinct.tolist())), np.int64).take(
-            np.searchsorted(distinct, numbers)
-        )
+        return np.array(list(map(self._start_of, distinct.tolist())), np.int64).take(np.searchsorted(distinct, numbers))
 
     def ends(self, numbers: Ints) -> Ints:
         return self.starts(numbers + 1)
@@ -87,11 +77,7 @@ class CalendarGrid(Grid):
         return int(late * self._second)
 
     def _wall_time(self, seconds: int) -> datetime.datetime:
-        return (
-            (_EPOCH.replace(tzinfo=datetime.UTC) + seconds * _SECOND)
-            .astimezone(self._zone)
-            .replace(tzinfo=None)
-        )
+        return (_EPOCH.replace(tzinfo=datetime.UTC) + seconds * _SECOND).astimezone(self._zone).replace(tzinfo=None)
 
 
 def _distinct(numbers: Ints) -> Ints:

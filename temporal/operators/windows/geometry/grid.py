@@ -23,9 +23,7 @@ class Grid(Geometry):
 
     is_fixed = True
 
-    def __init__(
-        self, size: int, hop: int, offset: int, members: str, *, label: str, max_windows: int
-    ) -> None:
+    def __init__(self, size: int, hop: int, offset: int, members: str, *, label: str, max_windows: int) -> None:
         self._size, self._hop, self._offset, self.members = size, hop, offset % hop, members
         self._label, self._max_windows = label, max_windows
         if size + 3 * hop >= INFINITY:
@@ -65,10 +63,7 @@ class Grid(Geometry):
         least = self.first_ending_after(scope.since)
         by_start = self.first_starting_after(np.array([scope.last_start, scope.horizon - 1]))
         most = np.maximum(self.first_ending_after(scope.last_end), by_start[0])
-        first, stop = (
-            self.first_ending_after(start),
-            self.first_starting_from(end),
-        )
+        first, stop = (self.first_ending_after(start), self.first_starting_from(end))
         groups, numbers, first, stop = _enumerate(group, first, stop, end, least, most, int(by_start[1]))
         ends = self.ends(numbers)
         return Cut(groups, self.starts(numbers), ends, ends, rows, first, stop)

@@ -63,9 +63,7 @@ class LastRows(Geometry):
     def reach(self, lanes: View, settled: Ints) -> Reach:
         start = self.first_starts(settled)
         held = count_before(lanes.start, lanes.head, lanes.tail, start)
-        return Reach(
-            np.full(len(settled), INFINITY), _start_at(lanes, np.maximum(held - self._n, 0), held > 0, start)
-        )
+        return Reach(np.full(len(settled), INFINITY), _start_at(lanes, np.maximum(held - self._n, 0), held > 0, start))
 
     def next_change(self, lanes: View, settled: Ints, *, begun: bool) -> Ints:
         start = self.first_starts(settled)
@@ -89,7 +87,5 @@ def _start_at(lanes: View, place: Ints, exists: Bools, otherwise: Ints) -> Ints:
 
 def _with_runs(group: Ints, start: Ints, end: Ints, first_row: Ints, stop_row: Ints, rows: int) -> Cut:
     """Each window's members are a run of rows, and the runs ascend."""
-    first, stop = (
-        np.cumsum(np.bincount(bound, minlength=rows + 1))[:rows] for bound in (stop_row, first_row)
-    )
+    first, stop = (np.cumsum(np.bincount(bound, minlength=rows + 1))[:rows] for bound in (stop_row, first_row))
     return Cut(group, start, end, end, np.arange(rows), first, stop)

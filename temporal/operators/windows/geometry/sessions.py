@@ -23,9 +23,7 @@ class Sessions(Geometry):
         self._gap, self._members = gap, members
 
     def cut(self, events: Rows, scope: Scope) -> Cut:
-        group, start, end, own = sessions_of(
-            events.group, events.start, reaches(events.start, events.end, self._gap)
-        )
+        group, start, end, own = sessions_of(events.group, events.start, reaches(events.start, events.end, self._gap))
         is_member = events.end != INFINITY if self._members == "end" else 1
         return Cut(group, start, end, end, np.arange(len(own)), own, own + is_member)
 
@@ -56,12 +54,7 @@ def reaches(start: Ints, end: Ints, gap: int) -> Ints:
 @kernel
 def sessions_of(group: Ints, start: Ints, reach: Ints) -> tuple[Ints, Ints, Ints, Ints]:
     """Of sorted rows: each session's group, start and end, and each row's session."""
-    groups, starts, ends, own = (
-        np.empty_like(group),
-        np.empty_like(group),
-        np.empty_like(group),
-        np.empty_like(group),
-    )
+    groups, starts, ends, own = (np.empty_like(group), np.empty_like(group), np.empty_like(group), np.empty_like(group))
     last = -1
     for row in range(len(group)):
         if last < 0 or groups[last] != group[row] or start[row] > ends[last]:

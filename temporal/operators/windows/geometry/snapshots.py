@@ -51,10 +51,7 @@ def _sweep(group: Ints, start: Ints, end: Ints, by_end: Ints) -> tuple[Ints, Int
         previous = start[starting]
         while ending < stop:
             # Written without branches, since starts and ends alternate at random.
-            next_start, row = (
-                start[np.uint64(starting)] if starting < stop else INFINITY,
-                by_end[np.uint64(ending)],
-            )
+            next_start, row = (start[np.uint64(starting)] if starting < stop else INFINITY, by_end[np.uint64(ending)])
             next_end = end[np.uint64(row)]
             is_start = next_start < next_end
             time = min(next_start, next_end)

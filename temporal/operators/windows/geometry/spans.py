@@ -24,13 +24,7 @@ class AscendingSpans(Geometry):
         low, high = membership_spans(self._members, events.start, events.end)
         first, stop = places(group, end, events.group, low + 1), places(group, start, events.group, high)
         return Cut(
-            group,
-            start,
-            end,
-            end,
-            np.arange(len(first)),
-            first,
-            np.where(low < high, np.maximum(first, stop), first),
+            group, start, end, end, np.arange(len(first)), first, np.where(low < high, np.maximum(first, stop), first)
         )
 
 
@@ -90,9 +84,7 @@ class Band(AscendingSpans):
     def reach(self, lanes: View, settled: Ints) -> Reach:
         is_over = settled >= self._end
         least_end = np.full(len(settled), self._start + 1)
-        return Reach(
-            np.where(is_over, INFINITY, self._start), np.where(is_over, INFINITY, -INFINITY), least_end
-        )
+        return Reach(np.where(is_over, INFINITY, self._start), np.where(is_over, INFINITY, -INFINITY), least_end)
 
     def next_change(self, lanes: View, settled: Ints, *, begun: bool) -> Ints:
         return np.where(settled < self._end, self._end, INFINITY)
