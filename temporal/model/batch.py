@@ -1,5 +1,6 @@
 """What passes between operators: a columnar batch of changes, and the progress of time."""
 
+import functools
 from collections.abc import Sequence
 
 import attrs
@@ -8,11 +9,11 @@ import pyarrow as pa
 
 from temporal.model import columns
 from temporal.model.columns import Columns
-from temporal.model.compiled import NO_INTS, Bools, Ints
+from temporal.model.compiled import NO_INTS, Bools, Ints, kernel
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, slots=False)
 class Batch:
     """Changes in stream order. Each one moves an event's end from `was` to `end`.
 
@@ -62,6 +63,11 @@ class Batch:
     @property
     def sync(self) -> Ints:
         return self.start if self.old_ends is None else np.minimum(self.old_ends, self.end)
+
+    @functools.cached_property
+    def extent(self) -> tuple[int, int]:
+        """The least and the greatest start."""
+        return extent(self.start)
 
     @property
     def retractions(self) -> int:
@@ -143,3 +149,11 @@ class Shape:
     def visible(self) -> "Shape":
         """Without the planner's columns."""
         return Shape(pa.schema(map(self.schema.field, columns.visible(self.schema.names))), self.clock)
+
+
+@kernel
+def extent(values: Ints) -> tuple[int, int]:
+    least, most = INFINITY, BEGINNING
+    for row in range(len(values)):
+        least, most = min(least, values[row]), max(most, values[row])
+    return least, most

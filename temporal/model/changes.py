@@ -86,7 +86,7 @@ class Changes:
         clock = self._shape.clock
         if not isinstance(part, Batch):
             kind, *nulls = _layout(self._shape).cti_row
-            return [kind, clock.column(np.array([part])), *nulls]
+            return [kind, nulls[0] if part == INFINITY else columns.from_numpy(np.array([part]), clock.type), *nulls]
         if part.old_ends is None:
             kinds, new_end = (column[: len(part)] for column in _inserts(len(part).bit_length(), clock.type))
             end = clock.column(part.end)
@@ -95,7 +95,7 @@ class Changes:
             kinds = pa.array(KINDS).take(retracts.view(np.int8))
             end = clock.column(np.where(retracts, part.was, part.end))
             new_end = clock.column(np.where(retracts, part.end, INFINITY))
-        return [kinds, clock.column(part.start), end, new_end, *part.payload.values()]
+        return [kinds, columns.from_numpy(part.start, clock.type), end, new_end, *part.payload.values()]
 
 
 class _Layout(NamedTuple):

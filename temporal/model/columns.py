@@ -154,7 +154,7 @@ def concatenate(parts: Sequence[Columns]) -> Columns:
 def from_numpy(values: NDArray[Any], kind: pa.DataType, valid: Bools | None = None) -> pa.Array:
     """Wraps fixed-width values without copying them."""
     bitmap = None
-    if valid is not None and not valid.all():
+    if valid is not None and np.count_nonzero(valid) < len(valid):
         bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(np.ascontiguousarray(values))])
 

@@ -55,7 +55,7 @@ class Interner:
         occurs = table != ABSENT
         rows = table[occurs]
         table[occurs], new = self._assign(*(words[rows] if len(words) else words for words in (first, second, third)))
-        _translate(numbers, table)
+        translate(numbers, table)
         return numbers, rows[new]
 
     def _assign(self, first: Ints, second: Ints, third: Ints) -> tuple[Ints, Ints]:
@@ -204,7 +204,8 @@ def _first_rows(numbers: Ints, size: int) -> Ints:
 
 
 @kernel
-def _translate(numbers: MutableInts, table: Ints) -> None:
+def translate(numbers: MutableInts, table: Ints) -> None:
+    """Replaces each number by its entry in the table."""
     for row in range(len(numbers)):
         numbers[row] = table[np.uint64(numbers[row])]
 

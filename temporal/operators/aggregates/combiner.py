@@ -80,6 +80,10 @@ class Combiner:
         for each in self._partials:
             each.add(slots, events, place)
 
+    def add_counted(self, slots: Ints, events: Batch, place: Place, distinct: Ints, sizes: Ints) -> None:
+        for each in self._partials:
+            each.add_counted(slots, events, place, distinct, sizes)
+
     def run(self, steps: IntTable, capacity: int, place: Place) -> None:
         for each in self._partials:
             each.reserve(capacity)

@@ -33,6 +33,10 @@ class Partials:
         """Folds each event into its slot."""
         raise NotImplementedError
 
+    def add_counted(self, slots: Ints, events: Batch, place: Place, distinct: Ints, sizes: Ints) -> None:
+        """`add`, where it is known how many of the events each distinct slot gets."""
+        self.add(slots, events, place)
+
     def run(self, steps: IntTable, place: Place) -> None:
         """For each `(target, left, right)` in turn, puts the combination of two slots into a third."""
         raise NotImplementedError
@@ -109,6 +113,12 @@ class Counts(TablePartials):
 
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _count(self._table, slots)
+
+    def add_counted(self, slots: Ints, events: Batch, place: Place, distinct: Ints, sizes: Ints) -> None:
+        if self._column and events.payload[self._column].null_count:
+            self.add(slots, events, place)
+        else:
+            self._table[:, 0][distinct] += sizes
 
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_counts(self._table, steps)

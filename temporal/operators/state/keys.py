@@ -8,9 +8,11 @@ from temporal.model.batch import Batch
 from temporal.model.columns import Columns
 from temporal.model.compiled import Ints, MutableInts, grown, kernel
 from temporal.model.fingerprints import fingerprint, text_identities
-from temporal.model.interner import Interner
+from temporal.model.interner import ABSENT, Interner
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.rows import RowStore
+
+_SMALL_KEYS = 1 << 12
 
 
 def identities(values: list[pa.Array], count: int) -> tuple[Ints, ...]:
@@ -41,6 +43,7 @@ class KeyTable:
         self._values = RowStore(self.schema)
         self._rows = np.zeros(self.capacity, np.int64)
         self._places = np.zeros(0, np.int64)
+        self._small = np.full(_SMALL_KEYS, ABSENT)  # the ids of small integer keys, which then need no hashing
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -58,9 +61,14 @@ class KeyTable:
 
     def encode(self, batch: Batch) -> Ints:
         values = {name: batch.payload[name] for name in self.names}
-        ids, new_rows = self._ids.intern(*identities(list(values.values()), len(batch)))
+        words = identities(list(values.values()), len(batch))
+        if len(words) == 1 and (ids := _look_up(self._small, words[0])) is not None:
+            return ids
+        ids, new_rows = self._ids.intern(*words)
         if len(new_rows):
             self._remember(ids[new_rows], columns.take(values, new_rows))
+        if len(words) == 1:
+            _note_small(self._small, words[0], ids)
         return ids
 
     def groups(self, ids: Ints) -> tuple[Ints, Ints]:
@@ -78,6 +86,7 @@ class KeyTable:
         return f" of key {', '.join(parts)}" if parts else ""
 
     def release(self, ids: Ints) -> None:
+        _note_small(self._small, self._ids.triples(ids)[0], np.full(len(ids), ABSENT))
         self._ids.release(ids)
         if self._values.is_mostly_garbage(len(self)):
             live = self.ids()
@@ -116,3 +125,21 @@ def _groups(places: MutableInts, ids: Ints) -> tuple[Ints, Ints]:
     for place in range(count):
         places[distinct[place]] = -1
     return distinct[:count], group
+
+
+@kernel
+def _look_up(small: Ints, keys: Ints) -> Ints | None:
+    """The ids, if all the keys are small and known."""
+    ids = np.empty_like(keys)
+    for row in range(len(keys)):
+        if np.uint64(keys[row]) >= np.uint64(len(small)) or small[np.uint64(keys[row])] == ABSENT:
+            return None
+        ids[row] = small[np.uint64(keys[row])]
+    return ids
+
+
+@kernel
+def _note_small(small: MutableInts, keys: Ints, ids: Ints) -> None:
+    for row in range(len(keys)):
+        if np.uint64(keys[row]) < np.uint64(len(small)):
+            small[keys[row]] = ids[row]

@@ -111,8 +111,9 @@ class Lanes:
         self.remove(keys[gone], changes.start[gone], changes.was[gone], nothing[gone])
 
     def sizes(self, keys: Ints) -> Ints:
-        view = self.view(keys)
-        return view.tail - view.head
+        self._settle()
+        head, tail, _ = _bounds(self._stretches, keys)
+        return tail - head
 
     def view(self, keys: Ints) -> View:
         self._settle()

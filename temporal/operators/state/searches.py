@@ -8,7 +8,7 @@ from temporal.model.time import BEGINNING, INFINITY
 
 @kernel
 def places(group: Ints, times: Ints, probe_group: Ints, probe_times: Ints) -> Ints:
-    """Rows are sorted. For each probe: the first row of its group at or after its time, or else the row after the group.
+    """Rows are sorted. For each probe: its group's first row at or after its time, or else the row after the group.
 
     Each search gallops on from the last, so probes that are nearly in order cost a constant each.
     """

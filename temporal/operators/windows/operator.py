@@ -132,24 +132,24 @@ class WindowOperator(Operator):
         """Frees what is settled, and the keys that have nothing left."""
         lanes = self._store.lanes
         reach = self._geometry.reach(lanes.view(keys), settled)
-        if (is_over := settled == INFINITY).any():
+        if np.count_nonzero(is_over := settled == INFINITY):
             least_start = BEGINNING if reach.least_start is None else reach.least_start
             reach = reach._replace(least_start=np.where(is_over, INFINITY, least_start))
         is_live, window_start = self._store.discard(keys, settled, reach) > 0, reach.window_start
         if self._policy.corrects:
             self._reviser.ledger.discard_through(keys, settled)
-        if not is_live.all():
+        if np.count_nonzero(is_live) < len(keys):
             self._time.schedule.release(keys[~is_live])
             self._keys.release(keys[~is_live])
             keys, settled, window_start = keys[is_live], settled[is_live], window_start[is_live]
         if len(keys):
             self._time.end_visit(keys, lanes.view(keys), settled, window_start)
 
-    def _check_time_bound(self, output: list[Batch], changed_from: int) -> None:
+    def _check_time_bound(self, output: list[Batch], changed_from: Ints) -> None:
         if not (self._policy.module and self._policy.stamping == "time_bound"):
             return
         altered = min(int(changes.sync.min(initial=INFINITY)) for changes in output)
-        bound, show = max(changed_from, self._time.promised), self.shape.clock.show
+        bound, show = max(int(changed_from.min()), self._time.promised), self.shape.clock.show
         if altered < bound:
             raise ModuleError(
                 f"Module {self._policy.module!r} is not time-bound: a change at {show(bound)} or later altered "

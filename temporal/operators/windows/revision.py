@@ -120,7 +120,7 @@ class Reviser:
 
     def _output(self, keys: Ints, group: Ints, results: Batch, wanted: Bools | bool = True) -> Batch:
         is_shown = (results.start < results.end) & wanted
-        if not is_shown.all():
+        if np.count_nonzero(is_shown) < len(is_shown):
             group, results = group[is_shown], results.where(is_shown)
         payload = self._keys.values(keys[group]) | results.payload
         return results.with_payload({name: payload[name] for name in self._shape.schema.names})

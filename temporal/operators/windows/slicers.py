@@ -6,7 +6,7 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import NO_INTS, Ints
 from temporal.model.time import INFINITY
 from temporal.operators.windows.geometry.base import Reach, membership_spans
-from temporal.operators.windows.geometry.grid import Grid
+from temporal.operators.windows.geometry.grid import Grid, Tally
 
 
 class Slicer:
@@ -17,6 +17,10 @@ class Slicer:
 
     def members(self, events: Batch) -> Ints | None:
         """The rows that are in any window, if not all are."""
+        return None
+
+    def tally(self, keys: Ints, key_count: int, events: Batch) -> Tally | None:
+        """A shortcut past `locate`, for large batches of events that fall into few slices."""
         return None
 
     def locate(self, events: Batch) -> tuple[Ints, Ints]:
@@ -46,9 +50,12 @@ class GridSlicer(Slicer):
     def members(self, events: Batch) -> Ints | None:
         return (events.end != INFINITY).nonzero()[0] if self._grid.members == "end" else None
 
+    def tally(self, keys: Ints, key_count: int, events: Batch) -> Tally | None:
+        return self._grid.tally(keys, key_count, events) if self._go_by_start(events) else None
+
     def locate(self, events: Batch) -> tuple[Ints, Ints]:
         grid = self._grid
-        if grid.windows_per_point and (events.new_ends is None or grid.members == "start"):
+        if self._go_by_start(events):
             return grid.first_ending_after(events.start), NO_INTS
         start, end = membership_spans(grid.members, events.start, events.end)
         first = grid.first_ending_after(start)
@@ -56,6 +63,8 @@ class GridSlicer(Slicer):
         return first, np.where(end == INFINITY, INFINITY, more)
 
     def lifetimes(self, first: Ints, second: Ints) -> tuple[Ints, Ints]:
+        if not len(second):
+            return self._grid.ends(first - 1), self._grid.starts(first + self._grid.windows_per_point)
         end = self._grid.starts(first + np.where(second == INFINITY, 0, second) + self._grid.windows_per_point)
         return self._grid.ends(first - 1), np.where(second == INFINITY, INFINITY, end)
 
@@ -64,3 +73,6 @@ class GridSlicer(Slicer):
 
     def last_settled_start(self, settled: Ints, reach: Reach) -> Ints:
         return settled
+
+    def _go_by_start(self, events: Batch) -> bool:
+        return bool(self._grid.windows_per_point) and (events.new_ends is None or self._grid.members == "start")

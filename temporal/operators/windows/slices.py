@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from temporal.model.batch import Batch
-from temporal.model.compiled import Ints, MutableBools, MutableInts, grown, kernel
-from temporal.model.interner import ABSENT, Interner, Numbering
+from temporal.model.batch import Batch, extent
+from temporal.model.compiled import NO_INTS, Ints, MutableBools, MutableInts, grown, kernel
+from temporal.model.interner import ABSENT, Interner, Numbering, translate
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Combiner
 from temporal.operators.aggregates.programs import Fold
@@ -21,6 +21,7 @@ from temporal.operators.state.event_index import EventIndex
 from temporal.operators.state.lanes import Lanes, Rows
 from temporal.operators.user_code import Place
 from temporal.operators.windows.geometry.base import Cut, Reach
+from temporal.operators.windows.geometry.grid import Tally
 from temporal.operators.windows.members import Results
 from temporal.operators.windows.shelf import Shelf
 from temporal.operators.windows.slicers import Slicer
@@ -47,6 +48,8 @@ class SliceStore(Store):
         self._prepared = BEGINNING, BEGINNING  # the `until` of the step before, and of this one
 
     def apply(self, keys: Ints, batch: Batch, place: Place) -> tuple[Ints, Ints]:
+        if self._events is None and (tally := self._slicer.tally(keys, self.lanes.keys, batch)):
+            return self._add_tallied(tally, batch, place)
         if self._events is None:
             slices, _ = self._add(keys, batch, place)
             if not self._slicer.slices_are_shared:
@@ -92,7 +95,11 @@ class SliceStore(Store):
         if self._events is not None:
             self._events.discard(slices, np.full(len(slices), INFINITY))
         left = self.lanes.sizes(keys)
-        if left.max() >= SHELVE_FROM and BEGINNING < self._prepared[0] <= self._prepared[1] < INFINITY:
+        if (
+            len(self.lanes) >= SHELVE_FROM
+            and extent(left)[1] >= SHELVE_FROM
+            and BEGINNING < self._prepared[0] <= self._prepared[1] < INFINITY
+        ):
             crowded = left >= SHELVE_FROM
             self._shelve(keys[crowded], self._slicer.last_settled_start(settled, reach)[crowded])
         return left
@@ -138,6 +145,19 @@ class SliceStore(Store):
             self._open(slices[new_rows], *self._rows(slices[new_rows]))
         self._combiner.add(slices, events, place if rows is None else lambda row: place(int(rows[row])))
         return slices, rows
+
+    def _add_tallied(self, tally: Tally, events: Batch, place: Place) -> tuple[Ints, Ints]:
+        slices, new = self._slices.intern(tally.key, tally.first)
+        start, end = self._slicer.lifetimes(tally.first, NO_INTS)
+        if len(new):
+            self._open(slices[new], tally.key[new], start[new], end[new])
+        sizes = tally.sizes[tally.occupied]
+        self._marks[slices] += sizes
+        self._unshelve(slices)
+        tally.sizes[tally.occupied] = slices
+        translate(tally.cell, tally.sizes)
+        self._combiner.add_counted(tally.cell, events, place, slices, sizes)
+        return tally.key, start
 
     def _remove(self, keys: Ints, events: Batch, marks: Ints) -> None:
         assert self._events is not None

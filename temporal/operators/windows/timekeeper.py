@@ -21,8 +21,8 @@ class Visit(NamedTuple):
 
     scope: Scope
     settled: Ints
-    changed_from: int
-    """Nothing before this has changed for any of them."""
+    changed_from: Ints
+    """Nothing before this has changed."""
 
 
 class Timekeeper:
@@ -73,7 +73,7 @@ class Timekeeper:
         last_end, last_start = self.shown_until
         last_ends = settled if self._policy.emit == "final" else np.maximum(settled, last_end)
         scope = Scope(np.maximum(since, self.schedule.closed[keys]), last_ends, last_start, self.now.horizon)
-        return Visit(scope, settled, int(current.min()))
+        return Visit(scope, settled, current)
 
     def end_visit(self, keys: Ints, lanes: View, settled: Ints, window_start: Ints) -> None:
         """For the keys that still have state. `window_start` is that of each one's first unsettled window."""

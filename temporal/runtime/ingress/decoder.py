@@ -75,6 +75,11 @@ class Decoder:
             if not _is_naive(kind) and not pa.types.is_string(kind):
                 self.clock = self._times.clock_of(source.start, pa.nulls(0, kind))
 
+    def copy(self) -> "Decoder":
+        twin = object.__new__(type(self))  # several times faster than copy.copy, and every push makes one
+        twin.__dict__.update(self.__dict__)
+        return twin
+
     @property
     def shape(self) -> Shape | None:
         return None if self.schema is None or self.clock is None else self._shape(self.schema, self.clock)

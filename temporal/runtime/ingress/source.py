@@ -1,6 +1,5 @@
 """One named source of an engine. A push is first prepared, which changes nothing, and then committed."""
 
-import copy
 import functools
 import itertools
 import warnings
@@ -184,7 +183,7 @@ class Ingress:
 
     def _begin(self) -> Push:
         return Push(
-            copy.copy(self.decoder), self.progress, self._greatest_start, partitions=self._partitions, held=self._held
+            self.decoder.copy(), self.progress, self._greatest_start, partitions=self._partitions, held=self._held
         )
 
     def _advance(self, push: Push, cti: int, horizon: int = BEGINNING) -> None:

@@ -44,7 +44,7 @@ class Cut:
     def only(self, keep: Bools) -> "Cut":
         """These windows, and the memberships that reach any of them."""
         memberships = _narrow(keep, self.event, self.first, self.stop)
-        if keep.all():
+        if np.count_nonzero(keep) == len(keep):
             return Cut(self.group, self.start, self.end, self.anchor, *memberships)
         end = _kept(self.end, keep)
         anchor = end if self.anchor is self.end else _kept(self.anchor, keep)

@@ -6,6 +6,7 @@ import functools
 import numpy as np
 import pyarrow as pa
 
+from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
 from temporal.model.time import NANOSECONDS, Clock
 from temporal.operators.state.lanes import Rows
@@ -54,9 +55,15 @@ class CalendarGrid(Grid):
     def ends(self, numbers: Ints) -> Ints:
         return self.starts(numbers + 1)
 
+    def tally(self, keys: Ints, key_count: int, points: Batch) -> None:
+        """The shortcut is for windows of one length."""
+
     def cut(self, events: Rows, scope: Scope) -> Cut:
         cut = super().cut(events, scope)
         return cut.only(cut.start < cut.end)  # a zone can skip a whole day
+
+    def _start_of_first_ending_after(self, time: int) -> int:
+        return int(self.starts(self.first_ending_after(np.array([time])))[0])
 
     def _work_out_start(self, number: int) -> int:
         if self._unit in _MONTHS:

@@ -6,6 +6,8 @@ window   0: [0 ....... 6)
 event             [4,5)            is in windows 0 up to 3, like every event of its slice
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from temporal.model.batch import Batch
@@ -16,6 +18,17 @@ from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.state.lane_searches import first_start_reaching
 from temporal.operators.state.lanes import Rows, View
 from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope, membership_spans
+
+
+class Tally(NamedTuple):
+    cell: Ints
+    """Each point's cell."""
+    sizes: Ints
+    """For every cell, how many points it has."""
+    occupied: Ints
+    key: Ints
+    """For each occupied cell, its key, and its first window."""
+    first: Ints
 
 
 class Grid(Geometry):
@@ -43,15 +56,24 @@ class Grid(Geometry):
         return _floor_divide(times, self._bound, self._offset - self._hop, self._hop)
 
     def starts(self, numbers: Ints) -> Ints:
-        return numbers * self._hop + self._offset
+        return _scale(numbers, self._hop, self._offset)
 
     def ends(self, numbers: Ints) -> Ints:
-        return numbers * self._hop + (self._offset + self._size)
+        return _scale(numbers, self._hop, self._offset + self._size)
 
     @property
     def windows_per_point(self) -> int:
         """How many windows a point is in if that is always the same, else 0."""
         return 0 if self._size % self._hop else self._size // self._hop
+
+    def tally(self, keys: Ints, key_count: int, points: Batch) -> Tally | None:
+        """Sorts points into cells of key and first window in one pass, if they span so few that a table will do."""
+        origin, (least, most) = self._offset + self._size - self._hop, points.extent
+        base = (least - origin) // self._hop
+        width = (most - origin) // self._hop - base + 1
+        if width * key_count > len(points) // 2 or width * self._hop >= 1 << 48:
+            return None
+        return Tally(*_tally(keys, points.start, origin + base * self._hop, self._hop, width, key_count, base))
 
     def cut(self, events: Rows, scope: Scope) -> Cut:
         group, rows = events.group, np.arange(len(events.group))
@@ -93,13 +115,16 @@ class Grid(Geometry):
     def first_start(self, settled: int) -> int:
         if not -self._bound <= settled < INFINITY:
             return settled if settled == INFINITY else BEGINNING
-        return int(self.starts(self.first_ending_after(np.array([min(settled, self._bound)])))[0])
+        return self._start_of_first_ending_after(min(settled, self._bound))
+
+    def _start_of_first_ending_after(self, time: int) -> int:
+        return ((time - self._offset - self._size) // self._hop + 1) * self._hop + self._offset
 
     def check(self, events: Batch, horizon: int) -> None:
         """Refuses inserts that reach beyond the clock, or that one by one open too many windows."""
         if not len(events):
             return
-        least, most = int(events.start.min()), int(events.start.max())
+        least, most = events.extent
         if events.new_ends is not None:
             ends = np.where(events.end == INFINITY, horizon, events.end)
             most = max(most, int(ends.max()))
@@ -126,6 +151,14 @@ class Grid(Geometry):
 
 
 @kernel
+def _scale(numbers: Ints, hop: int, origin: int) -> Ints:
+    times = np.empty_like(numbers)
+    for row in range(len(numbers)):
+        times[row] = numbers[row] * hop + origin
+    return times
+
+
+@kernel
 def _floor_divide(times: Ints, bound: int, origin: int, hop: int) -> Ints:
     """`(times - origin) // hop`, of times brought within the bound."""
     numbers, least, most = np.empty_like(times), bound, -bound
@@ -140,6 +173,22 @@ def _floor_divide(times: Ints, bound: int, origin: int, hop: int) -> Ints:
         for row in range(len(times)):
             numbers[row] = (min(max(times[row], -bound), bound) - origin) // hop
     return numbers
+
+
+@kernel
+def _tally(
+    keys: Ints, times: Ints, origin: int, hop: int, width: int, key_count: int, base: int
+) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    cells, sizes, share = np.empty_like(keys), np.zeros(width * key_count, np.int64), 1.0 / hop
+    for row in range(len(keys)):
+        cells[row] = keys[row] * width + int((times[row] - origin + 0.5) * share)
+    for cell in cells:
+        sizes[np.uint64(cell)] += 1
+    occupied, key, first, count = np.empty_like(sizes), np.empty_like(sizes), np.empty_like(sizes), 0
+    for cell in range(len(sizes)):
+        occupied[count], key[count], first[count] = cell, cell // width, base + cell % width
+        count += sizes[cell] > 0
+    return cells, sizes, occupied[:count], key[:count], first[:count]
 
 
 @kernel
