@@ -136,6 +136,13 @@ def _distribute(
 def _radix_sort(groups: Ints, times: Ints) -> Ints:
     """NumPy's own sorts are several times slower for this, and much more so on some processors."""
     order, spare = np.arange(len(times)), np.empty(len(times), np.int64)
+    in_order = True
+    for row in range(1, len(times)):
+        in_order &= (groups[row] > groups[row - 1]) | (
+            (groups[row] == groups[row - 1]) & (times[row] >= times[row - 1])
+        )
+    if in_order:
+        return order
     widest = min(max(_bit_length(np.uint64(len(times))) - 2, 4), 14)
     for values in (times, groups):
         least, most, is_sorted = INFINITY, -INFINITY - 1, True

@@ -3,7 +3,7 @@
 import attrs
 
 from temporal.model.time import ZERO, Duration
-from temporal.query.nodes import Node, Revisions, Traits
+from temporal.query.nodes import Node, Revisions, Source, Traits
 from temporal.query.steps import Needed
 from temporal.query.terms import Term
 
@@ -31,6 +31,12 @@ class Binary(Node):
 class Union(Binary):
     columns: tuple[str, ...] | None = None
     """Set by the optimizer, if not all are needed."""
+
+    @property
+    def sources(self) -> list[Source]:
+        """The sources that it unites as they are."""
+        united = [source for side in self.inputs if isinstance(side, Union) for source in side.sources]
+        return united + [side for side in self.inputs if isinstance(side, Source)]
 
     def traits(self, emit: str) -> Traits:
         return self._either(emit)

@@ -3,8 +3,12 @@
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 
+import attrs
+
 from temporal.model.batch import Shape
 from temporal.model.errors import DataError, QueryError, TemporalError
+from temporal.model.time import BEGINNING
+from temporal.query.binary import Union
 from temporal.query.nodes import Source
 from temporal.runtime.graph import Flows, Graph
 from temporal.runtime.ingress.rejections import Rejected
@@ -89,6 +93,8 @@ class Dispatcher:
         self.catch_up(waiting)
         self.is_torn = False
         self.retire_failed()
+        for job in waiting:
+            self._unblock_unions(job)
         if push.batches and not self._whole_history:
             for job in self.jobs:
                 job.warn_if_starved(self.sources, name)
@@ -126,6 +132,19 @@ class Dispatcher:
             self.stop(job)
         for job in failed:
             job.announce_error()
+
+    def _unblock_unions(self, job: Job) -> None:
+        """A source that is united with another has its columns, so output need not wait for its first row."""
+        for union in (node for node in job.resolved.walk() if isinstance(node, Union) and job.backlog):
+            siblings = [self.sources[source.name] for source in union.sources]
+            known = [each for each in siblings if each.decoder.shape]
+            for silent in (each for each in siblings if known and each.source.schema is None):
+                is_twin = attrs.evolve(silent.source, name="") == attrs.evolve(known[0].source, name="", schema=None)
+                is_awaited = job.query.emit != "final" or silent.progress.cti != BEGINNING
+                shape, clock = known[0].decoder.shape, silent.decoder.clock
+                if shape and is_twin and is_awaited and silent.decoder.schema is None and clock in (None, shape.clock):
+                    silent.decoder.assume(shape)
+                    self.dispatch(silent.source.name, silent.prepare_horizon(BEGINNING))
 
     def _require_no_stream_yet(self, table: str) -> None:
         for job in self.jobs:

@@ -70,7 +70,7 @@ def evaluate(
         engine.finish()
     else:
         for source in feeds:
-            engine.advance(source.name, until)
+            engine.advance(source.name, None if source.is_static else until)
     events += final_events(query)
     shape = output_shape(query)
     return history_table(Batch.concatenate(events or [Batch.empty(shape.schema)]), shape)

@@ -68,7 +68,8 @@ class Ingress:
 
     def _advance(self, time):
         self.cti = max(self.cti, time)
-        if time != OPEN:
+        # After the end of time every CTI goes backwards, and is ignored.
+        if self.cti != OPEN:
             self.horizon = max(self.horizon, time)
 
     def _insert(self, start, end, payload):

@@ -64,6 +64,7 @@ class Combiner:
             twin = (type(made), aggregate.arguments) if isinstance(made, partials.TablePartials) else aggregate
             self._outputs[name] = shared.setdefault(twin, made), aggregate.function
         self._partials = list(shared.values())
+        self.is_built_in = not any(aggregate.uda for aggregate in aggregates.values())
         nothing = np.empty(0, np.int64)
         self.schema = columns.schema_of({k: p.result(f, nothing, str) for k, (p, f) in self._outputs.items()})
 

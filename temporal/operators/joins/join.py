@@ -12,6 +12,7 @@ from temporal.model import columns
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import Ints
 from temporal.model.difference import consolidated
+from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
@@ -114,8 +115,11 @@ class JoinOperator(Operator):
     def _join(self, port: int, changes: Batch, output: list[Batch], covers: list[Batch]) -> None:
         ids = self._keys.encode(self._keys.keys_of(port, changes))
         self._reserve()
-        keys, group = self._keys.groups(ids)
-        changes, other = changes.with_payload(self._layout.side(port, changes.payload)), self._sides[1 - port]
+        keys, group = self._keys.groups(ids, in_order=True)
+        # Sorted once here, so that searching, gathering pairs and storing all go through memory in order.
+        order, other = sort_order(group, changes.sync), self._sides[1 - port]
+        changes = changes.with_payload(self._layout.side(port, changes.payload)).take(order)
+        ids, group = ids[order], group[order]
         rows, ranges = self._pairing.find(port, keys, group, changes, other.lanes)
         for change, row in (pairs for each in ranges for pairs in _pairs(each)):
             own, partners = changes.take(change), other.events(rows, row)
@@ -134,12 +138,12 @@ class JoinOperator(Operator):
                 covers.append(with_origin(cover, pairs.start if port == 0 else start))
 
         least_end = self._least_ends[port]
-        can_match = (np.maximum(changes.was, changes.end) >= least_end) & (least_end != INFINITY)
+        end = changes.end
+        reach = end if changes.old_ends is None else np.maximum(changes.old_ends, end)
+        can_match = (reach >= least_end) & (least_end != INFINITY)
         self._sides[port].apply(ids if can_match.all() else ids[can_match], changes.where(can_match))
         # A key with nothing stored falls due at once, and is freed.
-        self._agendas[port].bring_forward(
-            keys, extremes(group, np.where(can_match, changes.end, BEGINNING), len(keys))[0]
-        )
+        self._agendas[port].bring_forward(keys, extremes(group, np.where(can_match, end, BEGINNING), len(keys))[0])
 
     def _forget(self) -> None:
         emptied = []

@@ -1,6 +1,6 @@
 """Which events of two streams pair up in time, and for how long a side must be kept.
 
-Port 0 is the left input. Probes and rows are sorted by group and time, so pairs are found by searching
+Port 0 is the left input. Changes and rows are sorted by group and sync time, so pairs are found by searching
 and never by comparing all events of a key.
 """
 
@@ -9,8 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from temporal.model.batch import Batch
-from temporal.model.compiled import Ints
-from temporal.model.ordering import sort_order
+from temporal.model.compiled import Ints, kernel
 from temporal.model.time import moved
 from temporal.operators.state.lanes import Lanes, Rows
 from temporal.operators.state.searches import extremes, places, saturating_add
@@ -35,8 +34,7 @@ class Overlap:
     def find(self, port: int, keys: Ints, group: Ints, changes: Batch, stored: Lanes) -> tuple[Rows, list[Ranges]]:
         # A change matters only to the events that overlap the stretch by which the end moves.
         low, high = changes.sync, np.maximum(changes.was, changes.end)
-        order = sort_order(group, low)
-        group, low, high = group[order], low[order], high[order]
+        order = np.arange(len(group))
         rows = stored.select(keys, None, extremes(group, low, len(keys))[0] + 1, extremes(group, high, len(keys))[1])
         numbers = np.arange(len(rows.group))
         # Of two spans that overlap, one starts within the other.
@@ -74,12 +72,12 @@ class Band(Overlap):
 
     def find(self, port: int, keys: Ints, group: Ints, changes: Batch, stored: Lanes) -> tuple[Rows, list[Ranges]]:
         back, ahead = (self._before, self._after) if port == 0 else (self._after, self._before)
-        order = sort_order(group, changes.start)
-        group, start = group[order], changes.start[order]
-        least, most = extremes(group, start, len(keys))
+        start = changes.start
+        bounds = np.searchsorted(group, np.arange(len(keys) + 1))
+        least, most = start[bounds[:-1]], start[bounds[1:] - 1]
         rows = stored.select(keys, saturating_add(least, -back), None, saturating_add(most, ahead))
-        first, stop = (places(rows.group, rows.start, group, saturating_add(start, by)) for by in (-back, ahead + 1))
-        return rows, [Ranges(order, np.arange(len(rows.group)), first, stop, owners_are_changes=True)]
+        first, stop = (_advance(rows.group, rows.start, group, saturating_add(start, by)) for by in (-back, ahead + 1))
+        return rows, [Ranges(np.arange(len(group)), np.arange(len(rows.group)), first, stop, owners_are_changes=True)]
 
     def times(self, port: int, changes: Batch, start: Ints, end: Ints) -> Times:
         if self._time == "later":
@@ -106,3 +104,18 @@ def _points(start: Ints, changes: Batch) -> Times:
         return start, None, None
     is_insert = changes.was == changes.start
     return start, start + is_insert, start + ~is_insert
+
+
+@kernel
+def _advance(group: Ints, times: Ints, probe_group: Ints, probe_times: Ints) -> Ints:
+    """`places` for sorted probes: one merge, without the branches that a search would mispredict."""
+    found, row, probe = np.empty_like(probe_group), np.uint64(0), np.uint64(0)
+    while probe < len(found) and row < len(group):
+        is_before = (group[row] < probe_group[probe]) | (
+            (group[row] == probe_group[probe]) & (times[row] < probe_times[probe])
+        )
+        found[probe] = row
+        row, probe = row + np.uint64(is_before), probe + np.uint64(not is_before)
+    for rest in range(probe, len(found)):
+        found[rest] = len(group)
+    return found

@@ -8,7 +8,7 @@ from temporal.model.batch import Batch
 from temporal.model.columns import Columns
 from temporal.model.compiled import Ints, MutableInts, grown, kernel
 from temporal.model.fingerprints import fingerprint, text_identities
-from temporal.model.interner import ABSENT, Interner
+from temporal.model.interner import ABSENT, Interner, translate
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.rows import RowStore
 
@@ -71,10 +71,15 @@ class KeyTable:
             _note_small(self._small, words[0], ids)
         return ids
 
-    def groups(self, ids: Ints) -> tuple[Ints, Ints]:
+    def groups(self, ids: Ints, *, in_order: bool = False) -> tuple[Ints, Ints]:
         """The distinct ids, and each row's place among them."""
         self._places = grown(self._places, self.capacity, -1)
-        return _groups(self._places, ids)
+        distinct, group = _groups(self._places, ids)
+        if in_order:
+            order = np.argsort(distinct)
+            translate(group, np.argsort(order))
+            return distinct[order], group
+        return distinct, group
 
     def values(self, ids: Ints) -> Columns:
         return self._values.take(self._rows[ids])

@@ -45,6 +45,9 @@ class RowStore:
     def take(self, numbers: Ints) -> Columns:
         if not len(numbers) or not len(self.schema):
             return columns.empty_columns(self.schema)
+        if len(self._runs) > 1 and 8 * len(numbers) >= len(self) and self.nbytes <= _MERGED_BYTES:
+            # For so many rows, copying all is cheaper than sorting out which run has each.
+            self._runs, self._bounds = [columns.concatenate(self._runs)], [0, len(self)]
         if len(self._runs) == 1:
             return columns.take(self._runs[0], numbers)
         homes = np.searchsorted(self._bounds, numbers, "right") - 1

@@ -36,7 +36,10 @@ def extremes(group: Ints, times: Ints, groups: int) -> tuple[Ints, Ints]:
     least, most = np.full(groups, INFINITY), np.full(groups, BEGINNING)
     for row in range(len(group)):
         own = np.uint64(group[row])
-        least[own], most[own] = min(least[own], times[row]), max(most[own], times[row])
+        if times[row] < least[own]:
+            least[own] = times[row]
+        if times[row] > most[own]:
+            most[own] = times[row]
     return least, most
 
 
@@ -54,8 +57,10 @@ def expand_ranges(first: Ints, stop: Ints) -> tuple[Ints, Ints]:
     return owners, values
 
 
+@kernel
 def saturating_add(times: Ints, ticks: int) -> Ints:
     """For bounds: the result stops at either infinity."""
-    if ticks >= 0:
-        return np.minimum(times, INFINITY - ticks) + ticks
-    return np.maximum(times, BEGINNING - ticks) + ticks
+    least, most, moved = BEGINNING - min(ticks, 0), INFINITY - max(ticks, 0), np.empty_like(times)
+    for row in range(len(times)):
+        moved[row] = min(max(times[row], least), most) + ticks
+    return moved

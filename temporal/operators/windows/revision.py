@@ -55,16 +55,21 @@ class Reviser:
 
         if not is_affected.any():
             return [difference(before, after)]
-        affected = cut.only(is_affected) if len(kept.group) else cut
+        wanted: Bools | np.bool_
+        if self._store.computes_cheaply and 16 * len(kept.group) < len(cut):
+            affected, wanted = cut, is_affected  # to compute a few again costs less than to cut them out
+        else:
+            affected, signature, wanted = cut.only(is_affected), signature[is_affected], np.True_
         owner, results = self._compute(keys, rows, affected)
         group = affected.group if owner is None else affected.group[owner]
-        is_open = affected.anchor > settled[affected.group]
-        self._record(keys, affected, signature[is_affected], owner, results, is_open)
+        is_open = (affected.anchor > settled[affected.group]) & wanted
+        self._record(keys, affected, signature, owner, results, is_open)
         # Most results are settled and start after all that was said before, and so cannot revise it.
         _, said_until = extremes(old.group, old.start, len(keys))
         is_news = (results.start > said_until[group]) & ~(is_open if owner is None else is_open[owner])
-        rivals = self._output(keys, group, results, ~is_news)
-        return [difference(before, Batch.concatenate([after, rivals])), self._output(keys, group, results, is_news)]
+        rivals = self._output(keys, group, results, ~is_news & wanted)
+        news = self._output(keys, group, results, is_news & wanted)
+        return [difference(before, Batch.concatenate([after, rivals])), news]
 
     def _signatures(self, rows: Rows, cut: Cut) -> Ints:
         members = cut.totals(self._store.marks(rows, cut.event))

@@ -37,7 +37,7 @@ class SliceStore(Store):
     """Given a `stored` schema it also keeps the events, to recompute a slice that a retraction leaves."""
 
     def __init__(self, slicer: Slicer, combiner: Combiner, stored: pa.Schema | None) -> None:
-        self.lanes, self.schema = Lanes(), combiner.schema
+        self.lanes, self.schema, self.computes_cheaply = Lanes(), combiner.schema, combiner.is_built_in
         self._slicer, self._combiner, self._shelf = slicer, combiner, Shelf()
         self._events = None if stored is None else EventIndex(stored, retractable=True)
         # Of key and the slicer's two numbers. A slice's id is its slot in the combiner.

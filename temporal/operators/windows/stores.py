@@ -23,6 +23,8 @@ class Store:
     lanes: Lanes
     schema: pa.Schema
     """The columns of the results."""
+    computes_cheaply = False
+    """Whether it gives one result for each window, and calls no module to do so."""
 
     def apply(self, keys: Ints, batch: Batch, place: Place) -> tuple[Ints, Ints]:
         """Returns the keys that changed, perhaps with repeats, and from when."""

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -125,3 +127,23 @@ def test_a_late_event_replays_a_scan_from_its_own_place_and_corrects_only_what_c
     assert engine.stats()["queries"]["highest"]["replay_ratio"] == 7 / 5
     engine.advance("s", 100)
     assert state(engine)[0] == 2  # the last step, and its key
+
+
+@pytest.mark.parametrize("emit", ["speculative", "final"])
+def test_a_union_does_not_wait_for_the_first_row_of_a_silent_source(emit):
+    one, two, three = (tp.points(name, time="t") for name in ("one", "two", "three"))
+    engine = tp.Engine()
+    query = engine.start(one.union(two, three), emit=emit)
+    engine.push("one", [{"t": 1, "k": 7}])
+    if emit == "final":
+        engine.advance("two", 0)
+        engine.advance("three", 0)
+    assert list(query.read()) == [tp.Insert(1, 2, {"t": 1, "k": 7})]
+    engine.push("three", [{"t": 2, "k": 8}])
+    assert list(query.read()) == [tp.Insert(2, 3, {"t": 2, "k": 8})]
+
+
+def test_until_is_not_a_time_of_a_table():
+    named = tp.points("s", time="t", unit="s").join(tp.table("names"), on="k")
+    inputs = {"s": [{"t": 1, "k": 2}], "names": [{"k": 2, "name": "b"}]}
+    assert tp.evaluate(named, inputs, until=datetime(1971, 1, 1, tzinfo=UTC))["name"].to_pylist() == ["b"]

@@ -33,6 +33,8 @@ class Cut:
     event: Ints
     first: Ints
     stop: Ints
+    is_exact: bool = False
+    """Whether it is known to have just the windows in scope that have members."""
 
     def __len__(self) -> int:
         return len(self.group)
@@ -52,6 +54,8 @@ class Cut:
 
     def within(self, scope: "Scope") -> "Cut":
         """The windows in scope that have members."""
+        if self.is_exact:
+            return self
         fields = self.group, self.start, self.anchor, self.totals()
         return self.only(_in_scope(*fields, scope.since, scope.last_end, scope.last_start))
 
