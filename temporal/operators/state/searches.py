@@ -57,10 +57,8 @@ def expand_ranges(first: Ints, stop: Ints) -> tuple[Ints, Ints]:
     return owners, values
 
 
-@kernel
 def saturating_add(times: Ints, ticks: int) -> Ints:
     """For bounds: the result stops at either infinity."""
-    least, most, moved = BEGINNING - min(ticks, 0), INFINITY - max(ticks, 0), np.empty_like(times)
-    for row in range(len(times)):
-        moved[row] = min(max(times[row], least), most) + ticks
-    return moved
+    if ticks >= 0:
+        return np.minimum(times, INFINITY - ticks) + ticks
+    return np.maximum(times, BEGINNING - ticks) + ticks
