@@ -37,7 +37,7 @@ def test_read_hands_out_at_most_max_rows_and_keeps_the_rest():
     engine.push("s", at(1, 2, 3))
     pages = [list(query.read(max_rows=2)) for _ in range(3)]
     assert pages == [[Insert(1, 2), Insert(2, 3)], [Insert(3, 4), Cti(3)], []]
-    with refused(tp.QueryError, "max_rows must be positive"):
+    with refused(tp.QueryError, "max_rows must be a positive whole number"):
         query.read(0)
 
 
