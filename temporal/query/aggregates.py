@@ -6,9 +6,6 @@ import udm
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import Term
 
-HOLISTIC = frozenset({"count_distinct", "median", "quantile", "collect"})
-"""These need every value. The other built-ins combine partial results."""
-
 _ORDERED = frozenset({"first", "last", "arg_min", "arg_max", "collect"})
 
 
@@ -31,7 +28,13 @@ class Aggregate:
         """Whether a window's result can be put together, in any order, from those of its slices."""
         if self.uda:
             return isinstance(self.uda.module, udm.AlgebraicUDA) and self.uda.module.commutative
-        return self.function not in HOLISTIC
+        # A slice of `collect` would be its events, with every column that orders them, so it would save nothing.
+        return self.function != "collect"
+
+    @property
+    def fraction(self) -> float:
+        """Where a median or a quantile lies among the values."""
+        return 0.5 if self.quantile is None else self.quantile
 
     @property
     def needs_order(self) -> bool:

@@ -14,6 +14,7 @@ from temporal.model.ordering import EventOrder
 from temporal.operators.aggregates import partials
 from temporal.operators.aggregates.algebraic import AlgebraicPartials
 from temporal.operators.aggregates.compiled_algebraic import CompiledPartials
+from temporal.operators.aggregates.holistic import DistinctCounts, Quantiles
 from temporal.operators.aggregates.partials import Partials
 from temporal.operators.aggregates.picks import Picks
 from temporal.operators.aggregates.programs import Fold
@@ -61,8 +62,10 @@ class Combiner:
         self._outputs: dict[str, tuple[Partials, str]] = {}
         for name, aggregate in aggregates.items():
             made = _partials_for(aggregate, arguments)
-            twin = (type(made), aggregate.arguments) if isinstance(made, partials.TablePartials) else aggregate
-            self._outputs[name] = shared.setdefault(twin, made), aggregate.function
+            is_shared = isinstance(made, partials.TablePartials | Quantiles)
+            twin = (type(made), aggregate.arguments) if is_shared else aggregate
+            function = str(aggregate.fraction) if isinstance(made, Quantiles) else aggregate.function
+            self._outputs[name] = shared.setdefault(twin, made), function
         self._partials = list(shared.values())
         self.is_built_in = not any(aggregate.uda for aggregate in aggregates.values())
         nothing = np.empty(0, np.int64)
@@ -76,6 +79,11 @@ class Combiner:
         for each in self._partials:
             each.reserve(capacity)
             each.clear(slots)
+
+    def release(self, slots: Ints) -> None:
+        """Without this, a slot that is no longer in use keeps a holistic aggregate's values until it is cleared."""
+        for each in self._partials:
+            each.release(slots)
 
     def add(self, slots: Ints, events: Batch, place: Place) -> None:
         for each in self._partials:
@@ -122,6 +130,11 @@ def _partials_for(aggregate: Aggregate, arguments: Arguments) -> Partials:
         return AlgebraicPartials(arguments.feed(aggregate), arguments.output_type(aggregate))
     if function == "count":
         return partials.Counts(names[0] if names else None, pa.int64())
+    if function == "count_distinct":
+        return DistinctCounts(names[0])
+    if function in ("median", "quantile"):
+        arguments.number_type(aggregate)
+        return Quantiles(names[0])
     if function in ("sum", "mean", "variance", "stddev"):
         kind = arguments.number_type(aggregate)
         if function in ("variance", "stddev"):

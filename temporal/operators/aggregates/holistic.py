@@ -1,34 +1,224 @@
-"""Built-in aggregates that need every value of a window. Each takes all windows' values, list by list."""
+"""Partial results of quantiles and distinct counts: a slot's distinct values, as integers, and how often each came."""
 
 import numpy as np
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.compiled import Ints
-from temporal.model.interner import Interner
-from temporal.model.ordering import run_starts, sort_order
-from temporal.operators.aggregates.partials import as_floats
+from temporal.model.batch import Batch
+from temporal.model.compiled import Ints, IntTable, MutableInts, grown, helper, kernel
+from temporal.model.interner import Interner, translate
+from temporal.operators.aggregates.partials import Partials, as_floats
+from temporal.operators.aggregates.ropes import Ropes
+from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.keys import identities
-from temporal.query.aggregates import Aggregate
+from temporal.operators.user_code import Place
+
+_WORDS = ("first", "second", "third")
 
 
-def holistic(aggregate: Aggregate, values: pa.Array, bounds: Ints) -> pa.Array:
-    """Window w has the values from `bounds[w]` up to `bounds[w + 1]`, none of them null."""
-    sizes = np.diff(bounds)
-    if aggregate.function == "collect":
-        return pa.ListArray.from_arrays(pa.array(bounds, pa.int32()), values, mask=pa.array(sizes == 0))
-    window = np.repeat(np.arange(len(sizes)), sizes)
-    if aggregate.function == "count_distinct":
-        ids, _ = Interner().intern(*identities([values], len(values)))
-        order = sort_order(window, ids)
-        return pa.array(np.bincount(window[run_starts(window, ids[order])], minlength=len(sizes)))
-    if not len(values):
-        return pa.nulls(len(sizes), pa.float64())
-    floats = as_floats(values)
-    ordered = floats[sort_order(window, np.argsort(np.argsort(floats)))]
-    place = np.maximum(sizes - 1, 0) * (0.5 if aggregate.quantile is None else aggregate.quantile)
-    below, weight = np.floor(place).astype(np.int64), place % 1
-    low, high = (ordered.take(bounds[:-1] + below + step, mode="clip") for step in (0, weight > 0))
-    with np.errstate(all="ignore"):
-        between = np.where(low == high, low, low * (1 - weight) + high * weight)
-    return columns.from_numpy(between, pa.float64(), sizes > 0)
+class HolisticPartials(Partials):
+    """Combining two slots costs a constant, and the work of reading their values is left to `result`."""
+
+    def __init__(self, column: str) -> None:
+        self._column, self._ropes = column, Ropes()
+
+    def reserve(self, slots: int) -> None:
+        self._ropes.reserve(slots)
+
+    def clear(self, slots: Ints) -> None:
+        self._ropes.clear(slots)
+
+    def release(self, slots: Ints) -> None:
+        self._ropes.clear(slots)
+
+    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+        # A long window takes any number of batches before a result, and so before `collect_garbage`.
+        if self._ropes.may_be_mostly_garbage:
+            self._compact()
+        values = events.payload[self._column]
+        if values.null_count:
+            slots, values = slots[columns.validity(values)], values.drop_null()
+        if len(slots):
+            self._ropes.add(slots, self._encode(values))
+
+    def run(self, steps: IntTable, place: Place) -> None:
+        self._ropes.unite(steps)
+
+    def collect_garbage(self, live_slots: int) -> None:
+        self._ropes.clear_from(live_slots)
+        if not live_slots or self._ropes.may_be_mostly_garbage:
+            self._compact()
+
+    @property
+    def nbytes(self) -> int:
+        return self._ropes.nbytes
+
+    def save(self, slots: Ints) -> Saved:
+        places, codes, counts = self._ropes.contents(slots)
+        return {"runs": pa.table({"slot": places, "count": counts}), "values": self._save_values(codes)}
+
+    def load(self, slots: Ints, saved: Saved) -> None:
+        places, counts = saved_ints(saved["runs"], "slot"), saved_ints(saved["runs"], "count")
+        self._ropes.clear(slots)
+        self._ropes.add(slots[places], self._load_values(saved["values"]), counts)
+
+    def _encode(self, values: pa.Array) -> Ints:
+        raise NotImplementedError
+
+    def _save_values(self, codes: Ints) -> Saved:
+        raise NotImplementedError
+
+    def _load_values(self, saved: Saved) -> Ints:
+        raise NotImplementedError
+
+    def _compact(self) -> None:
+        self._ropes.compact()
+
+
+class Quantiles(HolisticPartials):
+    """All the quantiles of one column. The `function` of a result is its fraction, such as "0.5"."""
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        if not len(slots):
+            return pa.nulls(0, pa.float64())
+        ropes, fraction = self._ropes, float(function)
+        parts = [_neighbours(*leaves, ropes.values, ropes.before, fraction) for leaves in ropes.leaves(slots)]
+        sizes, *codes = np.concatenate(parts, axis=1)
+        low, high = (as_floats(columns.from_order_codes(each, pa.float64(), sizes > 0)) for each in codes)
+        weight = (sizes - 1) * fraction % 1
+        with np.errstate(all="ignore"):
+            between = np.where((low == high) | (weight == 0), low, low * (1 - weight) + high * weight)
+        return columns.from_numpy(between, pa.float64(), sizes > 0)
+
+    def _encode(self, values: pa.Array) -> Ints:
+        return columns.order_codes(columns.from_numpy(as_floats(values), pa.float64()))
+
+    def _save_values(self, codes: Ints) -> Saved:
+        return {"codes": pa.table({"code": codes})}
+
+    def _load_values(self, saved: Saved) -> Ints:
+        return saved_ints(saved["codes"], "code")
+
+
+class DistinctCounts(HolisticPartials):
+    """Values of any type are interned, so that a window's are counted by ticking off their ids."""
+
+    def __init__(self, column: str) -> None:
+        super().__init__(column)
+        self._ids = Interner()
+        self._last_seen, self._counted = np.zeros(0, np.int64), 0
+
+    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        if not len(slots):
+            return pa.nulls(0, pa.int64())
+        self._last_seen, parts = grown(self._last_seen, self._ids.capacity, 0), []
+        for leaves in self._ropes.leaves(slots):
+            parts.append(_count_distinct(*leaves, self._ropes.values, self._last_seen, self._counted))
+            self._counted += len(parts[-1])
+        return columns.from_numpy(np.concatenate(parts), pa.int64())
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self._ids.nbytes + self._last_seen.nbytes
+
+    def _encode(self, values: pa.Array) -> Ints:
+        return self._ids.intern(*identities([values], len(values)))[0]
+
+    def _save_values(self, codes: Ints) -> Saved:
+        return {"identities": pa.table(dict(zip(_WORDS, self._ids.triples(codes), strict=True)))}
+
+    def _load_values(self, saved: Saved) -> Ints:
+        return self._ids.intern(*(saved_ints(saved["identities"], name) for name in _WORDS))[0]
+
+    def _compact(self) -> None:
+        super()._compact()
+        held = self._ropes.held_values
+        is_used = np.bincount(held) > 0
+        used = is_used.nonzero()[0]
+        if 2 * len(used) < len(self._ids):
+            translate(held, np.cumsum(is_used) - 1)
+            self._ids = Interner.holding(np.arange(len(used)), *self._ids.triples(used)) if len(used) else Interner()
+            self._last_seen = np.zeros(0, np.int64)
+
+
+@kernel
+def _count_distinct(bounds: Ints, first: Ints, stop: Ints, ids: Ints, last_seen: MutableInts, counted: int) -> Ints:
+    """`last_seen` has, for each id, the number of the last rope that held it. These are numbered after `counted`."""
+    counts = np.zeros(len(bounds) - 1, np.int64)
+    for rope in range(len(counts)):
+        if bounds[rope + 1] - bounds[rope] == 1:
+            counts[rope] = stop[bounds[rope]] - first[bounds[rope]]
+            continue
+        number, count = counted + rope + 1, 0
+        for leaf in range(bounds[rope], bounds[rope + 1]):
+            for run in range(first[leaf], stop[leaf]):
+                held = np.uint64(ids[np.uint64(run)])
+                count += last_seen[held] != number
+                last_seen[held] = number
+        counts[rope] = count
+    return counts
+
+
+@helper
+def _first_from(values: Ints, first: int, stop: int, least: int) -> int:
+    while first < stop:
+        middle = (first + stop) >> 1
+        is_below = values[np.uint64(middle)] < least
+        first, stop = (middle + 1 if is_below else first), (stop if is_below else middle)
+    return first
+
+
+@helper
+def _select(
+    first: MutableInts, stop: MutableInts, split: MutableInts, leaves: int, values: Ints, before: Ints, rank: int
+) -> tuple[int, int]:
+    """The values at `rank` and after it. This is quickselect, with a binary search to partition each sorted leaf."""
+    runs, following, chance = 0, 2**63 - 1, np.uint64(rank)
+    for leaf in range(leaves):
+        runs += stop[leaf] - first[leaf]
+    while True:
+        chance = chance * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        skipped, chosen = np.int64((chance >> np.uint64(24)) % np.uint64(runs)), 0
+        while skipped >= stop[chosen] - first[chosen]:
+            skipped -= stop[chosen] - first[chosen]
+            chosen += 1
+        pivot, below, equal = values[(first[chosen] + stop[chosen]) >> 1], 0, 0
+        for leaf in range(leaves):
+            at = split[leaf] = _first_from(values, first[leaf], stop[leaf], pivot)
+            below += before[np.uint64(at)] - before[np.uint64(first[leaf])]
+            if at < stop[leaf] and values[np.uint64(at)] == pivot:
+                equal += before[at + 1] - before[at]
+        if below <= rank < below + equal - 1:
+            return pivot, pivot
+        goes_down, kept, runs = rank < below, 0, 0
+        for leaf in range(leaves):
+            at = split[leaf]
+            above = at + (at < stop[leaf] and values[np.uint64(at)] == pivot)
+            first[kept], stop[kept] = (first[leaf], at) if goes_down else (above, stop[leaf])
+            runs += stop[kept] - first[kept]
+            kept += stop[kept] > first[kept]
+        leaves = kept
+        if goes_down:
+            following = pivot
+        elif rank >= below + equal:
+            rank -= below + equal
+        else:
+            for leaf in range(leaves):
+                following = min(following, values[first[leaf]])
+            return pivot, following
+
+
+@kernel
+def _neighbours(bounds: Ints, first: Ints, stop: Ints, values: Ints, before: Ints, fraction: float) -> IntTable:
+    """Three rows: how many values each rope has, the one at or just below the fraction, and the next if any."""
+    found = np.zeros((3, len(bounds) - 1), np.int64)
+    lower, upper, split = np.empty_like(first), np.empty_like(first), np.empty_like(first)
+    for rope in range(len(bounds) - 1):
+        leaves, size = bounds[rope + 1] - bounds[rope], 0
+        for leaf in range(leaves):
+            lower[leaf], upper[leaf] = first[bounds[rope] + leaf], stop[bounds[rope] + leaf]
+            size += before[upper[leaf]] - before[lower[leaf]]
+        if size:
+            low, high = _select(lower, upper, split, leaves, values, before, int((size - 1) * fraction))
+            found[0, rope], found[1, rope], found[2, rope] = size, low, high
+    return found

@@ -29,6 +29,9 @@ class Partials:
         """Makes these slots stand for no events."""
         raise NotImplementedError
 
+    def release(self, slots: Ints) -> None:
+        """These slots will not be read until they are cleared, so what only they refer to is garbage."""
+
     def add(self, slots: Ints, events: Batch, place: Place) -> None:
         """Folds each event into its slot."""
         raise NotImplementedError

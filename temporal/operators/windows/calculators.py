@@ -12,10 +12,9 @@ from temporal.model import columns
 from temporal.model.columns import Columns
 from temporal.model.compiled import Ints
 from temporal.model.errors import ModuleError
-from temporal.model.ordering import EventOrder
+from temporal.model.ordering import EventOrder, run_starts
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Arguments, Combiner
-from temporal.operators.aggregates.holistic import holistic
 from temporal.operators.aggregates.programs import Fold
 from temporal.operators.base import Saved
 from temporal.operators.feeds import Feed
@@ -23,7 +22,7 @@ from temporal.operators.outputs import RowReader, as_list
 from temporal.operators.user_code import typed_results
 from temporal.operators.windows.hosts import Host
 from temporal.operators.windows.members import Calculator, Members, Results
-from temporal.query.aggregates import HOLISTIC, Aggregate, needs_order
+from temporal.query.aggregates import Aggregate, needs_order
 from temporal.query.modules import ModuleRef
 
 HostFactory = Callable[[Feed, Callable[[Any], Any]], Host]
@@ -48,14 +47,12 @@ class HostingCalculator(Calculator):
 
 
 class Aggregation(HostingCalculator):
-    """Those aggregates that can combine do so here too, with each event as a slice of its own."""
+    """Those aggregates that can combine do so here too, on slices that are made for one computation."""
 
     def __init__(self, aggregates: Mapping[str, Aggregate], arguments: Arguments, host_for: HostFactory) -> None:
         self._arguments = arguments
-        self._holistic = {name: each for name, each in aggregates.items() if each.function in HOLISTIC}
-        folded = {
-            name: each for name, each in aggregates.items() if name not in self._holistic and not _is_hosted(each)
-        }
+        self._listed = {k: arguments.names(each)[0] for k, each in aggregates.items() if each.function == "collect"}
+        folded = {k: each for k, each in aggregates.items() if k not in self._listed and not _is_hosted(each)}
         self._combiner = Combiner(folded, arguments)
         self._folds_in_order = not all(each.combines for each in folded.values())
         self._sorts = any(each.needs_order and not each.combines for each in aggregates.values())
@@ -64,28 +61,32 @@ class Aggregation(HostingCalculator):
         self._hosts = {name: host_for(arguments.feed(each), _unchanged) for name, each in hosted.items()}
         types = {field.name: field.type for field in self._combiner.schema}
         types |= {name: arguments.output_type(each) for name, each in hosted.items()}
-        types |= {name: self._holistic_type(each) for name, each in self._holistic.items()}
+        types |= {name: pa.list_(arguments.schema.field(column).type) for name, column in self._listed.items()}
         self.schema = pa.schema({name: types[name] for name in aggregates})
 
     def compute(self, members: Members) -> Results:
         if self._sorts:
             members = members.sorted(self._arguments.order)
         results = self._fold(members) if len(self._combiner.schema) else {}
-        for name, aggregate in self._holistic.items():
-            values = members.events.payload[self._arguments.names(aggregate)[0]]
+        for name, column in self._listed.items():
+            values = members.events.payload[column]
             rows = columns.validity(values).nonzero()[0]
             lists = members.where(columns.validity(values)).lists()
-            results[name] = pa.concat_arrays([holistic(aggregate, values.take(rows[at]), b) for _, b, at in lists])
+            results[name] = pa.concat_arrays([_as_lists(values.take(rows[at]), bounds) for _, bounds, at in lists])
         for name, host in self._hosts.items():
             kind = self.schema.field(name).type
             results[name] = typed_results(host.feed.name, host.results(members), kind, members.place)
         return Results({name: results[name] for name in self.schema.names})
 
     def _fold(self, members: Members) -> Columns:
-        cut, slots = members.cut, np.arange(len(members.events))
+        cut = members.cut
+        # Where order is free, neighbours that are in the same windows share a slice.
+        opens = np.ones(len(cut.first), np.bool_) if self._folds_in_order else run_starts(cut.first, cut.stop)
+        first, stop = cut.first[opens], cut.stop[opens]
+        slots = np.arange(len(first))
         self._combiner.clear(slots, len(slots))
-        self._combiner.add(slots, members.events, lambda row: members.place(int(cut.first[row])))
-        fold = Fold(slots, cut.first, cut.stop, len(cut), len(slots))
+        self._combiner.add(np.cumsum(opens) - 1, members.events, lambda row: members.place(int(cut.first[row])))
+        fold = Fold(slots, first, stop, len(cut), len(slots))
         if self._folds_in_order and not fold.slides:
             # Overlapping lifetimes share no runs of members, so each window folds its own list.
             rows = np.concatenate([rows for _, _, rows in members.lists()])
@@ -94,14 +95,6 @@ class Aggregation(HostingCalculator):
         results = self._combiner.fold(fold, members.place)
         self._combiner.forget()
         return results
-
-    def _holistic_type(self, aggregate: Aggregate) -> pa.DataType:
-        if aggregate.function == "count_distinct":
-            return pa.int64()
-        if aggregate.function == "collect":
-            return pa.list_(self._arguments.schema.field(self._arguments.names(aggregate)[0]).type)
-        self._arguments.number_type(aggregate)
-        return pa.float64()
 
 
 class Application(HostingCalculator):
@@ -131,6 +124,11 @@ class Application(HostingCalculator):
         for row in np.flatnonzero((end < start) | (start <= BEGINNING))[:1].tolist():
             raise ModuleError(f"Module {name!r} gave {rows[row]} {place(row)}, which is no lifetime.")
         return Results(self._reader.columns([event.payload for event in rows], place), window, start, end)
+
+
+def _as_lists(values: pa.Array, bounds: Ints) -> pa.Array:
+    """Window w has the values from `bounds[w]` up to `bounds[w + 1]`, and is null if those are none."""
+    return pa.ListArray.from_arrays(pa.array(bounds, pa.int32()), values, mask=pa.array(np.diff(bounds) == 0))
 
 
 def _is_hosted(aggregate: Aggregate) -> bool:

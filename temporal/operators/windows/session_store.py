@@ -42,7 +42,7 @@ class SessionStore(Store):
         steps = np.stack([slots[fused], slots[fused], old.ref], axis=1)
         self._combiner.run(steps, self._slots.capacity, lambda slot: "while fusing sessions")
         self._combiner.add(slots[joined], batch, place)
-        self._slots.release(old.ref)
+        self._release(old.ref)
         sizes = np.bincount(joined, minlength=len(slots))
         np.add.at(sizes, fused, old.mark)
         self.lanes.insert(keys[group], start, end, slots, sizes)
@@ -53,7 +53,7 @@ class SessionStore(Store):
         return Results(self._combiner.fold(fold, place))
 
     def discard(self, keys: Ints, settled: Ints, reach: Reach) -> Ints:
-        self._slots.release(self.lanes.discard(keys, reach.least_start, reach.least_end))
+        self._release(self.lanes.discard(keys, reach.least_start, reach.least_end))
         return self.lanes.sizes(keys)
 
     def state_size(self) -> tuple[int, int]:
@@ -69,3 +69,7 @@ class SessionStore(Store):
         self._slots = Numbering.holding(slots, slots)
         self._combiner.clear(slots, self._slots.capacity)
         self._combiner.load(slots, saved["partials"])
+
+    def _release(self, slots: Ints) -> None:
+        self._slots.release(slots)
+        self._combiner.release(slots)
