@@ -65,7 +65,7 @@ class Laws:
             yield Law("state", named("inputs"), self._partial_pickles)
             yield Law("associative", named("a", "b", "c"), self._associative)
             if module.invert is not None:
-                yield Law("invert", named("a", "b"), self._invert)
+                yield Law("invert", named("a", "b", "c"), self._invert)
         if isinstance(module, Aggregate | Operator) and module.commutative:
             yield Law("commutative", named("inputs"), self._commutative)
         if not subject.is_function and module.reads is not None:
@@ -163,11 +163,14 @@ class Laws:
         right = call("lower", call("combine", x, call("combine", y, z)))
         self._require_same([a, b, c], ("combine(combine(a, b), c)", left), ("combine(a, combine(b, c))", right))
 
-    def _invert(self, a: list[Any], b: list[Any]) -> None:
+    def _invert(self, a: list[Any], b: list[Any], c: list[Any]) -> None:
         call = self.subject.call
-        x, y = map(self.subject.partial, (a, b))
-        rest = call("lower", call("invert", call("combine", x, y), x))
-        self._require_same([a, b], ("`b`", call("lower", y)), ("invert(combine(a, b), a)", rest))
+        x, y, z = map(self.subject.partial, (a, b, c))
+        rest = call("invert", call("combine", x, y), x)
+        self._require_same([a, b], ("`b`", call("lower", y)), ("invert(combine(a, b), a)", call("lower", rest)))
+        # A partial can lower to the right result and still be wrong, which shows once the window rolls on.
+        expected, found = (call("lower", call("combine", partial, z)) for partial in (y, rest))
+        self._require_same([a, b, c], ("combine(b, c)", expected), ("combine(invert(combine(a, b), a), c)", found))
 
     def _reads(self, inputs: list[Any]) -> None:
         subject = self.subject
