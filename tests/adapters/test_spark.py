@@ -4,13 +4,16 @@ import threading
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from pyspark.errors import PythonException
+from pyspark.sql import functions
 
 import temporal as tp
 import udm
 from adapters import spark
+from samples.flights import load_flights
 from temporal import agg, col
 from tests.adapters.cluster import SESSION_ZONE, cluster_session
 from tests.adapters.queries import POINTS, QUERIES, SPANS, TWO_INPUTS, counted, multiset, rows, several_inputs
@@ -176,3 +179,25 @@ def test_types_that_spark_lacks_are_widened_or_refused(session):
     assert frame.first()["big"] == 2**64 - 1
     with pytest.raises(tp.DataError, match=r"'fine' is timestamp\[ns\]"):
         spark.write(pa.table({"fine": pa.array([1], pa.timestamp("ns"))}), session)
+
+
+def test_the_flights_sessions_equal_sparks_session_window(session):
+    flights, gap = load_flights(), timedelta(minutes=5)
+    departures = tp.points("flights", time="takeoff").group_by("origin").window(tp.Session(gap))
+    query = departures.aggregate(n=agg.count(), median=agg.median("dep_delay"), unlike=agg.count_distinct("dep_delay"))
+    frame = spark.write(flights.drop_columns("landing"), session)
+    sessions = frame.groupBy("origin", functions.session_window("takeoff", "5 minutes").alias("span")).agg(
+        functions.count("*").alias("n"),
+        functions.median("dep_delay").alias("median"),
+        functions.size(functions.collect_set("dep_delay")).alias("unlike"),
+    )
+    expected = sessions.selectExpr("span.start AS _start", "span.end AS _end", "origin", "n", "median", "unlike")
+
+    order = [("origin", "ascending"), ("_start", "ascending")]
+    in_process = tp.evaluate(query, flights).sort_by(order)
+    assert expected.toArrow().cast(in_process.schema).sort_by(order).equals(in_process)
+
+    # Departures are timed to the minute, so thousands come exactly a gap after the one before, and must join it.
+    takeoffs = flights.sort_by([("origin", "ascending"), ("takeoff", "ascending")])["takeoff"].to_numpy()
+    assert np.count_nonzero(np.diff(takeoffs) == np.timedelta64(gap)) > 10_000
+    assert len(in_process) > 10_000
