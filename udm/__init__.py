@@ -7,6 +7,7 @@ Derive from a base class, name the result with `register`, and try its laws with
 import importlib
 from typing import TYPE_CHECKING
 
+from udm.clocks import Clock
 from udm.entries import Entry
 from udm.errors import ModuleError, RepositoryError, TemporalError
 from udm.events import INFINITY, Event, Window
@@ -25,6 +26,7 @@ from udm.modules import (
     TimeSensitiveUDO,
 )
 from udm.repository import Repository, default_repository, register
+from udm.windows import ContextAwareWindow, ContextFreeWindow
 
 # `library` and `testing` are public too, but listing them would make `from udm import *` load them.
 __all__ = [
@@ -32,6 +34,9 @@ __all__ = [
     "UDA",
     "UDO",
     "AlgebraicUDA",
+    "Clock",
+    "ContextAwareWindow",
+    "ContextFreeWindow",
     "Entry",
     "Event",
     "IncrementalTimeSensitiveUDA",

@@ -10,6 +10,7 @@ import attrs
 from udm.errors import RepositoryError
 from udm.functions import Target, declare
 from udm.modules import Module
+from udm.windows import WindowType
 
 _NAME = re.compile(r"[^\s@]+")
 _VERSION = re.compile(r"[0-9]+(\.[0-9]+)*")
@@ -34,7 +35,8 @@ class Entry:
         """The name of the base class, such as `"TimeSensitiveUDA"`, or `"UDF"` for a function."""
         if not isinstance(self.target, type):
             return "UDF"
-        return next(base.__name__ for base in self.target.__mro__ if base.__module__ == Module.__module__)
+        homes = Module.__module__, WindowType.__module__
+        return next(base.__name__ for base in self.target.__mro__ if base.__module__ in homes)
 
     @property
     def parameters(self) -> tuple[inspect.Parameter, ...]:

@@ -11,6 +11,9 @@ from udm.errors import ModuleError, suggest
 from udm.modules import Aggregate, Module, Operator, Scan
 from udm.outputs import output_of
 from udm.repository import Repository, default_repository
+from udm.windows import ContextAwareWindow, ContextFreeWindow
+
+_KINDS = (Aggregate, Operator, Scan, ContextFreeWindow, ContextAwareWindow)
 
 
 @attrs.frozen
@@ -31,9 +34,9 @@ def load(target: Any, params: Mapping[str, Any], repository: Repository | None =
     else:
         name, version = identify(type(target) if isinstance(target, Module) else target)
 
-    if isinstance(target, type) and issubclass(target, Aggregate | Operator | Scan):
+    if isinstance(target, type) and issubclass(target, _KINDS):
         module = _instantiate(target, params, name)
-    elif isinstance(target, Aggregate | Operator | Scan):
+    elif isinstance(target, _KINDS):
         module = target
         _refuse(params, name, "is already an instance", "Pass them to its constructor, or pass the class.")
     elif callable(target) and not isinstance(target, type):
