@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 import pyarrow as pa
 
+import udm
 from temporal.model.columns import from_numpy
 from temporal.model.compiled import Ints
 from temporal.model.errors import DataError, QueryError, TemporalError
@@ -116,6 +117,9 @@ class Clock:
     @property
     def ticks_per_second(self) -> int | None:
         return 10**9 // NANOSECONDS[self.unit] if self.unit else None
+
+    def for_modules(self) -> udm.Clock:
+        return udm.Clock(self.ticks_per_second, pa.scalar(0, self.type).as_py().tzinfo if self.timezone else None)
 
     def ticks(self, duration: Duration, role: str) -> int:
         # Zero is the same on every clock.

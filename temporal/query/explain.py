@@ -12,6 +12,7 @@ from temporal.query.nodes import Node, Revisions
 from temporal.query.sequences import Scan
 from temporal.query.strategies import window_notes
 from temporal.query.window_node import Window
+from udm.windows import WindowType
 
 
 def explain(outputs: Sequence[tuple[str, Node, str]], optimized: bool) -> str:
@@ -54,7 +55,9 @@ def fingerprints(plan: Node) -> dict[Node, str]:
             return digests[part]
         if isinstance(part, ModuleRef):
             settings = {} if part.module is not part.target else getattr(part.module, "__dict__", {})
-            plain = {k: v for k, v in settings.items() if isinstance(v, int | float | str) and k[0] != "_"}
+            # A window type's state means nothing under other spans, so its lists and times count too.
+            counted = object if isinstance(part.module, WindowType) else int | float | str
+            plain = {k: v for k, v in settings.items() if isinstance(v, counted) and k[0] != "_"}
             return f"{part.show()}@{part.loaded.version}{stable_text(plain)}"
         if isinstance(part, tuple):
             return f"({','.join(map(text, part))})"

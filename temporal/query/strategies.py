@@ -2,7 +2,7 @@
 
 from temporal.query.nodes import Revisions
 from temporal.query.window_node import Window
-from temporal.query.windows import Calendar, Hopping, LastRows, Session, Snapshot
+from temporal.query.windows import Band, Calendar, Hopping, LastRows, Session, Snapshot, UserWindow, context_aware_type
 
 
 def choose_strategy(window: Window, emit: str) -> tuple[str, str]:
@@ -18,6 +18,10 @@ def choose_strategy(window: Window, emit: str) -> tuple[str, str]:
         if window.input.traits(emit).revisions != Revisions.NONE:
             return "indexed", "a retraction can split a session, which takes its events"
         return ("sliced", "every aggregate combines partial results, and sessions only fuse, so each is one slice")
+    if aware := context_aware_type(window.spec):
+        return "indexed", f"{aware.name} is context-aware: a late event can split any slice, so each event is one"
+    if isinstance(window.spec, Band | UserWindow):
+        return "sliced", "the window is context-free and every aggregate combines, so an event updates one slice"
     if not isinstance(window.spec, Hopping | Calendar):
         return "indexed", "the members of these windows depend on single events"
     if window.stamping == "time_bound":
@@ -53,4 +57,6 @@ def window_notes(window: Window, emit: str, optimized: bool) -> list[str]:
     if window.spec.waits_for_events and window.expire is None:
         holds = "" if isinstance(window.spec, LastRows) else "holds the CTI and "
         notes.append(f"one idle key {holds}keeps its state; group_by(..., expire=) frees it")
+    if context_aware_type(window.spec) and window.expire is None:
+        notes.append("an idle key with an unsettled span holds the CTI; group_by(..., expire=) frees it")
     return notes

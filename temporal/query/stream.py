@@ -17,7 +17,7 @@ from temporal.query.expressions import Expr, as_term, column_name, column_names,
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import LIFETIME, Column, Literal, Term
 from temporal.query.window_node import CLIPPING, MEMBERS, TIMESTAMPS, Window
-from temporal.query.windows import Calendar, Hopping, WindowSpec, require_count
+from temporal.query.windows import Calendar, Hopping, as_spec, require_count
 
 On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
 """Keys: a name, a list of names, or `{left: right}`."""
@@ -31,20 +31,21 @@ class Groups:
 
     def window(
         self,
-        spec: WindowSpec,
+        spec: Any,
         members: str | None = None,
         clip: str = "full",
         timestamps: str | None = None,
         order_by: str | None = None,
+        **params: Any,
     ) -> "Windows":
         """Cuts time into windows. Follow it with `aggregate` or `apply`.
 
+        `spec` is a built-in window, or a user's window type by instance, class or registered name, with `params`.
         An event is a member of every window that it overlaps, or with `members="start"` or `"end"` only of
         those that hold its first or last tick. `clip` trims the lifetimes that a time-sensitive module
         sees, `timestamps` sets those of the output, and `order_by` orders events with equal starts.
         """
-        if not isinstance(spec, WindowSpec):
-            raise QueryError(f"window() takes a window such as tp.Tumbling('1m'), not {spec!r}.")
+        spec = as_spec(spec, params)
         if spec.sets_members and members is not None:
             raise QueryError(f"{spec} sets its own members, so it takes no members=.")
         members = "overlap" if members is None else members

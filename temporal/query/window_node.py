@@ -23,8 +23,11 @@ from temporal.query.windows import (
     Rows,
     Session,
     Snapshot,
+    UserWindow,
     WindowSpec,
+    context_aware_type,
 )
+from udm.windows import WindowType
 
 MEMBERS = ("overlap", "start", "end")
 CLIPPING = ("full", "left", "right", "none")
@@ -83,7 +86,8 @@ class Window(Keyed):
 
     @property
     def needs_order(self) -> bool:
-        if isinstance(self.spec, Rows | LastRows):
+        aware = context_aware_type(self.spec)
+        if isinstance(self.spec, Rows | LastRows) or (aware and not aware.module.commutative):
             return True
         return needs_order(self.udo) if self.udo else any(each.needs_order for _, each in self.aggregates)
 
@@ -91,6 +95,8 @@ class Window(Keyed):
     def reads(self) -> Needed:
         """The columns that results are computed from, apart from those that only settle event order."""
         readers = [self.udo] if self.udo else [a.uda for _, a in self.aggregates if a.uda and a.takes_payloads]
+        if aware := context_aware_type(self.spec):
+            readers.append(aware)
         if any(reader.module.reads is None for reader in readers):
             return None
         declared = [frozenset(reader.module.reads) for reader in readers]
@@ -116,17 +122,23 @@ class Window(Keyed):
         stamping = self.stamping
         own_lifetimes = self.module_sets_lifetimes and stamping not in ("window", "end")
         open_windows = (
-            isinstance(self.spec, Delimited)
+            isinstance(self.spec, Delimited | UserWindow)
             or (isinstance(self.spec, Band) and self.spec.end is None)
             or (isinstance(self.spec, Snapshot | Session) and self.input.traits(emit).may_be_open)
         )
         may_be_open = stamping != "end" and (own_lifetimes or open_windows)
         if emit == "final" and not self.runs_with_cti:
             return Traits(Revisions.NONE, may_be_open)
-        ends_move = own_lifetimes or stamping == "time_bound" or isinstance(self.spec, Snapshot | Session | Delimited)
+        spans_move = isinstance(self.spec, Snapshot | Session | Delimited | UserWindow)
+        ends_move = own_lifetimes or stamping == "time_bound" or spans_move
         return Traits(Revisions.ANY if ends_move and stamping != "end" else Revisions.DELETIONS, may_be_open)
 
     def check_modules(self) -> None:
+        if isinstance(self.spec, UserWindow) and not isinstance(self.spec.reference.module, WindowType):
+            raise QueryError(
+                f"Module {self.spec.reference.name!r} is not a window type. "
+                "window() takes a udm.ContextFreeWindow or a udm.ContextAwareWindow."
+            )
         for reference in self.modules:
             if not isinstance(reference.module, udm.modules.Operator if self.udo else udm.modules.Aggregate):
                 raise QueryError(

@@ -1,14 +1,18 @@
 """Window specs: which spans of time a window operator cuts."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import attrs
 
+import udm
 from temporal.model.errors import QueryError, require_choice
 from temporal.model.time import ZERO, Duration, DurationLike, timezone_name
 from temporal.query.expressions import Expr, as_term
+from temporal.query.modules import ModuleRef
 from temporal.query.terms import Term
+from udm.windows import WindowType
 
 
 @attrs.frozen
@@ -201,6 +205,39 @@ class LastRows(WindowSpec):
 
     def __str__(self) -> str:
         return f"LastRows({self.n}, {self.every})"
+
+
+@attrs.frozen
+class UserWindow(WindowSpec):
+    """A window type from `udm`. Which kind it is shows only once the plan is resolved."""
+
+    reference: ModuleRef
+
+    def __str__(self) -> str:
+        return self.reference.show()
+
+
+def as_spec(given: Any, params: Mapping[str, Any]) -> WindowSpec:
+    """Reads the first argument of `window`, and the keywords that are not options."""
+    if isinstance(given, WindowSpec):
+        if params:
+            raise QueryError(
+                f"window() has no option {next(iter(params))!r}, and {given} takes no parameters there. "
+                "The options are members, clip, timestamps and order_by."
+            )
+        return given
+    is_name = isinstance(given, str) and not given[:1].isdigit()  # else it is a duration that lacks its window
+    if is_name or issubclass(given if isinstance(given, type) else type(given), WindowType):
+        return UserWindow(ModuleRef(given, params))
+    raise QueryError(
+        f"window() takes a window such as tp.Tumbling('1m'), or a window type from udm or its name, not {given!r}."
+    )
+
+
+def context_aware_type(spec: WindowSpec) -> ModuleRef | None:
+    if isinstance(spec, UserWindow) and isinstance(spec.reference.module, udm.ContextAwareWindow):
+        return spec.reference
+    return None
 
 
 def require_count(value: object, role: str) -> None:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 import temporal as tp
 from temporal import agg, col
+from tests.properties.window_types import Frames, Rota
 
 POINTS = tp.points("s", time="t")
 SPANS = tp.intervals("s", start="t", end="u")
@@ -46,6 +47,8 @@ QUERIES = {
     "exploded keys": (counted(POINTS.explode("tags").group_by("tags")), 2),
     "computed argument": (POINTS.group_by("k").window(tp.Count(3)).aggregate(s=agg.sum(col("v") * 2)), 2),
     "expiring keys": (POINTS.group_by("k", expire=2).window(tp.Count(2)).aggregate(n=agg.count()), 2),
+    "context-free type": (SPANS.group_by("k").window(Rota, period=11).aggregate(s=agg.sum("v")), 2),
+    "context-aware type": (SPANS.group_by("k").window(Frames).aggregate(n=agg.count()), 2),
     "renamed keys": (
         counted(counted(SPANS.group_by("k")).where(col("n") > 1).rename(k="j").group_by("j")),
         2,

@@ -47,6 +47,8 @@ def assert_as_in_process(query, frame, data, **options):
         "ungrouped",
         "float keys",
         "replaced keys",
+        "context-free type",
+        "context-aware type",
         "snapshots of edges",
         "sequence across cuts",
         "horizon before the filter",

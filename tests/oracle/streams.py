@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from tests.oracle import filling, sequences, spans, two_streams
 from tests.oracle.events import RefusedError
 from tests.oracle.modules import Aggregation, Application, instantiate
+from tests.oracle.user_windows import as_window_type
 from tests.oracle.windowing import Windowing
+from tests.oracle.windows import WindowType
 
 
 def _method(operator):
@@ -74,8 +76,10 @@ class Grouped:
     keys: tuple
     expire: int | None
 
-    def window(self, spec, **options):
-        return Windowed(self, spec, options)
+    def window(self, spec, members=None, clip="full", timestamps=None, order_by=None, **parameters):
+        if not isinstance(spec, WindowType):
+            spec = as_window_type(instantiate(spec, parameters))
+        return Windowed(self, spec, {"members": members, "clip": clip, "timestamps": timestamps, "order_by": order_by})
 
     def scan(self, module, order_by=None, **parameters):
         module = instantiate(module, parameters)

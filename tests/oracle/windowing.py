@@ -37,6 +37,7 @@ class Windowing:
                 for result in self._results(span, members) if members else []:
                     due = self._due(result, span, group, history)
                     events.append(Event(result.start, result.end, key | result.payload, due=due))
+        long_after = max((event.start for event in history.events), default=0) + 10**5
         return replace(
             history,
             events=events,
@@ -44,7 +45,7 @@ class Windowing:
             has_sequence=False,
             cti=self._promised_cti(history, all_groups),
             ends_are_fixed=self.timestamps == "end" or not self._speaks_early(),
-            keeps_state=history.keeps_state or (self.spec.holds_idle_keys and self.expire is None),
+            keeps_state=history.keeps_state or self.spec.may_hold_state(all_groups, long_after, self.expire),
             is_windowed=True,
             knows_due=not history.is_windowed,
         )
@@ -100,7 +101,7 @@ class Windowing:
         return Due.NO
 
     def _promised_cti(self, history, all_groups):
-        if isinstance(self.spec, Hopping) and history.has_open_event():
+        if self.spec.stops_at_horizon and history.has_open_event():
             history = replace(history, cti=min(history.cti, history.horizon))
         if self.timestamps == "time_bound":
             return history.cti

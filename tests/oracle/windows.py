@@ -35,6 +35,8 @@ class WindowType:
     expires_open = False
     # An expression on `_end` decides where it cuts.
     reads_end = False
+    # Its spans may go on for ever, so an open event caps the CTI at the horizon.
+    stops_at_horizon = False
 
     def windows(self, group, members, horizon):
         """Pairs of a span and its members, in the order of `group`."""
@@ -44,8 +46,13 @@ class WindowType:
         """A time at or before the start of every window that a change at `cti` or later can alter."""
         raise NotImplementedError
 
+    def may_hold_state(self, groups, time, expire):
+        """Whether something rightly outlasts a CTI at a time far beyond the events."""
+        return self.holds_idle_keys and expire is None
+
 
 class Hopping(WindowType):
+    stops_at_horizon = True
     takes_time_bound = True
 
     def __init__(self, size, hop, offset=0):

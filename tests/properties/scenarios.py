@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 
-from tests.properties import modules
+from tests.properties import modules, window_types
 
 
 @dataclass(frozen=True)
@@ -59,4 +59,4 @@ class Scenario:
 
 
 def build(text, api, **sources):
-    return eval(text, vars(modules) | {"tp": api, "agg": api.agg, "col": api.col} | sources)
+    return eval(text, vars(modules) | vars(window_types) | {"tp": api, "agg": api.agg, "col": api.col} | sources)

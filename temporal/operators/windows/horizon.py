@@ -5,13 +5,14 @@ import numpy as np
 from temporal.model.batch import Batch, Progress
 from temporal.model.difference import consolidated
 from temporal.model.time import INFINITY
+from temporal.operators.windows.geometry.context_free import ContextFree
 from temporal.operators.windows.geometry.grid import Grid
 
 
 class OpenEvents:
     """Counts open events, ends their windows at the horizon, and refuses a step that opens too many."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid | ContextFree) -> None:
         self._grid = grid
         self.total = 0
 

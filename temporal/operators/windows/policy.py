@@ -20,6 +20,8 @@ class Policy:
     running_results: bool = False
     windows_repeat: bool = False
     """Two windows can have the same span and equal members."""
+    starts_repeat: bool = False
+    """Two windows can differ in nothing but their ends."""
     clip: str | None = None
     """Set if a module sees lifetimes."""
     sees_moving_ends: bool = False

@@ -76,7 +76,7 @@ class Reviser:
         if self._policy.running_results:
             return mixed(members, cut.start, cut.anchor)
         if self._policy.clip is None:
-            return mixed(members, cut.start)
+            return mixed(members, cut.start, cut.end) if self._policy.starts_repeat else mixed(members, cut.start)
         membership, window = cut.pairs()
         event = cut.event[membership]
         end = rows.end[event] if self._policy.clip in ("left", "none") else np.minimum(rows.end[event], cut.end[window])

@@ -3,9 +3,10 @@
 import numpy as np
 
 from temporal.model.batch import Batch
-from temporal.model.compiled import NO_INTS, Ints
+from temporal.model.compiled import NO_INTS, Bools, Ints
 from temporal.model.time import INFINITY
 from temporal.operators.windows.geometry.base import Reach, membership_spans
+from temporal.operators.windows.geometry.context_free import ContextFree
 from temporal.operators.windows.geometry.grid import Grid, Tally
 
 
@@ -76,3 +77,40 @@ class GridSlicer(Slicer):
 
     def _go_by_start(self, events: Batch) -> bool:
         return bool(self._grid.windows_per_point) and (events.new_ends is None or self._grid.members == "start")
+
+
+class ContextFreeSlicer(Slicer):
+    """A slice is known by its lifetime: the shortest and latest one that overlaps just its windows."""
+
+    slices_are_shared = True
+
+    def __init__(self, geometry: ContextFree) -> None:
+        self._geometry, self._table = geometry, geometry.timetable
+
+    def members(self, events: Batch) -> Ints | None:
+        first, stop, is_open = self._windows(events)
+        is_member = np.where(is_open, self._table.starts(first) != INFINITY, first < stop)
+        if self._geometry.members == "end":
+            is_member &= events.end != INFINITY
+        return None if is_member.all() else is_member.nonzero()[0]
+
+    def locate(self, events: Batch) -> tuple[Ints, Ints]:
+        first, stop, is_open = self._windows(events)
+        following = np.where(is_open, INFINITY, self._table.starts(stop))
+        # A slice of an open window must still end, or it would pass for one of open events.
+        start = np.minimum(np.minimum(self._table.ends(first), following), INFINITY - 1) - 1
+        return start, np.where(is_open, INFINITY, np.maximum(start, self._table.starts(stop - 1)) + 1)
+
+    def window_start(self, times: Ints) -> Ints:
+        return self._geometry.next_span(times)[0]
+
+    def last_settled_start(self, settled: Ints, reach: Reach) -> Ints:
+        return settled
+
+    def _windows(self, events: Batch) -> tuple[Ints, Ints, Bools]:
+        """Each event's run of windows, and whether it is open, so that the run has no stop."""
+        low, high = membership_spans(self._geometry.members, events.start, events.end)
+        is_open = high == INFINITY
+        high = np.where(is_open, low + 1, high)
+        self._table.cover(low, high)
+        return self._table.first_ending_after(low), self._table.first_starting_from(high), is_open

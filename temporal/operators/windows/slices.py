@@ -51,14 +51,15 @@ class SliceStore(Store):
         if self._events is None and (tally := self._slicer.tally(keys, self.lanes.keys, batch)):
             return self._add_tallied(tally, batch, place)
         if self._events is None:
-            slices, _ = self._add(keys, batch, place)
+            slices, rows = self._add(keys, batch, place)
             if not self._slicer.slices_are_shared:
                 self._marks[slices] = 1
                 return keys, batch.start
             # Slices only grow here, so their sizes serve as marks.
             touched = _count_into(self._marks, self._seen, slices)
             self._unshelve(touched)
-            return self._rows(touched)[:2]
+            # A key whose events are in no window must fall due too, to be freed.
+            return self._rows(touched)[:2] if rows is None else (keys, batch.start)
         marks = self._events.marks(batch)
         come, gone = (batch.end != batch.start).nonzero()[0], (batch.was != batch.start).nonzero()[0]
         # Additions go first, since a batch may retract an event that it inserts.

@@ -63,6 +63,9 @@ class EventStore(Store):
         self.lanes, self.schema = index.lanes, calculator.schema
         self._ties = TieWarning("the members of a row window", order)
 
+    def events(self, rows: Rows) -> Batch:
+        return self._index.events(rows)
+
     def in_event_order(self, rows: Rows) -> Rows:
         def tie_breakers(tied: Ints) -> list[SortKey]:
             events = self._index.events(rows, tied)

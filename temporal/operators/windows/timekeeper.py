@@ -99,6 +99,7 @@ class Timekeeper:
         else:
             cti = min(holds, self._geometry.first_start(settled))
         self.promised = max(self.promised, cti)
+        self._geometry.forget_before(settled)
 
     def save(self, keys: Ints) -> Saved:
         now = [self.now.cti, self.now.horizon, self.now.watermark]

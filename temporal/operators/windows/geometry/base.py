@@ -88,8 +88,8 @@ class Reach(NamedTuple):
     skipped: Ints = NO_INTS
 
 
-class Geometry:
-    """The defaults fit windows that are cut from the events themselves."""
+class Outline:
+    """What a policy must know of a window type. The defaults fit windows that are cut from the events themselves."""
 
     lag = 0
     """1 if a change at the CTI can make or move a window that ends there."""
@@ -105,6 +105,10 @@ class Geometry:
 
     ends_after_its_events = False
     """Whether a window's end follows from time alone, and may come after its key has expired."""
+
+
+class Geometry(Outline):
+    """A window type whose windows are final once they end by the settled time."""
 
     def cut(self, events: Rows, scope: Scope) -> Cut:
         """Every window in scope, rightly. It may add others, which may be wrong and may have no members."""
@@ -128,6 +132,9 @@ class Geometry:
     def first_start(self, settled: int) -> int:
         """The earliest start of an unsettled window of a key that has no events yet."""
         return moved(settled, self.lag)
+
+    def forget_before(self, settled: int) -> None:
+        """Frees whatever it has cached about settled windows."""
 
 
 def membership_spans(members: str, start: Ints, end: Ints) -> tuple[Ints, Ints]:

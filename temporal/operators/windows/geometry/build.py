@@ -1,21 +1,35 @@
 """The geometry of each window spec, on a stream's clock."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import attrs
 import pyarrow as pa
 
+import udm
 from temporal.model.columns import CONVERSION_ERRORS
 from temporal.model.errors import QueryError
 from temporal.model.time import INFINITY, Clock, Duration
 from temporal.operators.windows.geometry import spans
 from temporal.operators.windows.geometry.base import Geometry
 from temporal.operators.windows.geometry.calendar import CalendarGrid
+from temporal.operators.windows.geometry.context_free import ContextFree
 from temporal.operators.windows.geometry.counts import CountByEnd, CountByStart
 from temporal.operators.windows.geometry.grid import Grid
 from temporal.operators.windows.geometry.rows import LastRows, RowWindows
 from temporal.operators.windows.geometry.sessions import Sessions
 from temporal.operators.windows.geometry.snapshots import Snapshots
+from temporal.operators.windows.geometry.timetable import Timetable
 from temporal.query import windows
+from udm.windows import Span
+
+
+@attrs.frozen
+class _Band(udm.ContextFreeWindow):
+    span: Span
+
+    def spans(self, since: int, clock: udm.Clock, /) -> Iterable[Span]:
+        return [self.span]
 
 
 def geometry_of(spec: windows.WindowSpec, clock: Clock, members: str, max_windows: int = INFINITY) -> Geometry:
@@ -46,7 +60,11 @@ def geometry_of(spec: windows.WindowSpec, clock: Clock, members: str, max_window
             first, last = _time(start, clock, spec), INFINITY if end is None else _time(end, clock, spec)
             if last <= first:
                 raise QueryError(f"{spec} must end after its start.")
-            return spans.Band(first, last, members)
+            timetable = Timetable(_Band((first, last)), str(spec), clock, max_windows)
+            return ContextFree(timetable, members, stops_at_horizon=False)
+        case windows.UserWindow(reference):
+            timetable = Timetable(reference.module, reference.name, clock, max_windows)
+            return ContextFree(timetable, members, stops_at_horizon=True)
         case windows.LastRows(n, every):
             length = ticks(every, "every")
             return LastRows(n, Grid(length, length, 0, "start", **limits))

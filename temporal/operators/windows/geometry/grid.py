@@ -6,7 +6,7 @@ window   0: [0 ....... 6)
 event             [4,5)            is in windows 0 up to 3, like every event of its slice
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,6 +29,16 @@ class Tally(NamedTuple):
     key: Ints
     """For each occupied cell, its key, and its first window."""
     first: Ints
+
+
+class Numbered(Protocol):
+    """Spans whose starts and ends both ascend with their numbers."""
+
+    def first_ending_after(self, times: Ints) -> Ints: ...
+    def first_starting_from(self, times: Ints) -> Ints: ...
+    def first_starting_after(self, times: Ints) -> Ints: ...
+    def starts(self, numbers: Ints) -> Ints: ...
+    def ends(self, numbers: Ints) -> Ints: ...
 
 
 class Grid(Geometry):
@@ -76,19 +86,7 @@ class Grid(Geometry):
         return Tally(*_tally(keys, points.start, origin + base * self._hop, self._hop, width, key_count, base))
 
     def cut(self, events: Rows, scope: Scope) -> Cut:
-        group, rows = events.group, np.arange(len(events.group))
-        start, end = membership_spans(self.members, events.start, events.end)
-        if self.members == "end":
-            rows = (start != end).nonzero()[0]
-            rows = rows[sort_order(group[rows], start[rows])]
-            group, start, end = group[rows], start[rows], end[rows]
-        least = self.first_ending_after(scope.since)
-        by_start = self.first_starting_after(np.array([scope.last_start, scope.horizon - 1]))
-        most = np.maximum(self.first_ending_after(scope.last_end), by_start[0])
-        first, stop = (self.first_ending_after(start), self.first_starting_from(end))
-        groups, numbers, first, stop = _enumerate(group, first, stop, end, least, most, int(by_start[1]))
-        ends = self.ends(numbers)
-        return Cut(groups, self.starts(numbers), ends, ends, rows, first, stop)
+        return cut_numbered(self, self.members, events, scope)
 
     def reach(self, lanes: View, settled: Ints) -> Reach:
         start = self.starts(self.first_ending_after(settled))
@@ -144,10 +142,30 @@ class Grid(Geometry):
         return -((self._offset - end) // self._hop) - (start - self._offset - self._size) // self._hop - 1
 
     def _refusal(self, cause: str) -> LimitError:
-        return LimitError(
-            f"{cause} of {self._label} for one key. The limit is {self._max_windows:,}. Mend the time "
-            "if it is wrong, use a larger hop or members='start', or raise max_windows."
-        )
+        return too_many_windows(cause, self._label, self._max_windows)
+
+
+def too_many_windows(cause: str, label: str, max_windows: int) -> LimitError:
+    return LimitError(
+        f"{cause} of {label} for one key. The limit is {max_windows:,}. Mend the time "
+        "if it is wrong, use a larger hop or members='start', or raise max_windows."
+    )
+
+
+def cut_numbered(windows: Numbered, members: str, events: Rows, scope: Scope) -> Cut:
+    group, rows = events.group, np.arange(len(events.group))
+    start, end = membership_spans(members, events.start, events.end)
+    if members == "end":
+        rows = (start != end).nonzero()[0]
+        rows = rows[sort_order(group[rows], start[rows])]
+        group, start, end = group[rows], start[rows], end[rows]
+    least = windows.first_ending_after(scope.since)
+    by_start = windows.first_starting_after(np.array([scope.last_start, scope.horizon - 1]))
+    most = np.maximum(windows.first_ending_after(scope.last_end), by_start[0])
+    first, stop = (windows.first_ending_after(start), windows.first_starting_from(end))
+    groups, numbers, first, stop = _enumerate(group, first, stop, end, least, most, int(by_start[1]))
+    ends = windows.ends(numbers)
+    return Cut(groups, windows.starts(numbers), ends, ends, rows, first, stop)
 
 
 @kernel

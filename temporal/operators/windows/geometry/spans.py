@@ -20,12 +20,14 @@ class AscendingSpans(Geometry):
         raise NotImplementedError
 
     def cut(self, events: Rows, scope: Scope) -> Cut:
-        group, start, end = self.spans(events, len(scope.since))
-        low, high = membership_spans(self._members, events.start, events.end)
-        first, stop = places(group, end, events.group, low + 1), places(group, start, events.group, high)
-        return Cut(
-            group, start, end, end, np.arange(len(first)), first, np.where(low < high, np.maximum(first, stop), first)
-        )
+        return cut_ascending(*self.spans(events, len(scope.since)), events, self._members)
+
+
+def cut_ascending(group: Ints, start: Ints, end: Ints, events: Rows, members: str) -> Cut:
+    low, high = membership_spans(members, events.start, events.end)
+    first, stop = places(group, end, events.group, low + 1), places(group, start, events.group, high)
+    stop = np.where(low < high, np.maximum(first, stop), first)
+    return Cut(group, start, end, end, np.arange(len(first)), first, stop)
 
 
 class Trailing(AscendingSpans):
@@ -67,33 +69,6 @@ class Delimited(AscendingSpans):
     def reach(self, lanes: View, settled: Ints) -> Reach:
         start = _last_flagged(lanes.start, lanes.mark, lanes.head, lanes.tail, settled)
         return Reach(start, None, saturating_add(np.minimum(start, settled), 1))
-
-
-class Band(AscendingSpans):
-    """One span."""
-
-    is_fixed = True
-
-    def __init__(self, start: int, end: int, members: str) -> None:
-        super().__init__(members)
-        self._start, self._end = start, end
-
-    def spans(self, events: Rows, groups: int) -> tuple[Ints, Ints, Ints]:
-        return np.arange(groups), np.full(groups, self._start), np.full(groups, self._end)
-
-    def reach(self, lanes: View, settled: Ints) -> Reach:
-        is_over = settled >= self._end
-        least_end = np.full(len(settled), self._start + 1)
-        return Reach(np.where(is_over, INFINITY, self._start), np.where(is_over, INFINITY, -INFINITY), least_end)
-
-    def next_change(self, lanes: View, settled: Ints, *, begun: bool) -> Ints:
-        return np.where(settled < self._end, self._end, INFINITY)
-
-    def first_end(self, settled: Ints) -> Ints:
-        return np.maximum(settled + 1, self._end)
-
-    def first_start(self, settled: int) -> int:
-        return self._start if settled < self._end else settled
 
 
 def steps_between(group: Ints, times: Ints) -> tuple[Ints, Ints, Ints]:
