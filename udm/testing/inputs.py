@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from udm.events import INFINITY, Event, Window
 from udm.modules import Aggregate
 from udm.testing.subject import Broken, Subject
+from udm.windows import ContextFreeWindow
 
 Strategy = st.SearchStrategy[Any]
 
@@ -61,6 +62,10 @@ def ends(window: Window, after: int) -> st.SearchStrategy[int]:
     return st.just(after + 1) | st.integers(after + 1, after + _span(window)) | st.just(INFINITY)
 
 
+def ticks_around(window: Window) -> st.SearchStrategy[int]:
+    return st.integers(-_span(window), 2 * _span(window)).map(lambda offset: window.start + offset)
+
+
 def _span(window: Window) -> int:
     return 40 if window.end == INFINITY else window.end - window.start
 
@@ -71,6 +76,8 @@ def guess_values(subject: Subject) -> Strategy:
     kinds = output.values() if isinstance(output, Mapping) else [output]
     # Floats in could rightly give floats out, which would be no fault of a module made for integers.
     numbers = _FLOATS if all(kind is float for kind in kinds) else _INTEGERS
+    if isinstance(subject.module, ContextFreeWindow):
+        return numbers
     if subject.is_function:
         return _arguments(subject.module, numbers)
     if isinstance(subject.module, Aggregate) and subject.module.reads is None:

@@ -15,6 +15,8 @@ from udm.repository import Repository
 from udm.testing.inputs import guess_values
 from udm.testing.laws import STATEMENTS, Law, Laws
 from udm.testing.subject import Broken, Subject
+from udm.testing.window_laws import WINDOW_STATEMENTS, WindowLaws
+from udm.windows import WindowType
 
 _CLIPS = ("full", "left", "right", "none")
 _WINDOW = Window(10, 50)
@@ -47,7 +49,8 @@ def check(
             By default, numbers up to 1000 in size, in whichever of those shapes the module accepts.
         params: The arguments for the class's `__init__`.
         repository: Where to look a name up.
-        window: What a time-sensitive module sees. It sets the clock, and the events fall in and around it.
+        window: What a time-sensitive module sees. It sets the clock, also for a window type, and the events fall in
+            and around it.
         clip: How those events are trimmed, as in a query.
         examples: How many to try for each law.
         tolerance: How far float results may differ, relative to the result or the greatest input.
@@ -60,7 +63,8 @@ def check(
     if examples < 1 or tolerance < 0:
         raise ModuleError("`examples` must be at least 1, and `tolerance` can't be negative.")
     subject = Subject(load(module, params or {}, repository), window, clip)
-    for law in Laws(subject, _strategy(values, subject), tolerance):
+    strategy, is_window_type = _strategy(values, subject), isinstance(subject.module, WindowType)
+    for law in WindowLaws(subject, strategy) if is_window_type else Laws(subject, strategy, tolerance):
         if found := _search(law, examples, seed):
             example, broken = found
             raise _report(subject, law, example, broken, guessed=values is None) from broken.__cause__
@@ -112,7 +116,11 @@ def _search(law: Law, examples: int, seed: int) -> tuple[dict[str, Any], Broken]
 
 def _report(subject: Subject, law: Law, example: dict[str, Any], broken: Broken, guessed: bool) -> LawError:
     name = broken.law or law.name
-    lines = [f"Module {subject.loaded.name!r} {STATEMENTS[name]}.", str(broken), "Smallest example found:"]
+    lines = [
+        f"Module {subject.loaded.name!r} {(STATEMENTS | WINDOW_STATEMENTS)[name]}.",
+        str(broken),
+        "Smallest example found:",
+    ]
     lines += [f"    {argument} = {value!r}" for argument, value in example.items()]
     if subject.declares("time_sensitive"):
         lines.append(f"    in {subject.window!r}, with clip={subject.clip!r}")

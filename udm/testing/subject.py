@@ -3,15 +3,18 @@
 import copy
 import functools
 from collections.abc import Iterator, Mapping
+from datetime import UTC
 from typing import Any
 
 import attrs
 import numpy as np
 
+from udm.clocks import Clock
 from udm.events import Event, Window
 from udm.loading import Loaded
 from udm.modules import AlgebraicUDA, Module, Operator, Scan
 from udm.testing.comparing import Rows, agree
+from udm.windows import ContextAwareWindow
 
 
 class Broken(Exception):
@@ -38,6 +41,11 @@ class Subject:
     def is_function(self) -> bool:
         return not isinstance(self.module, Module)
 
+    @property
+    def clock(self) -> Clock:
+        rate = self.window.ticks_per_second
+        return Clock(rate, UTC if rate else None)
+
     def declares(self, name: str) -> bool:
         return bool(getattr(self.module, name, False))
 
@@ -45,6 +53,8 @@ class Subject:
         """Return the result of the plainest way to feed the inputs to the module."""
         if self.is_function:
             return self._apply_function(inputs)
+        if isinstance(self.module, ContextAwareWindow):
+            return self.call("spans", self._hand_over(inputs), self.clock)
         if isinstance(self.module, Scan):
             return [rows for _, rows in self.steps(self.create_state(), inputs)]
         if isinstance(self.module, AlgebraicUDA):
