@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -101,7 +102,7 @@ class Batch:
             self.start[rows],
             None if self.new_ends is None else self.new_ends[rows],
             None if self.old_ends is None else self.old_ends[rows],
-            {name: column[rows] for name, column in self.payload.items()},
+            {name: column.slice(first, count) for name, column in self.payload.items()},
         )
 
     def added(self) -> "Batch":
@@ -115,8 +116,7 @@ class Batch:
         return Batch(self.start, self.was, None, self.payload).where(self.was != self.start)
 
 
-@attrs.frozen
-class Progress:
+class Progress(NamedTuple):
     """How far time has come at one place in a plan.
 
     `cti` is a promise: no later change has a sync time below it. `horizon` ends the windows of open

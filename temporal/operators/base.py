@@ -1,5 +1,6 @@
 """The one interface that every operator has."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import cloudpickle
@@ -29,6 +30,15 @@ class Operator:
 
     busy = False
     """Whether the last `advance` left work for the next, to keep its output small."""
+
+    serves_late_starters = False
+    """Whether a query that starts late may share it although it keeps state."""
+
+    def connect(self, inputs: Sequence["Operator | None"]) -> None:
+        """Called as it joins a running plan, with the operators that feed it."""
+
+    def disconnect(self) -> None:
+        """Called when no query needs it any more."""
 
     def check(self, batches: list[Batch], progress: Progress) -> None:
         """Raises `LimitError`, without changing anything, if this step would be too large to take."""

@@ -1,9 +1,13 @@
 """The warning that a tie, which nothing in the query settles, decided a result."""
 
 import warnings
+from collections.abc import Callable
 
+from temporal.model.batch import Batch
+from temporal.model.compiled import Ints
+from temporal.model.difference import payload_marks
 from temporal.model.errors import TemporalWarning
-from temporal.model.ordering import EventOrder
+from temporal.model.ordering import EventOrder, SortKey, run_starts, sort_with_ties
 
 
 class TieWarning:
@@ -12,6 +16,19 @@ class TieWarning:
     def __init__(self, subject: str, order: EventOrder | None) -> None:
         self._subject = subject
         self.is_armed = order is not None and order.sequence is None
+
+    def sort(self, order: EventOrder, group: Ints, start: Ints, take: Callable[[Ints], Batch]) -> Ints:
+        """Sorts events into event order, and warns if some that differ tie. `take` gives events by row."""
+
+        def tie_breakers(tied: Ints) -> list[SortKey]:
+            events = take(tied)
+            if self.is_armed:
+                is_other = run_starts(group[tied], events.start, payload_marks(events))
+                if (is_other != run_starts(group[tied], events.start)).any():
+                    self.warn()
+            return order.tie_breakers(events)
+
+        return sort_with_ties(group, start, tie_breakers)
 
     def warn(self) -> None:
         if self.is_armed:

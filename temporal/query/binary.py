@@ -24,7 +24,8 @@ class Binary(Node):
 
     def _either(self, emit: str) -> Traits:
         left, right = self.left.traits(emit), self.right.traits(emit)
-        return Traits(max(left.revisions, right.revisions), left.may_be_open or right.may_be_open)
+        revisions, may_be_open = max(left.revisions, right.revisions), left.may_be_open or right.may_be_open
+        return Traits(revisions, may_be_open, left.only_points and right.only_points)
 
 
 @attrs.frozen(cache_hash=True)
@@ -77,7 +78,7 @@ class Join(Correlation):
     def traits(self, emit: str) -> Traits:
         is_monotone = self.how == "inner" or self.right.is_static
         revisions = self._either(emit).revisions if is_monotone else Revisions.ANY
-        return Traits(revisions, self.left.traits(emit).may_be_open)
+        return attrs.evolve(self.left.traits(emit), revisions=revisions)
 
     def narrowed(self, needed: frozenset[str]) -> Node:
         return attrs.evolve(self, columns=tuple(sorted(needed)))
@@ -101,7 +102,7 @@ class BandJoin(Join):
 
     def traits(self, emit: str) -> Traits:
         revisions = self._either(emit).revisions if self.how == "inner" else Revisions.DELETIONS
-        return Traits(min(revisions, Revisions.DELETIONS))
+        return Traits(min(revisions, Revisions.DELETIONS), only_points=True)
 
     def __str__(self) -> str:
         band = f"before={self.before}, after={self.after}, time={self.time}"

@@ -30,6 +30,7 @@ class Traits:
 
     revisions: Revisions = Revisions.NONE
     may_be_open: bool = False
+    only_points: bool = False
 
     @property
     def ends_move(self) -> bool:
@@ -113,7 +114,8 @@ class Source(Node):
         return self.kind == "table"
 
     def traits(self, emit: str) -> Traits:
-        return Traits(Revisions.ANY if self.kind == "changes" else Revisions.NONE, self.kind != "points")
+        revisions = Revisions.ANY if self.kind == "changes" else Revisions.NONE
+        return Traits(revisions, may_be_open=self.kind != "points", only_points=self.kind == "points")
 
     def __str__(self) -> str:
         options = {
@@ -216,7 +218,7 @@ class ToPoints(Unary):
     at: str
 
     def traits(self, emit: str) -> Traits:
-        return self.input.traits(emit).with_fixed_ends(may_be_open=False)
+        return attrs.evolve(self.input.traits(emit).with_fixed_ends(may_be_open=False), only_points=True)
 
     def passes(self, condition: Term) -> bool:
         return self.at == "start"

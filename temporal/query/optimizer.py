@@ -15,6 +15,7 @@ from temporal.query.binary import Join
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import EPISODE, Episodes, HoldEnds, Node, Source, Transform, Unary, replace_all
 from temporal.query.sequences import Scan
+from temporal.query.slices import Slices
 from temporal.query.steps import Needed, Project, Prune, Step, Where
 from temporal.query.strategies import choose_strategy
 from temporal.query.terms import LIFETIME, Column, Term
@@ -74,7 +75,10 @@ def _hold_ends(each: Node, emit: str) -> Node:
 
 
 def _with_strategy(each: Node, emit: str) -> Node:
-    return attrs.evolve(each, strategy=choose_strategy(each, emit)[0]) if isinstance(each, Window) else each
+    if not isinstance(each, Window):
+        return each
+    choice = choose_strategy(each, emit)
+    return attrs.evolve(each, strategy=choice.strategy, input=Slices.under(each) if choice.shares else each.input)
 
 
 def _push_filters(each: Node) -> Node:

@@ -7,7 +7,7 @@ import attrs
 import udm.modules
 from temporal.model.columns import HIDDEN
 from temporal.model.errors import QueryError
-from temporal.model.time import Duration
+from temporal.model.time import BEGINNING, Duration
 from temporal.query.aggregates import Aggregate, needs_order
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Keyed, Revisions, Traits
@@ -47,6 +47,8 @@ class Window(Keyed):
     aggregates: tuple[tuple[str, Aggregate], ...] = ()
     udo: ModuleRef | None = None
     strategy: str = "indexed"
+    first_whole: int = BEGINNING
+    """For a query that started late: a window that starts before this may lack members, and gives nothing."""
 
     speculates: ClassVar[bool] = True
 
@@ -128,7 +130,7 @@ class Window(Keyed):
         )
         may_be_open = stamping != "end" and (own_lifetimes or open_windows)
         if emit == "final" and not self.runs_with_cti:
-            return Traits(Revisions.NONE, may_be_open)
+            return Traits(Revisions.NONE, may_be_open, only_points=stamping == "end")
         spans_move = isinstance(self.spec, Snapshot | Session | Delimited | UserWindow)
         ends_move = own_lifetimes or stamping == "time_bound" or spans_move
         return Traits(Revisions.ANY if ends_move and stamping != "end" else Revisions.DELETIONS, may_be_open)

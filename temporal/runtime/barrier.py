@@ -19,7 +19,9 @@ class Outlet(Operator):
         self._received: list[Batch] = []
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
-        self._received.append(batch.with_payload({name: batch.payload[name] for name in self._names}))
+        if list(batch.payload) != self._names:
+            batch = batch.with_payload({name: batch.payload[name] for name in self._names})
+        self._received.append(batch)
         return None
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:

@@ -35,13 +35,13 @@ class Dispatcher:
             if isinstance(node, Source) and node != sources[node.name].source:
                 raise QueryError(f"Two different sources are named {node.name!r}. Define it once, or name them apart.")
         shapes = _known({name: each.decoder.shape for name, each in sources.items()})
+        job.begin_after(self.pushes, sources)
         if shapes is None:
             self._fitting_guess(job, sources)
         else:
             self.planner.check(job.resolved, shapes, job.query.emit)
-            if not self.graphs or self.graphs[-1].since != self.pushes:
-                self.graphs.append(Graph(self.planner, self.pushes))
-            job.join(self.graphs[-1], shapes)
+            job.join(job.graph_among(self.graphs) or Graph(self.planner, job.since), shapes)
+            self.graphs += [job.graph] if job.graph and job.graph not in self.graphs else []
         self.sources |= sources
         self.jobs.append(job)
         if self.pushes:
@@ -222,7 +222,8 @@ class Dispatcher:
                 elif flow is not None and job.query.error is None:
                     job.mailbox.put(flow[0], flow[1].cti)
             for job in jobs:
-                job.feed_sink()
+                if job.sink:
+                    job.feed_sink()
             if not busy:
                 return
             flows = {}

@@ -65,7 +65,7 @@ class Engine:
                 raise QueryError(f"A query named {name!r} is running already.")
             query = Query(f"query {len(self._queries) + 1}" if name is None else name, emit, self._lock, self._stop)
             prepared = dispatcher.planner.prepare(resolved, emit)
-            dispatcher.start(Job(query, resolved, prepared, sink, name is not None, dispatcher.pushes))
+            dispatcher.start(Job(query, resolved, prepared, sink, name is not None))
             self._queries.append(query)
             return query
 

@@ -1,4 +1,4 @@
-"""The operators of the queries that began together, with equal sub-plans shared."""
+"""The operators of the queries that are handed the same input, with equal sub-plans shared."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
@@ -38,6 +38,23 @@ class Vertex:
     def __attrs_post_init__(self) -> None:
         self.is_pure = self.operator is None or (self.operator.is_pure and all(v.is_pure for v in self.inputs))
 
+    def count(self, output: Flow, flows: Flows) -> None:
+        batches, self.progress = output
+        for upstream in self.inputs:
+            if isinstance(flow := flows.get(upstream), tuple):
+                for batch in flow[0]:
+                    self.events_in += len(batch.start)
+        for batch in batches:
+            self.events_out += len(batch.start)
+            if batch.old_ends is not None:
+                self.retractions += batch.retractions
+                self.deletions += int(np.count_nonzero(batch.end == batch.start))
+
+    @property
+    def serves_late_starters(self) -> bool:
+        operator = self.operator
+        return self.is_pure or bool(operator and operator.serves_late_starters and self.inputs[0].is_pure)
+
     @property
     def replay_ratio(self) -> float:
         """The changes that it gave for each event that still stands."""
@@ -48,12 +65,13 @@ class Vertex:
 class Graph:
     def __init__(self, planner: Planner, since: int) -> None:
         self.since = since
-        """The number of the first push that it sees."""
+        """The number of its first push. Retractions of events that came before it are kept from it."""
         self._planner = planner
         self._taps: dict[str, Vertex] = {}
-        self._shared: dict[tuple[Node, str | None], Vertex] = {}
+        self._shared: dict[tuple[Node, str | None, int | None], Vertex] = {}
         self.vertices: list[Vertex] = []
         """Inputs first."""
+        self._front: list[Vertex] = []  # those that have a pure input
 
     def reads(self, source: str) -> bool:
         return source in self._taps
@@ -61,23 +79,26 @@ class Graph:
     def tap(self, source: str) -> Vertex:
         return self._taps[source]
 
-    def add(self, plan: Node, emit: str, sources: Mapping[str, Shape], name: str) -> Vertex:
-        """Adds a prepared plan, and returns the vertex that gives its output."""
+    def add(self, plan: Node, emit: str, sources: Mapping[str, Shape], name: str, since: int) -> Vertex:
+        """Adds the prepared plan of a query that began at the push `since`, and returns the vertex of its output."""
         made: dict[Node, Vertex] = {}
         modes: dict[Node, str | None] = {}
         for node, digest in fingerprints(plan).items():
             modes[node] = mode = emit if node.speculates or any(modes[each] for each in node.inputs) else None
-            if (node, mode) not in self._shared:
+            vertex = self._shared.get((node, mode, None)) or self._shared.get((node, mode, since))
+            if vertex is None:
                 identity = f"{digest}/{mode}"
                 if isinstance(node, Source):
                     vertex = self._taps[node.name] = Vertex(identity, str(node), sources[node.name])
                 else:
                     inputs = tuple(made[each] for each in node.inputs)
                     operator = self._planner.operator(node, [each.shape for each in inputs], emit)
+                    operator.connect([each.operator for each in inputs])
                     vertex = Vertex(identity, str(node), operator.shape, operator, inputs)
-                self._shared[node, mode] = vertex
+                self._shared[node, mode, None if vertex.serves_late_starters else since] = vertex
                 self.vertices.append(vertex)
-            made[node] = self._shared[node, mode]
+                self._front += [vertex] if any(each.is_pure for each in vertex.inputs) else []
+            made[node] = vertex
         last = made[plan].operator
         outlet = self._planner.outlet(plan, made[plan].shape, emit, is_net=last is not None and last.gives_net_changes)
         self.vertices.append(Vertex("output", f"output of {name}, emit={emit}", outlet.shape, outlet, (made[plan],)))
@@ -86,15 +107,19 @@ class Graph:
     def keep_only(self, outputs: Iterable[Vertex]) -> None:
         """Frees the operators that none of these outputs needs."""
         needed = {vertex for output in outputs for vertex in upstream_of(output)}
+        for vertex in self.vertices:
+            if vertex.operator and vertex not in needed:
+                vertex.operator.disconnect()
         self.vertices = [vertex for vertex in self.vertices if vertex in needed]
+        self._front = [vertex for vertex in self._front if vertex in needed]
         self._shared = {key: vertex for key, vertex in self._shared.items() if vertex in needed}
         self._taps = {name: vertex for name, vertex in self._taps.items() if vertex in needed}
 
     def rehearse(self, source: str, batches: list[Batch], progress: Progress) -> Flows:
         """Runs a push through the operators that keep no state, and lets the next ones refuse it."""
         flows: Flows = {self._taps[source]: (batches, progress)}
-        for vertex in self.vertices:
-            if vertex.operator is None or not any(each in flows for each in vertex.inputs):
+        for vertex in self._front:
+            if vertex.operator is None or flows.keys().isdisjoint(vertex.inputs):
                 continue
             if vertex.is_pure:
                 flows[vertex] = _step(vertex, flows, checked=True)
@@ -104,26 +129,18 @@ class Graph:
 
     def run(self, flows: Flows, *, checked: bool) -> bool:
         """Completes a step, adding each vertex's output to `flows`. Returns whether another is needed."""
-        busy = False
+        busy, stirred = False, flows.keys()
         for vertex in self.vertices:
-            operator = vertex.operator
-            if vertex not in flows:
-                if operator is None or vertex.error or not (operator.busy or any(v in flows for v in vertex.inputs)):
+            operator, flow = vertex.operator, flows.get(vertex)
+            if flow is None:
+                if operator is None or vertex.error or (stirred.isdisjoint(vertex.inputs) and not operator.busy):
                     continue
-                flows[vertex] = _step(vertex, flows, checked=checked and vertex.inputs[0].is_pure)
-            flow = flows[vertex]
+                flow = flows[vertex] = _step(vertex, flows, checked=checked and vertex.inputs[0].is_pure)
+                busy |= operator.busy and not isinstance(flow, Exception)
             if isinstance(flow, Exception):
                 vertex.error = flow
-                continue
-            batches, vertex.progress = flow
-            busy |= operator is not None and operator.busy
-            for upstream in vertex.inputs:
-                vertex.events_in += sum(map(len, _flow_of(upstream, flows)[0]))
-            for batch in batches:
-                vertex.events_out += len(batch)
-                if batch.old_ends is not None:
-                    vertex.retractions += batch.retractions
-                    vertex.deletions += int(np.count_nonzero(batch.end == batch.start))
+            else:
+                vertex.count(flow, flows)
         return busy
 
 
@@ -138,23 +155,23 @@ def upstream_of(output: Vertex) -> list[Vertex]:
     return list(found)
 
 
-def _flow_of(vertex: Vertex, flows: Flows) -> Flow:
-    flow = flows.get(vertex, ([], vertex.progress))
-    if isinstance(flow, Exception):
-        raise flow
-    return flow
-
-
 def _step(vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:
     """An error is returned, because it must stop only the queries downstream of it."""
-    operator = vertex.operator
+    operator, outputs, inputs = vertex.operator, [], []
     assert operator is not None
     try:
-        inputs = [_flow_of(each, flows) for each in vertex.inputs]
-        if not checked:
-            operator.check(*inputs[0])
-        outputs = [operator.receive(port, batch) for port, (batches, _) in enumerate(inputs) for batch in batches]
-        last, progress = operator.advance(*(progress for _, progress in inputs))
+        for port, upstream in enumerate(vertex.inputs):
+            flow = flows.get(upstream) or ([], upstream.progress)
+            if isinstance(flow, Exception):
+                return flow
+            if not (checked or port):
+                operator.check(*flow)
+            for batch in flow[0]:
+                if (output := operator.receive(port, batch)) is not None and len(output.start):
+                    outputs.append(output)
+            inputs.append(flow[1])
+        last, progress = operator.advance(*inputs)
     except Exception as error:
         return error
-    return [batch for batch in (*outputs, *last) if batch is not None and len(batch)], progress
+    outputs += filter(len, last)
+    return outputs, progress

@@ -1,7 +1,7 @@
 """The engine's side of a query."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -14,6 +14,7 @@ from temporal.query.nodes import Node, Source
 from temporal.runtime.barrier import Barrier
 from temporal.runtime.graph import Graph, Vertex
 from temporal.runtime.ingress.source import Ingress
+from temporal.runtime.late_start import Missed, whole_windows_only
 from temporal.runtime.query import SINK_ROWS, Mailbox, Query, Sink
 
 PATIENCE, PATIENCE_WITH_MANY_EVENTS, MANY_EVENTS = 10, 3, 1000
@@ -30,8 +31,10 @@ class Job:
     prepared: Node
     sink: Sink | None
     is_named: bool
-    since: int
+    since: int = 0
     """The number of the first push that it sees."""
+    missed: dict[str, Missed] = attrs.field(factory=dict)
+    """How far its sources had come by then."""
     graph: Graph | None = None
     output: Vertex | None = None
     backlog: list[tuple[str, Batch]] = attrs.field(factory=list)
@@ -52,8 +55,22 @@ class Job:
         return f"{fingerprints(self.resolved)[self.resolved]}/{self.query.emit}"
 
     def join(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
-        self.graph, self.output = graph, graph.add(self.prepared, self.query.emit, shapes, self.query.name)
+        plan, emit = self.prepared, self.query.emit
+        if self.missed:
+            clock = next(shapes[name].clock for name, source in self.sources.items() if not source.is_static)
+            plan = whole_windows_only(plan, self.missed, clock, emit)
+        self.graph, self.output = graph, graph.add(plan, emit, shapes, self.query.name, self.since)
         self.mailbox.shape = self.output.shape
+
+    def begin_after(self, pushes: int, sources: Mapping[str, Ingress]) -> None:
+        self.since = pushes
+        self.missed = {name: missed for name in self.sources if (missed := sources[name].so_far) != Missed()}
+
+    def graph_among(self, graphs: Sequence[Graph]) -> Graph | None:
+        """One that it can join. Without retractions or tables, it does not matter when that one began."""
+        takes_any = all(source.kind not in ("changes", "table") for source in self.sources.values())
+        older = (graph for graph in graphs if takes_any and any(map(graph.reads, self.sources)))
+        return next(older, None) or next((graph for graph in graphs if graph.since == self.since), None)
 
     def feed_sink(self) -> None:
         while self.sink and self.mailbox and self.query.error is None:

@@ -9,6 +9,7 @@ from temporal.runtime.dispatch import Dispatcher
 from temporal.runtime.graph import Graph, Vertex, upstream_of
 from temporal.runtime.ingress.source import Ingress
 from temporal.runtime.jobs import Job
+from temporal.runtime.late_start import Missed
 from temporal.runtime.query import Mailbox
 
 
@@ -17,6 +18,7 @@ def save(dispatcher: Dispatcher) -> Saved:
     return {
         "optimize": dispatcher.planner.optimize,
         "pushes": dispatcher.pushes,
+        "graphs": [graph.since for graph in dispatcher.graphs],
         "sources": [{"source": _identity(each), **each.save()} for each in dispatcher.sources.values()],
         "operators": [_save_vertex(vertex) for vertex in numbers],
         "queries": [
@@ -24,6 +26,7 @@ def save(dispatcher: Dispatcher) -> Saved:
                 "name": job.query.name if job.is_named else None,
                 "fingerprint": job.fingerprint,
                 "since": job.since,
+                "missed": job.missed,
                 "graph": dispatcher.graphs.index(job.graph) if job.graph else None,
                 "operators": [numbers[vertex] for vertex in upstream_of(job.output)] if job.output else [],
                 "backlog": [[name, save_batch(batch)] for name, batch in job.backlog],
@@ -45,16 +48,20 @@ def restore(dispatcher: Dispatcher, saved: Saved) -> None:
         if _identity(ingress) in saved_sources:
             ingress.load(saved_sources[_identity(ingress)])
 
-    graphs: dict[int | None, Graph] = {}
+    graphs = [Graph(dispatcher.planner, since) for since in [*saved["graphs"], saved["pushes"]]]
     loaded: set[Vertex] = set()
     jobs = []
-    for job, state in matches:
+    # New queries come last, so that they find the slices that they can share.
+    for job, state in sorted(matches, key=lambda match: match[1] is None):
         job, mailbox = copy.copy(job), Mailbox()
-        job.since, job.graph, job.output = state["since"] if state else saved["pushes"], None, None
+        job.graph = job.output = None
+        job.begin_after(saved["pushes"], sources)
+        if state:
+            job.since, job.missed = state["since"], {name: Missed(*each) for name, each in state["missed"].items()}
         shapes = {name: shape for name in job.sources if (shape := sources[name].decoder.shape)}
         if len(shapes) == len(job.sources) and (state is None or state["graph"] is not None):
             dispatcher.planner.check(job.resolved, shapes, job.query.emit)
-            job.join(graphs.setdefault(state["graph"] if state else None, Graph(dispatcher.planner, job.since)), shapes)
+            job.join(graphs[state["graph"]] if state else job.graph_among(graphs) or graphs[-1], shapes)
         if state:
             job.backlog = [(name, load_batch(batch)) for name, batch in state["backlog"]]
             mailbox.load(state["unread"])
@@ -65,10 +72,7 @@ def restore(dispatcher: Dispatcher, saved: Saved) -> None:
     for job, mailbox in jobs:
         job.query._mailbox = mailbox
     dispatcher.sources, dispatcher.pushes = sources, saved["pushes"]
-    dispatcher.jobs, dispatcher.graphs = (
-        [job for job, _ in jobs],
-        sorted(graphs.values(), key=lambda graph: graph.since),
-    )
+    dispatcher.jobs, dispatcher.graphs = [job for job, _ in jobs], [graph for graph in graphs if graph.vertices]
     dispatcher.catch_up(dispatcher.jobs)
 
 
@@ -112,7 +116,7 @@ def _load_vertices(job: Job, states: list[Saved], loaded: set[Vertex]) -> None:
     vertices = upstream_of(job.output) if job.output else []
     if [vertex.identity for vertex in vertices] != [state["identity"] for state in states]:
         raise SnapshotError(f"Query {job.query.name!r} is planned differently: a module declares something else now.")
-    for vertex, state in zip(vertices, states, strict=True):
+    for vertex, state in reversed(list(zip(vertices, states, strict=True))):  # slices before their readers
         if vertex not in loaded:
             loaded.add(vertex)
             vertex.events_in, vertex.events_out, vertex.retractions, vertex.deletions = state["counts"]

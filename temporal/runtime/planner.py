@@ -16,11 +16,14 @@ from temporal.operators.sequences.episodes import EpisodesOperator
 from temporal.operators.sequences.fill import FillOperator
 from temporal.operators.sequences.scan import ScanOperator
 from temporal.operators.sequences.selection import FirstWithin, Greatest
+from temporal.operators.slicing.operator import SlicesOperator
+from temporal.operators.slicing.window import SlicedWindow
 from temporal.operators.spans import lifetimes
 from temporal.operators.spans.transform import TransformOperator
 from temporal.operators.windows.build import build_window, earliest_window_start
 from temporal.query import binary, nodes, optimizer, sequences
 from temporal.query.nodes import Node, Revisions
+from temporal.query.slices import Slices
 from temporal.query.window_node import Window
 from temporal.runtime.barrier import Barrier, Outlet
 
@@ -83,6 +86,10 @@ class Planner:
                 return JoinOperator(node, inputs[0], inputs[1], emit)
             case binary.ClipBy():
                 return ClipOperator(node, *inputs)
+            case Slices():
+                return SlicesOperator(node, upstream)
+            case Window(input=Slices()):
+                return SlicedWindow(node, upstream, self.max_windows)
             case Window():
                 return build_window(node, upstream, emit, self.max_windows)
         raise AssertionError(node)

@@ -102,6 +102,8 @@ def history(changes: Any) -> pa.Table:
     # Output from before a query knew its columns holds nothing but CTIs.
     parts = [chunk for chunk in chunks(changes) if isinstance(chunk, list) or not _tells_nothing(chunk)]
     resolution = "ns" if any(map(_has_nanoseconds, parts)) else "us"
+    # A table of CTIs alone tells its columns too, although a source waits for an event before it trusts them.
+    parts[:0] = [chunk.slice(0, 0) for chunk in parts[:1] if not isinstance(chunk, list)]
     return evaluate(changes_source("history", invalid="error", resolution=resolution), {"history": parts})
 
 

@@ -1,7 +1,7 @@
 """Holds the engine to the oracle, through the public API alone.
 
 SPANWISE_EXAMPLES multiplies the number of examples, and SPANWISE_SEED picks other ones. A failure ends with a
-script that replays it.
+script that replays it. Shrinking one can take minutes, and SPANWISE_SHRINK=0 skips that.
 """
 
 import math
@@ -9,7 +9,7 @@ import os
 import random
 import warnings
 from collections import Counter
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -25,10 +25,13 @@ from tests.properties.strategies import USUAL_KINDS, scenarios
 
 EXAMPLES = float(os.environ.get("SPANWISE_EXAMPLES", "1"))
 SEED = os.environ.get("SPANWISE_SEED", "0")
+SHRINKS = os.environ.get("SPANWISE_SHRINK") != "0"
 FAR = 10**6
 
 
-def assert_matches_oracle(query, examples, kinds=USUAL_KINDS):
+def assert_matches_oracle(query, examples, kinds=USUAL_KINDS, **fixed):
+    """`fixed` sets fields of every scenario, such as `emit`."""
+
     # The query is part of the seed, so that similar queries do not all meet the same few feeds.
     @seed(f"{SEED} {query} {kinds}")
     @settings(
@@ -36,13 +39,13 @@ def assert_matches_oracle(query, examples, kinds=USUAL_KINDS):
         derandomize=True,
         database=None,
         deadline=None,
-        phases=[Phase.generate, Phase.shrink],
+        phases=[Phase.generate, Phase.shrink] if SHRINKS else [Phase.generate],
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
     @given(scenarios(query, kinds))
     def holds(scenario):
-        check(scenario)
+        check(replace(scenario, **fixed))
 
     holds()
 

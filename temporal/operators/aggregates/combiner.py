@@ -98,6 +98,10 @@ class Combiner:
             each.reserve(capacity)
             each.run(steps, place)
 
+    def condense(self, slots: Ints) -> None:
+        for each in self._partials:
+            each.condense(slots)
+
     def fold(self, fold: Fold, place: Place) -> Columns:
         """Each window's results. Only the slots before the fold's scratch are of use afterwards."""
         slots = {each: each.fold(fold, place) for each in self._partials}
@@ -106,10 +110,13 @@ class Combiner:
             each.collect_garbage(fold.scratch)
         return results
 
-    def forget(self) -> None:
-        """Frees what the slots refer to, when none of them will be read again."""
+    def read(self, slots: Ints, place: Place) -> Columns:
+        return {name: each.result(function, slots, place) for name, (each, function) in self._outputs.items()}
+
+    def forget(self, live_slots: int = 0) -> None:
+        """Frees what the slots from `live_slots` on refer to, when none of them will be read again."""
         for each in self._partials:
-            each.collect_garbage(0)
+            each.collect_garbage(live_slots)
 
     def save(self, slots: Ints) -> Saved:
         return {str(number): each.save(slots) for number, each in enumerate(self._partials)}

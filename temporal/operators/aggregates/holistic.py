@@ -44,6 +44,9 @@ class HolisticPartials(Partials):
     def run(self, steps: IntTable, place: Place) -> None:
         self._ropes.unite(steps)
 
+    def condense(self, slots: Ints) -> None:
+        self._ropes.condense(slots)
+
     def collect_garbage(self, live_slots: int) -> None:
         self._ropes.clear_from(live_slots)
         if not live_slots or self._ropes.may_be_mostly_garbage:

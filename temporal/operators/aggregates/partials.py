@@ -44,6 +44,9 @@ class Partials:
         """For each `(target, left, right)` in turn, puts the combination of two slots into a third."""
         raise NotImplementedError
 
+    def condense(self, slots: Ints) -> None:
+        """For distinct slots that go on taking in others: lets go of the parts that they were combined from."""
+
     def fold(self, fold: Fold, place: Place) -> Ints:
         """Combines each window's slots, and returns the slots that hold the outcomes."""
         program = fold.program

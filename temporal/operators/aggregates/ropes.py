@@ -71,7 +71,10 @@ class Ropes:
         order = sort_order(slots, values)
         slots, bounds = _encode(slots, values, counts, order, self.values, self.before, self._run_count)
         self._put(slots, self._roots[slots], bounds)
-        # As in a log-structured merge tree, so a value is merged O(log n) times however small the batches are.
+        self.condense(slots)
+
+    def condense(self, slots: Ints) -> None:
+        """Merges leaves as a log-structured merge tree does, so a value is merged O(log n) times."""
         slots, kept, sizes = _unbalanced(self._nodes, self._roots, slots)
         if len(slots):
             leaves = Leaves(*_last_leaves(self._nodes, self._roots[slots], sizes))

@@ -5,6 +5,9 @@ import numpy as np
 from temporal.model.compiled import NO_INTS, Ints, MutableInts, kernel
 from temporal.model.time import INFINITY
 
+KEYS_AT_ONCE = 1 << 15
+"""An operator works off more due keys than this in several steps, to keep its output small."""
+
 
 class Agenda:
     """A time for each id, in a tournament tree. `INFINITY` is never, and is where every id starts."""
@@ -48,8 +51,19 @@ class Agenda:
 
 @kernel
 def _set(tree: MutableInts, ids: Ints, times: Ints, only_forward: bool) -> None:
+    leaves = len(tree) // 2
+    if 16 * len(ids) > leaves:  # for so many, it is faster to build the tree anew than to climb it
+        for row in range(len(ids)):
+            leaf = np.uint64(leaves + ids[row])
+            tree[leaf] = min(tree[leaf], times[row]) if only_forward else times[row]
+        while leaves > 1:
+            children, leaves = tree[leaves : 2 * leaves], leaves // 2
+            parents = tree[leaves : 2 * leaves]
+            for at in range(leaves):
+                parents[at] = min(children[2 * at], children[2 * at + 1])
+        return
     for row in range(len(ids)):
-        node, time = len(tree) // 2 + ids[row], times[row]
+        node, time = leaves + ids[row], times[row]
         if only_forward and tree[node] <= time:
             continue
         while node and tree[node] != time:

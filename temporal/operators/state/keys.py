@@ -9,6 +9,7 @@ from temporal.model.columns import Columns
 from temporal.model.compiled import Ints, MutableInts, grown, kernel
 from temporal.model.fingerprints import fingerprint, text_identities
 from temporal.model.interner import ABSENT, Interner, translate
+from temporal.model.time import Clock
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.rows import RowStore
 
@@ -89,6 +90,12 @@ class KeyTable:
         values = self.values(np.array([key]))
         parts = [f"{name}={values[name][0].as_py()!r}" for name in columns.visible(values)]
         return f" of key {', '.join(parts)}" if parts else ""
+
+    def describe_window(self, clock: Clock, start: int, end: int, key: int) -> str:
+        return f"in window [{clock.show(start)}, {clock.show(end)}){self.describe(key)}"
+
+    def describe_event(self, clock: Clock, start: int, key: int) -> str:
+        return f"for the event at {clock.show(start)}, in the windows{self.describe(key)}"
 
     def release(self, ids: Ints) -> None:
         _note_small(self._small, self._ids.triples(ids)[0], np.full(len(ids), ABSENT))

@@ -76,9 +76,14 @@ def distinct_starts_back(start: Ints, head: Ints, tail: Ints, times: Ints, count
 
 
 @kernel
+def first_rows_from(start: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
+    """The first row that starts at or after the time, or the tail."""
+    rows = np.empty_like(times)
+    for group in range(len(times)):
+        rows[group] = _first_from(start, head[group], tail[group], times[group])
+    return rows
+
+
 def count_before(start: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
     """How many rows start before the time."""
-    counts = np.empty_like(times)
-    for group in range(len(times)):
-        counts[group] = _first_from(start, head[group], tail[group], times[group]) - head[group]
-    return counts
+    return first_rows_from(start, head, tail, times) - head

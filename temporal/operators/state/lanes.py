@@ -53,6 +53,7 @@ class View(NamedTuple):
     end: Ints
     head: Ints
     tail: Ints
+    ref: Ints
     mark: Ints
     passed: Ints
     """How many rows each lane has discarded since it was last empty."""
@@ -118,7 +119,7 @@ class Lanes:
     def view(self, keys: Ints) -> View:
         self._settle()
         head, tail, passed = _bounds(self._stretches, keys)
-        return View(self._arena[START], self._arena[END], head, tail, self._arena[MARK], passed)
+        return View(self._arena[START], self._arena[END], head, tail, self._arena[REF], self._arena[MARK], passed)
 
     def select(
         self, keys: Ints, least_start: Ints | None = None, least_end: Ints | None = None, until: Ints | None = None

@@ -15,7 +15,7 @@ from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import Ints, grown
 from temporal.model.time import BEGINNING, INFINITY, moved
 from temporal.operators.base import Operator, Saved, saved_ints
-from temporal.operators.state.agenda import Agenda
+from temporal.operators.state.agenda import KEYS_AT_ONCE, Agenda
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lane_searches import distinct_starts_back, first_start_reaching, next_endpoint
 from temporal.operators.state.lanes import Rows, View
@@ -23,7 +23,6 @@ from temporal.operators.state.searches import extremes, saturating_add
 from temporal.operators.windows.geometry.base import Cut, Reach
 from temporal.operators.windows.geometry.context_aware import Answer, ContextAware, Promise
 from temporal.operators.windows.geometry.spans import cut_ascending
-from temporal.operators.windows.operator import KEYS_AT_ONCE
 from temporal.operators.windows.policy import Policy
 from temporal.operators.windows.revision import Reviser
 from temporal.operators.windows.stores import EventStore
@@ -176,7 +175,7 @@ class ContextAwareOperator(Operator):
             self._on_watermark.set(keys, extremes(group[~is_shown], end[~is_shown], len(keys))[0])
         cut = cut_ascending(group[is_shown], start[is_shown], end[is_shown], rows, self._members)
         cut.anchor = cut.start + 1  # the ledger settles a window by its anchor
-        return cut.only(cut.totals() > 0)
+        return self._policy.whole(cut.only(cut.totals() > 0))
 
     def _require_cti_kept(self, output: list[Batch]) -> None:
         altered = min((int(changes.sync.min(initial=INFINITY)) for changes in output), default=INFINITY)

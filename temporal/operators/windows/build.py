@@ -119,6 +119,7 @@ def _policy(node: Window, geometry: Outline, clock: Clock, emit: str) -> Policy:
         expiry_waits_for_ends=expires
         and (sees_moving_ends or by_end or (node.time_sensitive and isinstance(node.spec, Delimited))),
         module=node.udo.name if node.udo and node.module_sets_lifetimes else "",
+        first_whole=node.first_whole,
     )
 
 

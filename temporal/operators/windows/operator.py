@@ -7,6 +7,7 @@ from temporal.model.compiled import Ints
 from temporal.model.errors import ModuleError
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
+from temporal.operators.state.agenda import KEYS_AT_ONCE
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lane_searches import first_start_reaching
 from temporal.operators.windows.geometry.base import Geometry
@@ -16,8 +17,6 @@ from temporal.operators.windows.policy import Policy
 from temporal.operators.windows.revision import Reviser
 from temporal.operators.windows.stores import Store
 from temporal.operators.windows.timekeeper import Timekeeper
-
-KEYS_AT_ONCE = 1 << 15
 
 
 class WindowOperator(Operator):
@@ -49,8 +48,7 @@ class WindowOperator(Operator):
             keys, batch = self._without_discarded(keys, batch)
 
         def place(row: int) -> str:
-            start = self.shape.clock.show(batch.start[row])
-            return f"for the event at {start}, in the windows{self._keys.describe(int(keys[row]))}"
+            return self._keys.describe_event(self.shape.clock, batch.start[row], keys[row])
 
         self._time.note_changes(*self._store.apply(keys, batch, place))
         return None
@@ -117,7 +115,7 @@ class WindowOperator(Operator):
         rows = lanes.select(keys, needed.least_start, needed.least_end, until)
         if geometry.counts_events:
             rows, scope = self._store.in_event_order(rows), scope._replace(skipped=needed.skipped)
-        cut = geometry.cut(rows, scope)
+        cut = self._policy.whole(geometry.cut(rows, scope))
         cut = (running_pieces(cut, rows.start) if self._policy.running_results else cut).within(scope)
 
         if self._policy.corrects:

@@ -87,8 +87,8 @@ class Reviser:
         """Each result's window, unless there is one each, and the results. One not shown is empty."""
 
         def place(window: int) -> str:
-            start, end = (self._shape.clock.show(time[window]) for time in (cut.start, cut.end))
-            return f"in window [{start}, {end}){self._keys.describe(int(keys[cut.group[window]]))}"
+            span = cut.start[window], cut.end[window]
+            return self._keys.describe_window(self._shape.clock, *span, keys[cut.group[window]])
 
         results = self._store.compute(keys, rows, cut, place)
         if results.window is None:

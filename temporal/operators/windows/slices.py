@@ -93,6 +93,7 @@ class SliceStore(Store):
     def discard(self, keys: Ints, settled: Ints, reach: Reach) -> Ints:
         slices = self.lanes.discard(keys, reach.least_start, reach.least_end)
         self._slices.release(slices)
+        self._combiner.release(slices)
         if self._events is not None:
             self._events.discard(slices, np.full(len(slices), INFINITY))
         left = self.lanes.sizes(keys)
@@ -177,6 +178,7 @@ class SliceStore(Store):
         emptied = touched[self._events.lanes.sizes(touched) == 0]
         self.lanes.remove(*self._rows(emptied), emptied)
         self._slices.release(emptied)
+        self._combiner.release(emptied)
 
     def _open(self, slices: Ints, keys: Ints, start: Ints, end: Ints) -> None:
         capacity = self._slices.capacity

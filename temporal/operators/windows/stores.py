@@ -5,8 +5,7 @@ import pyarrow as pa
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
-from temporal.model.difference import payload_marks
-from temporal.model.ordering import EventOrder, SortKey, run_starts, sort_with_ties
+from temporal.model.ordering import EventOrder
 from temporal.model.time import INFINITY
 from temporal.operators.base import Saved
 from temporal.operators.state.event_index import EventIndex
@@ -67,15 +66,8 @@ class EventStore(Store):
         return self._index.events(rows)
 
     def in_event_order(self, rows: Rows) -> Rows:
-        def tie_breakers(tied: Ints) -> list[SortKey]:
-            events = self._index.events(rows, tied)
-            if self._ties.is_armed:
-                is_other = run_starts(rows.group[tied], events.start, payload_marks(events))
-                if (is_other != run_starts(rows.group[tied], events.start)).any():
-                    self._ties.warn()
-            return self._order.tie_breakers(events)
-
-        return Rows(rows.group, rows.fields.take(sort_with_ties(rows.group, rows.start, tie_breakers), axis=1))
+        order = self._ties.sort(self._order, rows.group, rows.start, lambda tied: self._index.events(rows, tied))
+        return Rows(rows.group, rows.fields.take(order, axis=1))
 
     def apply(self, keys: Ints, batch: Batch, place: Place) -> tuple[Ints, Ints]:
         self._index.apply(keys, batch)

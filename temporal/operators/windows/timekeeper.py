@@ -94,10 +94,8 @@ class Timekeeper:
         settled, holds = self._settled, self.schedule.holds.earliest
         if self._policy.runs_with_cti or settled in (BEGINNING, INFINITY):
             cti = self.now.cti
-        elif self._policy.stamping == "end":
-            cti = min(holds, int(self._geometry.first_end(np.array([settled]))[0]) - 1)
         else:
-            cti = min(holds, self._geometry.first_start(settled))
+            cti = min(holds, self._geometry.earliest_result(settled, self._policy.stamping))
         self.promised = max(self.promised, cti)
         self._geometry.forget_before(settled)
 

@@ -22,6 +22,7 @@ REJECTIONS = {
 }
 
 NO_LATENESS = -1
+_BLOCK = 128
 
 
 class Screened(NamedTuple):
@@ -50,7 +51,8 @@ def screen_rows(rows: Batch, pace: Pace, *, adjust: bool) -> Screened:
     cti, greatest, lateness, ctis = pace
     is_plain, verdicts = False, None
     if not len(ctis):
-        is_plain, greatest = _all_in_time(rows.start, NO_INTS if rows.new_ends is None else rows.new_ends, *pace[:3])
+        is_plain, *extent = _all_in_time(rows.start, NO_INTS if rows.new_ends is None else rows.new_ends, *pace[:3])
+        rows.extent, greatest = (extent[0], extent[1]), max(greatest, extent[1])
     if not is_plain:
         verdicts, start, greatest = _judge(rows.start, rows.end, *pace, adjust)
         rows = Batch(start, rows.new_ends, None, rows.payload).where(verdicts <= ADJUSTED)
@@ -61,16 +63,22 @@ def screen_rows(rows: Batch, pace: Pace, *, adjust: bool) -> Screened:
 
 
 @kernel
-def _all_in_time(start: Ints, end: Ints, cti: int, greatest: int, lateness: int) -> tuple[bool, int]:
-    """The common case, in loops without branches."""
-    least, delay, empty = INFINITY, np.uint64(0), False
-    for row in range(len(start)):
-        least, greatest = min(least, start[row]), max(greatest, start[row])
-        delay = max(delay, np.uint64(greatest) - np.uint64(start[row]))
+def _all_in_time(start: Ints, end: Ints, cti: int, greatest: int, lateness: int) -> tuple[bool, int, int]:
+    """The common case, in loops that the compiler turns into vectors. It also gives the least and greatest start."""
+    least, most, delay, empty = INFINITY, BEGINNING, np.uint64(0), False
+    for first in range(0, len(start), _BLOCK):
+        low, high, stop = INFINITY, BEGINNING, min(first + _BLOCK, len(start))
+        for row in range(first, stop):
+            low, high = min(low, start[np.uint64(row)]), max(high, start[np.uint64(row)])
+        if np.uint64(max(greatest, high)) - np.uint64(low) > np.uint64(lateness):
+            for row in range(first, stop):
+                greatest = max(greatest, start[np.uint64(row)])
+                delay = max(delay, np.uint64(greatest) - np.uint64(start[np.uint64(row)]))
+        least, most, greatest = min(least, low), max(most, high), max(greatest, high)
     for row in range(len(end)):
         empty |= end[row] <= start[row]
     in_range = least >= cti and least > BEGINNING and greatest < INFINITY - 1
-    return bool(in_range and not empty and delay <= np.uint64(lateness)), greatest
+    return bool(in_range and not empty and delay <= np.uint64(lateness)), least, most
 
 
 @kernel

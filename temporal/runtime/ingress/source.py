@@ -14,7 +14,7 @@ import pyarrow as pa
 from temporal.model import columns
 from temporal.model.batch import Batch, Progress
 from temporal.model.changes import Cti
-from temporal.model.compiled import Bytes, Ints
+from temporal.model.compiled import Bytes, Ints, kernel
 from temporal.model.errors import DataError, TemporalWarning
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 from temporal.operators.base import Saved, load_batch, save_batch
@@ -28,6 +28,7 @@ from temporal.runtime.ingress.rejections import Rejected, rejections
 from temporal.runtime.ingress.screening import ADJUSTED, JUMP, NO_LATENESS, Pace, Screened, screen_rows
 from temporal.runtime.ingress.signed import screen_signed
 from temporal.runtime.ingress.tables import TableDecoder
+from temporal.runtime.late_start import Missed
 
 
 @attrs.define(eq=False)
@@ -60,6 +61,7 @@ class Ingress:
     def __init__(self, source: Source, *, whole_history: bool = False) -> None:
         self.source, self.decoder = source, (TableDecoder if source.is_static else Decoder)(source)
         self.progress, self._greatest_start = Progress(), BEGINNING
+        self._greatest_end = BEGINNING
         self.counts: Counter[str] = Counter()
         self._whole_history = whole_history
         self._live: LiveEvents | None = None
@@ -68,6 +70,12 @@ class Ingress:
         self._held: Arrivals | None = None
         for option in ("lateness", "idle", "max_jump"):
             self._ticks(option, self.decoder.clock)
+
+    @property
+    def so_far(self) -> Missed:
+        """What a query would have missed that started now."""
+        starts = moved(self._greatest_start, 1)
+        return Missed(starts, max(starts, self._greatest_end))
 
     def prepare(self, data: Any, number: int, *, backfill: bool = False) -> Push:
         push = self._begin()
@@ -119,6 +127,9 @@ class Ingress:
         self.decoder, self.progress, self._greatest_start = push.decoder, push.progress, push.greatest_start
         self._partitions, self._held = push.partitions, push.held
         self.counts.update(push.counts)
+        for batch in push.batches:
+            if batch.new_ends is not None and not self.source.is_static:
+                self._greatest_end = _greatest_finite(batch.new_ends, self._greatest_end)
         for commit in push.commits:
             commit()
         if self._live is not None:
@@ -138,6 +149,7 @@ class Ingress:
             "clock": decoder.clock and [decoder.clock.unit, decoder.clock.timezone],
             "progress": [self.progress.cti, self.progress.horizon, self.progress.watermark],
             "greatest_start": self._greatest_start,
+            "greatest_end": self._greatest_end,
             "counts": dict(self.counts),
             "partitions": self._partitions and self._partitions.save(),
             "held": self._held and save_batch(self._held.rows),
@@ -148,7 +160,7 @@ class Ingress:
         self.decoder.schema = None if saved["schema"] is None else saved["schema"].schema
         self.decoder.clock = saved["clock"] and Clock(*saved["clock"])
         self.progress, self._greatest_start = Progress(*saved["progress"]), saved["greatest_start"]
-        self.counts = Counter(saved["counts"])
+        self._greatest_end, self.counts = saved["greatest_end"], Counter(saved["counts"])
         self._partitions = saved["partitions"] and Partitions.load(saved["partitions"])
         if saved["held"]:
             rows = load_batch(saved["held"])
@@ -266,6 +278,13 @@ class Ingress:
         for rejected in rejections(self.source, arrivals, verdicts, push.decoder.clock or Clock()):
             push.counts.update({rejected.reason: rejected.rows.num_rows, "rejected": rejected.rows.num_rows})
             push.rejected.append(rejected)
+
+
+@kernel
+def _greatest_finite(times: Ints, greatest: int) -> int:
+    for row in range(len(times)):
+        greatest = max(greatest, times[row] if times[row] != INFINITY else BEGINNING)
+    return greatest
 
 
 def shown_cti(cti: int, clock: Clock | None) -> Any:

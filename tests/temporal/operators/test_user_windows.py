@@ -8,7 +8,7 @@ import pytest
 import temporal as tp
 import udm
 from temporal import agg
-from tests.properties.window_types import Frames, Rota
+from tests.properties.window_types import Frames, Pairs, Rota
 from tests.temporal.support import INTERVALS, POINTS, at, counted, output_cti, refused, rows, started, state
 
 
@@ -162,3 +162,19 @@ def test_an_event_in_too_many_windows_is_refused(end):
         engine.advance("s", end + 1)
     engine.finish()
     assert rows(tp.history([query.read()])) == [(0, 1, 1)]
+
+
+def test_a_query_that_starts_late_skips_a_span_that_began_before_it():
+    class Long(Pairs):
+        def spans(self, events, clock):
+            return [(start - 5, end) for start, end in super().spans(events, clock)]
+
+        def settled(self, events, now, clock):
+            return -udm.INFINITY
+
+    engine, _ = started(counted(POINTS))
+    engine.push("s", at(10))
+    late = engine.start(counted(POINTS, Long))
+    engine.push("s", at(12, 13, 20, 21))
+    engine.finish()
+    assert rows(tp.history([late.read()])) == [(15, 22, 2)]

@@ -93,9 +93,9 @@ def test_a_late_starter_sees_neither_earlier_events_nor_their_retractions():
     engine, early = started(counted(CHANGES))
     engine.push("s", [Insert(1, None)])
     late = engine.start(counted(CHANGES))
-    engine.push("s", [Retract(1, None, 5), Insert(2, 3)])
+    engine.push("s", [Retract(1, None, 5), Insert(2, 3), Insert(12, 13)])
     engine.finish()
-    assert [rows(tp.history(query.read())) for query in (early, late)] == [[(0, 10, 2)], [(0, 10, 1)]]
+    assert [rows(tp.history(query.read())) for query in (early, late)] == [[(0, 10, 2), (10, 20, 1)], [(10, 20, 1)]]
 
 
 def test_stop_flushes_nothing_and_frees_only_what_no_other_query_shares():
@@ -134,7 +134,7 @@ def test_stats_follow_events_through_the_operators():
     engine, _ = started(counted(IN_ORDER.where(col("t") > 1)))
     engine.push("s", at(1, 2, 3, 12))
     figures = [(each["events_in"], each["events_out"], each["cti"]) for each in engine.stats()["operators"]]
-    assert figures == [(4, 3, 12), (3, 1, 10), (1, 1, 10)]
+    assert figures == [(4, 3, 12), (3, 0, 12), (0, 1, 10), (1, 1, 10)]  # filter, slices, window, output
 
 
 @pytest.mark.parametrize("optimize", [True, False])

@@ -142,7 +142,7 @@ def test_a_cti_that_closes_many_groups_is_worked_off_in_parts_with_the_cti_last(
     groups, calls, engine = 150_000, [], tp.Engine()
 
     def sink(changes):
-        calls.append((changes.table["_kind"].to_pylist(), engine.stats()["operators"][-2]["state_rows"]))
+        calls.append((changes.table["_kind"].to_pylist(), engine.stats()["operators"][-3]["state_rows"]))
 
     engine.start(tp.points("s", time="t").group_by("k").window(tp.Tumbling(10)).aggregate(n=agg.count()), sink=sink)
     engine.push("s", pa.table({"t": np.zeros(groups, int), "k": np.arange(groups)}))

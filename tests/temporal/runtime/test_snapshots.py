@@ -103,9 +103,9 @@ def test_named_queries_can_be_added_or_left_out():
     engine.push("s", at(1))
     queries = [restored.start(counted(POINTS), name=name) for name in ("added", "kept")]
     restored.restore(engine.snapshot())
-    restored.push("s", at(2))
+    restored.push("s", at(2, 12))
     restored.finish()
-    assert [rows(tp.history(query.read())) for query in queries] == [[(0, 10, 1)], [(0, 10, 2)]]
+    assert [rows(tp.history(query.read())) for query in queries] == [[(10, 20, 1)], [(0, 10, 2), (10, 20, 1)]]
 
 
 def test_an_unnamed_query_cannot_be_left_out():

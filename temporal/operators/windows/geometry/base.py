@@ -133,6 +133,10 @@ class Geometry(Outline):
         """The earliest start of an unsettled window of a key that has no events yet."""
         return moved(settled, self.lag)
 
+    def earliest_result(self, settled: int, stamping: str) -> int:
+        """The earliest start of an unsettled result, apart from windows that a key's own events have begun."""
+        return int(self.first_end(np.array([settled]))[0]) - 1 if stamping == "end" else self.first_start(settled)
+
     def forget_before(self, settled: int) -> None:
         """Frees whatever it has cached about settled windows."""
 

@@ -72,6 +72,15 @@ class Grid(Geometry):
         return _scale(numbers, self._hop, self._offset + self._size)
 
     @property
+    def label(self) -> str:
+        return self._label
+
+    @property
+    def numbers(self) -> tuple[int, int, int, int]:
+        """The size, the hop, the offset, and the bound on times."""
+        return self._size, self._hop, self._offset, self._bound
+
+    @property
     def windows_per_point(self) -> int:
         """How many windows a point is in if that is always the same, else 0."""
         return 0 if self._size % self._hop else self._size // self._hop
@@ -129,6 +138,9 @@ class Grid(Geometry):
             if self.members == "overlap" and (most - least) // self._hop >= self._max_windows // 2:
                 row = int((ends // 2 - events.start // 2).argmax())
                 self.check_span(int(events.start[row]), int(ends[row]), "An event")
+        self.check_times(least, most)
+
+    def check_times(self, least: int, most: int) -> None:
         if max(-least, most) >= self._bound:
             time = most if most >= self._bound else least
             raise DataError(f"The windows of {self._label} around the time {time} do not fit a 64-bit clock.")

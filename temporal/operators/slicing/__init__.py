@@ -1,0 +1,1 @@
+"""Final results over append-only input, from slices that queries with different windows share."""

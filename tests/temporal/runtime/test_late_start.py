@@ -1,0 +1,101 @@
+import pytest
+
+import temporal as tp
+import udm
+from temporal import agg, col
+from tests.temporal.support import INTERVALS, POINTS, at, counted, refused, rows, started, state
+
+
+def seen_late(stream, before, after, emit="final", optimize=True):
+    engine, _ = started(stream, emit, optimize=optimize)
+    engine.push("s", before)
+    late = engine.start(stream, emit)
+    engine.push("s", after)
+    engine.finish()
+    return rows(tp.history(late.read()))
+
+
+@pytest.mark.parametrize(("emit", "optimize"), [("final", True), ("final", False), ("eager", True)])
+@pytest.mark.parametrize(
+    ("stream", "expected"),
+    [
+        (counted(POINTS), [(20, 30, 2)]),
+        (counted(POINTS, tp.Hopping(10, 5)), [(15, 25, 2), (20, 30, 2), (25, 35, 1)]),
+        (counted(POINTS, tp.Session(3)), [(21, 24, 1), (28, 31, 1)]),
+        (counted(POINTS, tp.Trailing(8)), [(14, 22, 2), (21, 29, 2)]),
+        (counted(POINTS, tp.Count(2)), [(15, 22, 2), (21, 29, 2)]),
+        (counted(POINTS.shift_time(10)), [(30, 40, 2)]),
+        (counted(POINTS.with_duration(9)), [(30, 40, 1)]),
+        (counted(counted(POINTS), tp.Tumbling(5)), [(20, 25, 1), (25, 30, 1)]),
+    ],
+)
+def test_a_late_starter_reports_only_windows_that_it_saw_whole(stream, expected, emit, optimize):
+    assert seen_late(stream, at(3, 12), at(11, 15, 21, 28), emit, optimize) == expected
+
+
+def test_a_missed_interval_spoils_the_windows_that_it_is_a_member_of():
+    before, after = [{"a": 1, "b": 25}], [{"a": 12, "b": 13}, {"a": 31, "b": 32}]
+    assert seen_late(counted(INTERVALS), before, after) == [(30, 40, 1)]
+    assert seen_late(counted(INTERVALS, members="start"), before, after) == [(10, 20, 1), (30, 40, 1)]
+
+
+class Lifts(udm.AlgebraicUDA):
+    commutative, calls = True, 0
+
+    def lift(self, value):
+        Lifts.calls += 1
+        return value
+
+    def combine(self, a, b):
+        return a + b
+
+    def lower(self, partial):
+        if partial > 100:
+            raise ValueError("too much")
+        return partial
+
+
+def test_each_event_is_lifted_once_however_many_windows_read_it():
+    def total(spec, name):
+        return POINTS.where(col("t") >= 0).window(spec).aggregate(**{name: agg.call(Lifts, "x")})
+
+    engine, Lifts.calls = tp.Engine(), 0
+    first, second = engine.start(total(tp.Tumbling(4), "a")), engine.start(total(tp.Session(2), "b"))
+    engine.push("s", at(1, 2, 5, x=1))
+    third = engine.start(total(tp.Hopping(6, 3), "c"))
+    assert engine.explain().count("as above") == 2
+    engine.push("s", at(6, 7, x=1))
+    first.stop()
+    engine.push("s", at(9, x=1))
+    engine.finish()
+    assert Lifts.calls == 6
+    assert rows(tp.history(second.read())) == [(1, 4, 2.0), (5, 11, 4.0)]
+    assert rows(tp.history(third.read())) == [(6, 12, 3.0), (9, 15, 1.0)]
+
+
+def test_an_error_in_one_window_spares_the_queries_that_share_its_slices():
+    engine = tp.Engine()
+    small, large = (engine.start(POINTS.window(tp.Tumbling(n)).aggregate(x=agg.call(Lifts, "x"))) for n in (2, 4))
+    engine.push("s", at(1, 3, x=60))
+    engine.advance("s", 4)
+    with refused(tp.TemporalError, "Lifts", "in window [0, 4)", "too much"):
+        large.read()
+    assert rows(tp.history(small.read())) == [(0, 2, 60.0), (2, 4, 60.0)]
+
+
+@pytest.mark.parametrize("aggregate", [agg.sum("x"), agg.median("x")], ids=str)
+def test_a_session_that_never_ends_stays_small(aggregate):
+    engine, _ = started(tp.points("s", time="t", lateness=0).window(tp.Session(2)).aggregate(x=aggregate))
+    sizes = []
+    for first in range(0, 120_000, 1000):
+        engine.push("s", at(*range(first, first + 1000), x=1))
+        sizes.append(state(engine, "state_bytes"))
+    assert state(engine) < 5
+    assert max(sizes[80:]) <= 1.25 * max(sizes[:40])
+
+
+def test_the_history_of_ctis_alone_has_the_columns():
+    engine, query = started(counted(POINTS))
+    engine.push("s", at(1))
+    engine.advance("s", 5)
+    assert tp.history(query.read()).column_names == ["_start", "_end", "n"]
