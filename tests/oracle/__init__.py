@@ -10,6 +10,7 @@ from tests.oracle.changes import Cti, Insert, Retract, fold
 from tests.oracle.events import OPEN, Due, Event, History, RefusedError
 from tests.oracle.expressions import call, col, lit
 from tests.oracle.more_windows import Band, Delimited, LastRows, Rows, Session, Trailing
+from tests.oracle.patterns import prev, ref
 from tests.oracle.running import Run, evaluate
 from tests.oracle.sources import changes, edges, intervals, points, table
 from tests.oracle.windows import Count, Hopping, Snapshot, Tumbling
@@ -44,5 +45,7 @@ __all__ = [
     "intervals",
     "lit",
     "points",
+    "prev",
+    "ref",
     "table",
 ]

@@ -9,13 +9,18 @@ from tests.oracle.events import rank
 from tests.oracle.expressions import Expression, as_expression, lit
 
 
-@dataclass(frozen=True, eq=False)
-class Aggregate:
+@dataclass(eq=False)
+class Aggregate(Expression):
     argument: Expression
     # From the values, their clipped lifetimes and the window to the result.
     compute: Callable
     when_empty: int | None = None
     is_time_sensitive: bool = False
+
+    def __post_init__(self):
+        # In `match` it is also an expression, over the events bound so far.
+        x = self.argument
+        super().__init__(lambda cursor: cursor.aggregated(self), x.reads_end, x.looks_back, x.variables, (self,))
 
     def over(self, members, lifetimes, span):
         pairs = zip(map(self.argument.value_of, members), lifetimes, strict=True)

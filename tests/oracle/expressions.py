@@ -7,9 +7,11 @@ from tests.oracle.events import OPEN, rank
 
 
 class Expression:
-    def __init__(self, value_of, reads_end=False):
+    def __init__(self, value_of, reads_end=False, looks_back=False, variables=frozenset(), aggregates=()):
         self.value_of = value_of
         self.reads_end = reads_end
+        # For `match`: whether it holds a `prev`, the variables of its `ref`s, and the aggregates in it.
+        self.looks_back, self.variables, self.aggregates = looks_back, variables, aggregates
 
     def is_null(self):
         return call(lambda value: value is None, self)
@@ -44,6 +46,9 @@ def call(function, *arguments):
     return Expression(
         lambda event: function(*(argument.value_of(event) for argument in arguments)),
         reads_end=any(argument.reads_end for argument in arguments),
+        looks_back=any(argument.looks_back for argument in arguments),
+        variables=frozenset().union(*(argument.variables for argument in arguments)),
+        aggregates=tuple(each for argument in arguments for each in argument.aggregates),
     )
 
 

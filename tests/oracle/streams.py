@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tests.oracle import filling, sequences, spans, two_streams
 from tests.oracle.events import RefusedError
+from tests.oracle.matching import Matcher, Matching, WindowedMatching
 from tests.oracle.modules import Aggregation, Application, instantiate
 from tests.oracle.user_windows import as_window_type
 from tests.oracle.windowing import Windowing
@@ -69,6 +70,9 @@ class Stream:
     def scan(self, module, **options):
         return self.group_by().scan(module, **options)
 
+    def match(self, pattern, **options):
+        return self.group_by().match(pattern, **options)
+
 
 @dataclass(frozen=True)
 class Grouped:
@@ -85,6 +89,9 @@ class Grouped:
         module = instantiate(module, parameters)
         return self.stream.then(sequences.scan, module, self.keys, self.expire, order_by)
 
+    def match(self, pattern, order_by=None, **options):
+        return self.stream.then(Matching(Matcher(pattern, **options), self.keys, self.expire, order_by).over)
+
 
 @dataclass(frozen=True)
 class Windowed:
@@ -97,6 +104,13 @@ class Windowed:
 
     def apply(self, module, **parameters):
         return self._compute(Application(module, parameters))
+
+    def match(self, pattern, order_by=None, **options):
+        assert self.options["timestamps"] is None, "the oracle takes `timestamps` on `match`, not on its window"
+        grouped, members, order_by = self.grouped, self.options["members"], order_by or self.options["order_by"]
+        body = Matcher(pattern, **options)
+        matching = WindowedMatching(self.spec, body, grouped.keys, grouped.expire, members, order_by=order_by)
+        return grouped.stream.then(matching.over)
 
     def _compute(self, body):
         windowing = Windowing(self.spec, body, self.grouped.keys, self.grouped.expire, **self.options)

@@ -33,10 +33,9 @@ class Windowing:
         events = []
         for group in all_groups:
             key = {name: group[0].payload[name] for name in self.keys}
-            for span, members in self.spec.windows(group, self.members, history.horizon):
-                for result in self._results(span, members) if members else []:
-                    due = self._due(result, span, group, history)
-                    events.append(Event(result.start, result.end, key | result.payload, due=due))
+            for span, result in self._spans_and_results(group, history.horizon):
+                due = self._due(result, span, group, history)
+                events.append(Event(result.start, result.end, key | result.payload, due=due))
         long_after = max((event.start for event in history.events), default=0) + 10**5
         return replace(
             history,
@@ -53,6 +52,11 @@ class Windowing:
     def can_be_filled(self):
         is_aggregate = isinstance(self.body, Aggregation)
         return isinstance(self.spec, Hopping) and is_aggregate and self.timestamps != "time_bound"
+
+    def _spans_and_results(self, group, horizon):
+        for span, members in self.spec.windows(group, self.members, horizon):
+            for result in self._results(span, members) if members else []:
+                yield span, result
 
     def _results(self, span, members):
         if self.timestamps == "time_bound" and not self.body.gives_lifetimes:

@@ -21,7 +21,7 @@ from tests.oracle.changes import Fold, ticks
 from tests.oracle.events import rank
 from tests.properties.comparing import assert_between, assert_same, before
 from tests.properties.scenarios import Advance, Push, Restore
-from tests.properties.strategies import USUAL_KINDS, scenarios
+from tests.properties.strategies import FEEDS, USUAL_KINDS, scenarios
 
 EXAMPLES = float(os.environ.get("SPANWISE_EXAMPLES", "1"))
 SEED = os.environ.get("SPANWISE_SEED", "0")
@@ -29,7 +29,7 @@ SHRINKS = os.environ.get("SPANWISE_SHRINK") != "0"
 FAR = 10**6
 
 
-def assert_matches_oracle(query, examples, kinds=USUAL_KINDS, **fixed):
+def assert_matches_oracle(query, examples, kinds=USUAL_KINDS, feeds=FEEDS, **fixed):
     """`fixed` sets fields of every scenario, such as `emit`."""
 
     # The query is part of the seed, so that similar queries do not all meet the same few feeds.
@@ -43,7 +43,7 @@ def assert_matches_oracle(query, examples, kinds=USUAL_KINDS, **fixed):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(scenarios(query, kinds))
+    @given(scenarios(query, kinds, feeds))
     def holds(scenario):
         check(replace(scenario, **fixed))
 

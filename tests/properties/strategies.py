@@ -60,7 +60,7 @@ def source_texts(draw, name, kind):
 
 
 @st.composite
-def scenarios(draw, query, kinds=USUAL_KINDS):
+def scenarios(draw, query, kinds=USUAL_KINDS, feeds=FEEDS):
     """A query reads the source `a`, and `b` if it has two. Each is of any of `kinds`. `lookup` is a table."""
     origin = draw(st.sampled_from([0, -11, -40, 10**15, -(10**15)]))
     sources, senders = {}, []
@@ -80,17 +80,17 @@ def scenarios(draw, query, kinds=USUAL_KINDS):
         drains=draw(st.booleans()),
         shuffle=draw(st.sampled_from(range(4))),
         until=draw(st.sampled_from([None, None, None, origin + 6, origin + 15])),
-        steps=table_steps + draw(_steps(senders)),
+        steps=table_steps + draw(_steps(senders, feeds)),
     )
 
 
 @st.composite
-def _steps(draw, senders):
+def _steps(draw, senders, feeds):
     batching = draw(st.sampled_from(["as drawn", "as drawn", "one by one", "all at once"]))
     restores = draw(st.booleans())
     ends_time = draw(st.sampled_from([False] * 7 + [True]))
     steps = []
-    for move in draw(FEEDS):
+    for move in draw(feeds):
         if move.action == "nothing":
             continue
         sender = draw(st.sampled_from(senders))
