@@ -6,13 +6,14 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from temporal.model.time import BEGINNING, Clock, Duration, moved
+from temporal.model.time import BEGINNING, INFINITY, Clock, Duration, moved
 from temporal.operators.windows.geometry.build import geometry_of
+from temporal.operators.windows.geometry.context_free import ContextFree
 from temporal.operators.windows.geometry.grid import Grid
 from temporal.query import nodes, sequences
 from temporal.query.binary import BandJoin
 from temporal.query.window_node import Window
-from temporal.query.windows import Calendar, Hopping, Session
+from temporal.query.windows import Session, context_aware_type
 
 
 class Missed(NamedTuple):
@@ -55,11 +56,14 @@ def _first_whole(window: Window, missed: Missed, clock: Clock, emit: str) -> int
 
 
 def _last_partial_end(window: Window, first_whole: int, clock: Clock) -> int:
-    if not isinstance(window.spec, Hopping | Calendar):
-        return first_whole
-    grid = geometry_of(window.spec, clock, "start")
-    assert isinstance(grid, Grid)
-    return int(grid.ends(grid.first_starting_from(np.array([first_whole])) - 1)[0])
+    geometry = None if context_aware_type(window.spec) else geometry_of(window.spec, clock, window.members)
+    first = np.array([first_whole])
+    if isinstance(geometry, Grid):
+        return int(geometry.ends(geometry.first_starting_from(first) - 1)[0])
+    if isinstance(geometry, ContextFree) and geometry.next_span(first)[0][0] < first_whole:
+        geometry.timetable.cover(first, first + 1)
+        return min(int(geometry.timetable.ends(geometry.timetable.first_starting_from(first) - 1)[0]), INFINITY - 1)
+    return first_whole
 
 
 def _after(node: nodes.Node, missed: Missed, clock: Clock) -> Missed:

@@ -13,10 +13,10 @@ from pyspark.sql import functions
 import temporal as tp
 import udm
 from adapters import spark
-from samples.flights import load_flights
 from temporal import agg, col
 from tests.adapters.cluster import SESSION_ZONE, cluster_session
 from tests.adapters.queries import POINTS, QUERIES, SPANS, TWO_INPUTS, counted, multiset, rows, several_inputs
+from tests.samples.scripts import load_sample
 
 pytestmark = [
     pytest.mark.xdist_group("spark"),
@@ -184,7 +184,7 @@ def test_types_that_spark_lacks_are_widened_or_refused(session):
 
 
 def test_the_flights_sessions_equal_sparks_session_window(session):
-    flights, gap = load_flights(), timedelta(minutes=5)
+    flights, gap = load_sample("flight_weather")["load_flights"](), timedelta(minutes=5)
     departures = tp.points("flights", time="takeoff").group_by("origin").window(tp.Session(gap))
     query = departures.aggregate(n=agg.count(), median=agg.median("dep_delay"), unlike=agg.count_distinct("dep_delay"))
     frame = spark.write(flights.drop_columns("landing"), session)

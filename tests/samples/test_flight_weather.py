@@ -1,6 +1,4 @@
-import runpy
 from datetime import UTC, datetime
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,15 +6,12 @@ import pyarrow.compute as pc
 import pytest
 
 import temporal as tp
-
-SAMPLES = Path(__file__).parents[2] / "samples"
+from tests.samples.scripts import load_sample
 
 
 @pytest.fixture(scope="module")
 def sample():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(SAMPLES)  # as for a script, which imports its neighbours
-        return runpy.run_path(str(SAMPLES / "flight_weather.py"))
+    return load_sample("flight_weather")
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,11 @@
-import runpy
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 
 import temporal as tp
+from tests.samples.scripts import load_sample
 
-SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples" / "inverted_index.py"))
+SAMPLE = load_sample("inverted_index")
 DOCUMENTS = SAMPLE["generate"](count=40, length=20)
 
 

@@ -1,13 +1,12 @@
 import functools
-import runpy
-from pathlib import Path
 
 import duckdb
 import pytest
 
 import temporal as tp
+from tests.samples.scripts import load_sample
 
-SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples" / "nexmark.py"))
+SAMPLE = load_sample("nexmark")
 FEEDS = SAMPLE["generate"](people=150, seconds=40)
 
 # Each gives the start of a result, and then its payload.

@@ -1,13 +1,12 @@
-import runpy
 from datetime import timedelta
-from pathlib import Path
 
 import duckdb
 import pytest
 
 import temporal as tp
+from tests.samples.scripts import load_sample
 
-SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples" / "packets.py"))
+SAMPLE = load_sample("packets")
 LINKS = SAMPLE["generate"](minutes=4, connections=1_000)
 
 IN_SQL = {

@@ -1,14 +1,13 @@
 import random
-import runpy
 from datetime import timedelta
 from itertools import accumulate, pairwise
-from pathlib import Path
 
 import pytest
 
 import temporal as tp
+from tests.samples.scripts import load_sample
 
-SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples" / "sensor_alerts.py"))
+SAMPLE = load_sample("sensor_alerts")
 BEGAN, MINUTE = SAMPLE["BEGAN"], timedelta(minutes=1)
 HOT, SILENT = "hot for ten minutes", "silent for five minutes"
 

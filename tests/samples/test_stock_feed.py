@@ -1,19 +1,16 @@
-import runpy
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 from hypothesis import strategies as st
 
 import temporal as tp
 import udm.testing
-
-SAMPLE = Path(__file__).parents[2] / "samples" / "stock_feed.py"
+from tests.samples.scripts import load_sample
 
 
 @pytest.fixture(scope="module")
 def sample():
-    return runpy.run_path(str(SAMPLE))
+    return load_sample("stock_feed")
 
 
 def true_trades_by_bar(feed):

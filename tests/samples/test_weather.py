@@ -1,10 +1,7 @@
-import runpy
-from pathlib import Path
-
 import duckdb
 import pytest
 
-SAMPLE = Path(__file__).parents[2] / "samples" / "weather.py"
+from tests.samples.scripts import load_sample
 
 # In epoch seconds. The last reading of each airport holds to the end of the last day.
 DAILY_IN_SQL = """
@@ -26,7 +23,7 @@ FROM pieces WHERE held > 0 GROUP BY ALL ORDER BY origin, midnight
 
 @pytest.fixture(scope="module")
 def sample():
-    return runpy.run_path(str(SAMPLE))
+    return load_sample("weather")
 
 
 def test_every_day_equals_duckdb(sample):
@@ -43,4 +40,6 @@ def test_summary_shows_the_hottest_day(sample, capsys):
     sample["main"]()
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].startswith("1,092 daily mean temperatures")
-    assert lines[3].split() == ["2013-07-19", "LGA", "24", "92.56", "92.55"]
+    *day, weighted, plain = lines[3].split()
+    assert day == ["2013-07-19", "LGA", "24"]
+    assert [float(weighted), float(plain)] == pytest.approx([92.555] * 2, abs=0.006)  # it may round either way
