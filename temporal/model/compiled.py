@@ -2,11 +2,14 @@
 
 A kernel's annotations are its numba signature. That gives each one a single compiled form, whether an
 argument is a read-only view of Arrow memory or an array of our own, and has numba refuse a write to an
-argument that is not marked mutable. The disk cache notices changes to a kernel's own file only, so a
-kernel calls only helpers from that file.
+argument that is not marked mutable. A parameter may be a `NamedTuple` of arrays. It arrives as a plain tuple,
+since only that converts, and the kernel gives it its type again.
 """
 
 import functools
+import inspect
+import sys
+import zlib
 from collections.abc import Callable
 from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar, cast, get_type_hints
 
@@ -24,6 +27,7 @@ Floats: TypeAlias = Annotated[NDArray[np.float64], _array(numba.float64)]
 Bools: TypeAlias = Annotated[NDArray[np.bool_], _array(numba.boolean)]
 Bytes: TypeAlias = Annotated[NDArray[np.uint8], _array(numba.uint8)]
 IntTable: TypeAlias = Annotated[NDArray[np.int64], _array(numba.int64, 2)]
+BoolTable: TypeAlias = Annotated[NDArray[np.bool_], _array(numba.boolean, 2)]
 MutableInts: TypeAlias = Annotated[NDArray[np.int64], _array(numba.int64, mutable=True)]
 MutableBools: TypeAlias = Annotated[NDArray[np.bool_], _array(numba.boolean, mutable=True)]
 MutableIntTable: TypeAlias = Annotated[NDArray[np.int64], _array(numba.int64, 2, mutable=True)]
@@ -57,19 +61,40 @@ def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
 def helper(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Marks a function that kernels call. It may not allocate arrays."""
     # With its runtime on, numba counts references to every array argument at every call, atomically.
-    jit = numba.njit(_nrt=False, forceinline=True, error_model="numpy")
-    return cast(Callable[_Arguments, _Result], jit(function))
+    compiled = numba.njit(_nrt=False, forceinline=True, error_model="numpy")(function)
+    # Left to itself, numba compiles it again for each constant that a caller passes.
+    resolve = compiled.get_call_template
+    compiled.get_call_template = lambda types, named: resolve(tuple(map(numba.types.unliteral, types)), named)
+    return cast(Callable[_Arguments, _Result], compiled)
 
 
 def _compile(function: Callable[..., Any]) -> Any:
-    hints = get_type_hints(function, include_extras=True)
-    del hints["return"]
-    signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
+    signature = _types(function)
+    # The disk cache is filed under this name, and by itself notices changes to the kernel's own file only.
+    for module in sorted(_helper_modules(function.__module__) - {function.__module__}):
+        function.__qualname__ += f"_{zlib.crc32(inspect.getsource(sys.modules[module]).encode()):x}"
     jit = functools.partial(numba.njit, signature, nogil=True, error_model="numpy")
     try:
-        return jit(cache=True)(function)
+        compiled = jit(cache=True)(function)
     except (RuntimeError, OSError):  # numba found no folder that it may write, or the disk is full
-        return jit()(function)
+        compiled = jit()(function)
+    if not any(isinstance(kind, numba.types.BaseTuple) for kind in signature):
+        return compiled
+    return lambda *arguments: compiled(*(tuple(each) if isinstance(each, tuple) else each for each in arguments))
+
+
+def _types(annotated: Any) -> tuple[Any, ...]:
+    hints = [hint for name, hint in get_type_hints(annotated, include_extras=True).items() if name != "return"]
+    return tuple(
+        _SCALARS.get(hint) or (numba.types.Tuple(_types(hint)) if hasattr(hint, "_fields") else hint.__metadata__[0])
+        for hint in hints
+    )
+
+
+def _helper_modules(name: str) -> set[str]:
+    """The modules whose helpers this one can reach."""
+    helpers = (each for each in vars(sys.modules[name]).values() if numba.extending.is_jitted(each))
+    return {name}.union(*map(_helper_modules, {each.py_func.__module__ for each in helpers} - {name}))
 
 
 def grown(array: NDArray[Any], size: int, fill: object) -> NDArray[Any]:

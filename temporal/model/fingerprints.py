@@ -70,7 +70,7 @@ def _bytes_of(column: pa.Array) -> tuple[Ints, Bytes]:
 
 
 @helper
-def _mix(state: int, word: int) -> int:
+def mix(state: int, word: int) -> int:
     """SplitMix64's step, in unsigned arithmetic because signed overflow is undefined in a kernel."""
     x = np.uint64(state) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(word)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -88,16 +88,16 @@ def _word_at(data: Bytes, first: int, stop: int) -> int:
 
 @helper
 def _hash_bytes(data: Bytes, first: int, stop: int, seed: int) -> int:
-    state = _mix(seed, stop - first)
+    state = mix(seed, stop - first)
     for at in range(first, stop, 8):
-        state = _mix(state, _word_at(data, at, stop))
+        state = mix(state, _word_at(data, at, stop))
     return state
 
 
 @kernel
 def _absorb(state: MutableInts, words: Ints) -> None:
     for row in range(len(state)):
-        state[row] = _mix(state[row], words[row])
+        state[row] = mix(state[row], words[row])
 
 
 @kernel
@@ -112,9 +112,9 @@ def _hash_values(bounds: Ints, data: Bytes, seed: int) -> Ints:
 def _hash_lists(bounds: Ints, items: Ints, seed: int) -> Ints:
     hashes = np.empty(len(bounds) - 1, np.int64)
     for row in range(len(hashes)):
-        state = _mix(seed, bounds[row + 1] - bounds[row])
+        state = mix(seed, bounds[row + 1] - bounds[row])
         for at in range(bounds[row], bounds[row + 1]):
-            state = _mix(state, items[at])
+            state = mix(state, items[at])
         hashes[row] = state
     return hashes
 

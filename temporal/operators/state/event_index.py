@@ -61,7 +61,7 @@ class EventIndex(PayloadLanes):
 
     def __init__(self, schema: pa.Schema, *, retractable: bool, flag: str | None = None) -> None:
         super().__init__(schema)
-        self._retractable, self._flag = retractable, flag
+        self.retractable, self._flag = retractable, flag
         self._arrivals = 0
 
     def apply(self, keys: Ints, batch: Batch) -> None:
@@ -82,7 +82,7 @@ class EventIndex(PayloadLanes):
         self.lanes.insert(keys, events.start, events.end, self.payloads.append(events.payload, len(events)), marks)
 
     def marks(self, batch: Batch) -> Ints:
-        if self._retractable:
+        if self.retractable:
             stored = batch.with_payload({name: batch.payload[name] for name in self.payloads.schema.names})
             return mixed(payload_marks(stored), batch.start)
         # Nothing will look these events up, so they need not be hashed.

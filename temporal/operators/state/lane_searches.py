@@ -7,8 +7,7 @@ from temporal.model.time import INFINITY
 
 
 @helper
-def _first_from(times: Ints, first: int, stop: int, time: int) -> int:
-    """`lanes` has a twin, because a cached kernel would not notice a change to a helper in another file."""
+def first_from(times: Ints, first: int, stop: int, time: int) -> int:
     while first < stop:
         middle = (first + stop) >> 1
         if times[middle] < time:
@@ -36,7 +35,7 @@ def next_endpoint(start: Ints, end: Ints, head: Ints, tail: Ints, times: Ints) -
     found = np.full(len(times), INFINITY)
     for group in range(len(times)):
         time, best = times[group], INFINITY
-        stop = _first_from(start, head[group], tail[group], time)
+        stop = first_from(start, head[group], tail[group], time)
         if stop < tail[group]:
             best = max(start[stop], time + 1)
         for at in range(head[group], stop):
@@ -51,7 +50,7 @@ def last_endpoint(start: Ints, end: Ints, head: Ints, tail: Ints, times: Ints) -
     found = np.full(len(times), INFINITY)
     for group in range(len(times)):
         time = min(times[group], INFINITY - 1)
-        stop = _first_from(start, head[group], tail[group], time + 1)
+        stop = first_from(start, head[group], tail[group], time + 1)
         best, alive = start[stop - 1] if stop > head[group] else time, False
         for at in range(head[group], stop):
             best = max(best, end[np.uint64(at)] if end[np.uint64(at)] <= time else best)
@@ -66,12 +65,12 @@ def distinct_starts_back(start: Ints, head: Ints, tail: Ints, times: Ints, count
     """The `count`th distinct start before the time, or the earliest if there are fewer, or `INFINITY`."""
     found = np.full(len(times), INFINITY)
     for group in range(len(times)):
-        at = _first_from(start, head[group], tail[group], times[group])
+        at = first_from(start, head[group], tail[group], times[group])
         for _ in range(count):
             if at == head[group]:
                 break
             found[group] = start[at - 1]
-            at = _first_from(start, head[group], at, found[group])
+            at = first_from(start, head[group], at, found[group])
     return found
 
 
@@ -80,7 +79,7 @@ def first_rows_from(start: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
     """The first row that starts at or after the time, or the tail."""
     rows = np.empty_like(times)
     for group in range(len(times)):
-        rows[group] = _first_from(start, head[group], tail[group], times[group])
+        rows[group] = first_from(start, head[group], tail[group], times[group])
     return rows
 
 

@@ -15,6 +15,7 @@ from temporal.model.compiled import Ints, IntTable, MutableIntTable, grown, help
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import saved_ints
+from temporal.operators.state.lane_searches import first_from
 
 START, END, REF, MARK = range(4)
 """The fields that every row has: the time it is sorted by, its end, what it stands for, and an identity."""
@@ -195,17 +196,6 @@ def _or(bounds: Ints | None, keys: Ints, default: int) -> Ints:
 
 
 @helper
-def _first_from(times: Ints, first: int, stop: int, time: int) -> int:
-    while first < stop:
-        middle = (first + stop) >> 1
-        if times[middle] < time:
-            first = middle + 1
-        else:
-            stop = middle
-    return first
-
-
-@helper
 def _copy(source: IntTable, at: int, target: MutableIntTable, to: int) -> None:
     for field in range(source.shape[0]):
         target[field, np.uint64(to)] = source[field, np.uint64(at)]
@@ -287,9 +277,9 @@ def _select(
     most = 0
     for group in range(len(keys)):
         head, tail = stretches[keys[group], _HEAD], stretches[keys[group], _TAIL]
-        first[group] = _first_from(arena[START], head, tail, least_start[group])
+        first[group] = first_from(arena[START], head, tail, least_start[group])
         if until[group] != INFINITY:
-            tail = min(tail, _first_from(arena[START], first[group], tail, until[group] + 1) + 1)
+            tail = min(tail, first_from(arena[START], first[group], tail, until[group] + 1) + 1)
         stop[group] = tail
         most += tail - first[group]
     groups, places, count = np.empty(most + 1, np.int64), np.empty(most + 1, np.uint64), 0
@@ -312,7 +302,7 @@ def _discard(
     for group in range(len(keys)):
         head, tail = stretches[keys[group], _HEAD], stretches[keys[group], _TAIL]
         # No row ends before it starts, so none from here on can go.
-        stop[group] = _first_from(arena[START], head, tail, max(least_start[group], least_end[group]))
+        stop[group] = first_from(arena[START], head, tail, max(least_start[group], least_end[group]))
         most += stop[group] - head
     refs, count = np.empty(most, np.int64), 0
     for group in range(len(keys)):
@@ -340,7 +330,7 @@ def _remove(arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, star
         while stop < len(keys) and keys[stop] == key:
             stop += 1
         tail = stretches[key, _TAIL]
-        kept = _first_from(arena[START], stretches[key, _HEAD], tail, start[first])
+        kept = first_from(arena[START], stretches[key, _HEAD], tail, start[first])
         tied = first
         for at in range(kept, tail):
             time, tag = (
@@ -351,7 +341,7 @@ def _remove(arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, star
                 first += 1
             while tied < stop and start[tied] <= time:
                 tied += 1
-            equal = _first_from(tags, first, tied, tag)
+            equal = first_from(tags, first, tied, tag)
             if equal < tied and equal + taken[equal] < tied and tags[equal + taken[equal]] == tag:
                 taken[equal] += 1
             else:
