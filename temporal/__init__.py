@@ -13,6 +13,7 @@ from temporal.model.errors import (
     TemporalWarning,
 )
 from temporal.query.expressions import Expr, call, col, lit, when
+from temporal.query.patterns import prev, ref
 from temporal.query.sources import changes, edges, intervals, points, table
 from temporal.query.stream import Stream
 from temporal.query.windows import (
@@ -74,6 +75,8 @@ __all__ = [
     "intervals",
     "lit",
     "points",
+    "prev",
+    "ref",
     "run",
     "table",
     "when",

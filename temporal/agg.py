@@ -1,4 +1,4 @@
-"""Aggregates for `window(...).aggregate(name=...)`.
+"""Aggregates for `window(...).aggregate(name=...)`, and for the conditions and measures of `match`.
 
 Each takes a column's name or an expression, and skips nulls. With no value left, counts are 0 and the
 rest are null. NaN is greater than every other number.
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from temporal.model.errors import QueryError
-from temporal.query.aggregates import Aggregate
+from temporal.query.aggregates import Aggregate, Aggregated
 from temporal.query.expressions import Expr, as_term
 from temporal.query.modules import ModuleRef
 
@@ -32,87 +32,89 @@ __all__ = [
 ]
 
 
-def _builtin(function: str, *arguments: Expr | str) -> Aggregate:
-    return Aggregate(function, tuple(map(as_term, arguments)))
+def _builtin(function: str, *arguments: Expr | str) -> Expr:
+    return Expr(Aggregated(Aggregate(function, tuple(map(as_term, arguments)))))
 
 
-def count(x: Expr | str | None = None) -> Aggregate:
+def count(x: Expr | str | None = None) -> Expr:
     """The number of members, or of those where `x` is not null."""
     return _builtin("count") if x is None else _builtin("count", x)
 
 
-def sum(x: Expr | str) -> Aggregate:
+def sum(x: Expr | str) -> Expr:
     """A sum of integers, decimals or durations is exact, or an error if it does not fit."""
     return _builtin("sum", x)
 
 
-def mean(x: Expr | str) -> Aggregate:
+def mean(x: Expr | str) -> Expr:
     return _builtin("mean", x)
 
 
-def min(x: Expr | str) -> Aggregate:
+def min(x: Expr | str) -> Expr:
     return _builtin("min", x)
 
 
-def max(x: Expr | str) -> Aggregate:
+def max(x: Expr | str) -> Expr:
     return _builtin("max", x)
 
 
-def variance(x: Expr | str) -> Aggregate:
+def variance(x: Expr | str) -> Expr:
     """The sample variance, which is null for a single value."""
     return _builtin("variance", x)
 
 
-def stddev(x: Expr | str) -> Aggregate:
+def stddev(x: Expr | str) -> Expr:
     """The square root of `variance`."""
     return _builtin("stddev", x)
 
 
-def first(x: Expr | str) -> Aggregate:
+def first(x: Expr | str) -> Expr:
     """The first value in event order."""
     return _builtin("first", x)
 
 
-def last(x: Expr | str) -> Aggregate:
+def last(x: Expr | str) -> Expr:
     """The last value in event order."""
     return _builtin("last", x)
 
 
-def arg_min(x: Expr | str, by: Expr | str) -> Aggregate:
+def arg_min(x: Expr | str, by: Expr | str) -> Expr:
     """`x` of the member with the least `by`. Of a tie, the first in event order."""
     return _builtin("arg_min", x, by)
 
 
-def arg_max(x: Expr | str, by: Expr | str) -> Aggregate:
+def arg_max(x: Expr | str, by: Expr | str) -> Expr:
     """`x` of the member with the greatest `by`. Of a tie, the first in event order."""
     return _builtin("arg_max", x, by)
 
 
-def count_distinct(x: Expr | str) -> Aggregate:
+def count_distinct(x: Expr | str) -> Expr:
     return _builtin("count_distinct", x)
 
 
-def median(x: Expr | str) -> Aggregate:
+def median(x: Expr | str) -> Expr:
     return _builtin("median", x)
 
 
-def quantile(x: Expr | str, q: float) -> Aggregate:
+def quantile(x: Expr | str, q: float) -> Expr:
     """Exact, with linear interpolation between the two nearest values."""
     if not isinstance(q, int | float) or not 0 <= q <= 1:
         raise QueryError(f"A quantile lies between 0 and 1, not at {q!r}.")
-    return Aggregate("quantile", (as_term(x),), quantile=float(q))
+    return Expr(Aggregated(Aggregate("quantile", (as_term(x),), quantile=float(q))))
 
 
-def collect(x: Expr | str) -> Aggregate:
+def collect(x: Expr | str) -> Expr:
     """A list of the values in event order."""
     return _builtin("collect", x)
 
 
-def call(uda: Any, /, x: Expr | str | Sequence[Expr | str] | None = None, **params: Any) -> Aggregate:
+def call(uda: Any, /, x: Expr | str | Sequence[Expr | str] | None = None, **params: Any) -> Expr:
     """A user-defined aggregate, by class, instance or registered name.
 
     It is handed the values of `x`, tuples if `x` is a list, or payload dicts without `x`.
     """
     as_tuples = isinstance(x, list | tuple)
     arguments = x if isinstance(x, list | tuple) else () if x is None else (x,)
-    return Aggregate("call", tuple(map(as_term, arguments)), uda=ModuleRef(uda, params), as_tuples=as_tuples)
+    return Expr(
+        Aggregated(Aggregate("call", tuple(map(as_term, arguments)), uda=ModuleRef(uda, params), as_tuples=as_tuples))
+    )

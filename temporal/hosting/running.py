@@ -44,7 +44,7 @@ def run_stage(
 
 class _StageEngine(HistoryEngine):
     def __init__(self, stage: Stage, on_reject: OnReject, optimize: bool, max_windows: int) -> None:
-        super().__init__(optimize, None, on_reject, max_windows=max_windows)
+        super().__init__(optimize, None, on_reject, max_windows=max_windows, workers=1)  # the host spreads the work
         self._route, self._query = stage._route, self.start(Stream(stage._plan))
         self._job = self._dispatcher.jobs[0]
         self._inputs = sources_by_port(stage._plan)

@@ -54,6 +54,10 @@ class Operator:
         """The rows held, and the bytes allocated for them."""
         return 0, 0
 
+    def stats(self) -> dict[str, object]:
+        """Figures of its own, for `Engine.stats`."""
+        return {}
+
     def save(self) -> Saved:
         return {}
 

@@ -3,6 +3,8 @@
 import attrs
 
 import udm
+import udm.modules
+from temporal.model.errors import QueryError
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import Term
 
@@ -11,7 +13,7 @@ _ORDERED = frozenset({"first", "last", "arg_min", "arg_max", "collect"})
 
 @attrs.frozen
 class Aggregate:
-    """One column of a window's result. The functions of `temporal.agg` make these."""
+    """One column of a window's result."""
 
     function: str
     arguments: tuple[Term, ...] = ()
@@ -45,6 +47,29 @@ class Aggregate:
             return self.uda.show(*self.arguments)
         parts = self.arguments if self.quantile is None else (*self.arguments, self.quantile)
         return f"{self.function}({', '.join(map(str, parts))})"
+
+
+@attrs.frozen
+class Aggregated(Term):
+    """What the functions of `temporal.agg` make. In a pattern it covers one `variable`'s events, or else all."""
+
+    aggregate: Aggregate
+    variable: str | None = None
+
+    @property
+    def arguments(self) -> tuple[Term, ...]:
+        return self.aggregate.arguments
+
+    def __str__(self) -> str:
+        return f"{self.aggregate} of {self.variable}" if self.variable else str(self.aggregate)
+
+
+def require_kind(reference: ModuleRef, *, is_udo: bool) -> None:
+    if not isinstance(reference.module, udm.modules.Operator if is_udo else udm.modules.Aggregate):
+        raise QueryError(
+            f"Module {reference.name!r} is not a {'UDO' if is_udo else 'UDA'}. A UDA goes in "
+            "aggregate(x=agg.call(...)), a UDO in apply(...), and a function in tp.call(...)."
+        )
 
 
 def needs_order(reference: ModuleRef) -> bool:

@@ -9,6 +9,7 @@ import attrs
 
 from temporal.query.modules import ModuleRef, stable_text
 from temporal.query.nodes import Node, Revisions
+from temporal.query.patterns import Match, Previous
 from temporal.query.sequences import Scan
 from temporal.query.strategies import window_notes
 from temporal.query.window_node import Window
@@ -31,7 +32,9 @@ def explain(outputs: Sequence[tuple[str, Node, str]], optimized: bool) -> str:
         lines.append(f"{indent}{each}" + (f"  [shared #{numbers[each]}]" if each in numbers else ""))
         if isinstance(each, Window):
             lines.extend(f"{indent}| {note}" for note in window_notes(each, emit, optimized))
-        if isinstance(each, Scan) and each.expire is None:
+        if isinstance(each, Match):
+            lines.extend(f"{indent}| {note}" for note in each.pattern.notes(optimized=optimized))
+        if isinstance(each, Scan | Previous) and each.expire is None:
             lines.append(f"{indent}| keeps the state of every key; group_by(..., expire=) frees idle ones")
         for upstream in each.inputs:
             draw(upstream, emit, indent + "  ")
@@ -62,7 +65,7 @@ def fingerprints(plan: Node) -> dict[Node, str]:
         if isinstance(part, tuple):
             return f"({','.join(map(text, part))})"
         if attrs.has(type(part)):
-            fields = [(field, getattr(part, field.name)) for field in attrs.fields(type(part))]
+            fields = [(field, getattr(part, field.name)) for field in attrs.fields(type(part)) if _counts(field)]
             given = [f"{f.name}={text(v)}" for f, v in fields if v is not f.default and not _is_default(f, v)]
             return f"{type(part).__name__}({','.join(given)})"
         return repr(part)
@@ -70,6 +73,10 @@ def fingerprints(plan: Node) -> dict[Node, str]:
     for each in plan.walk():
         digests[each] = hashlib.sha256(text(each).encode()).hexdigest()[:32]
     return digests
+
+
+def _counts(field: Any) -> bool:
+    return bool(field.metadata.get("shapes_state", True))
 
 
 def _is_default(field: Any, value: object) -> bool:

@@ -279,7 +279,7 @@ class Episodes(Keyed):
 _Tree = TypeVar("_Tree")
 
 
-def replace_all(tree: _Tree, kind: type, replace: Callable[[Any], Any]) -> _Tree:
+def replace_all(tree: _Tree, kind: type | tuple[type, ...], replace: Callable[[Any], Any]) -> _Tree:
     """Rebuilds a plan with `replace` applied to each outermost part of one kind."""
     done: dict[int, Any] = {}
 

@@ -14,6 +14,7 @@ from temporal.model.errors import QueryError
 from temporal.query.binary import Join
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import EPISODE, Episodes, HoldEnds, Node, Source, Transform, Unary, replace_all
+from temporal.query.patterns import RANK, Match, Previous
 from temporal.query.sequences import Scan
 from temporal.query.slices import Slices
 from temporal.query.steps import Needed, Project, Prune, Step, Where
@@ -34,7 +35,7 @@ def resolve(plan: Node, repository: udm.Repository | None) -> Node:
 
 
 def prepare(resolved: Node, emit: str, *, optimize: bool) -> Node:
-    plan = _bottom_up(_bottom_up(resolved, _compute_arguments), _split_episodes)
+    plan = functools.reduce(_bottom_up, (_compute_arguments, _split_episodes, _compute_previous), resolved)
     if optimize:
         plan = _prune(_bottom_up(plan, _push_filters))
         plan = _bottom_up(_bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
@@ -63,9 +64,19 @@ def _compute_arguments(window: Node) -> Node:
 
 
 def _split_episodes(each: Node) -> Node:
-    if isinstance(each, Window | Scan) and each.expire is not None:
+    if isinstance(each, Window | Scan | Match) and each.expire is not None:
         return attrs.evolve(each, input=Episodes(each.input, each.keys, each.expire), keys=(*each.keys, EPISODE))
     return each
+
+
+def _compute_previous(each: Node) -> Node:
+    if not (isinstance(each, Match | Window) and each.pattern):
+        return each
+    pattern, columns = each.pattern.with_previous_columns()
+    if not columns:
+        return each
+    previous = Previous(each.input, each.keys, columns, each.expire, each.order_by)
+    return attrs.evolve(each, input=previous, pattern=pattern, order_by=RANK)
 
 
 def _hold_ends(each: Node, emit: str) -> Node:

@@ -38,6 +38,8 @@ class Choice(NamedTuple):
 
 def choose_strategy(window: Window, emit: str) -> Choice:
     spec, retractable = window.spec, window.input.traits(emit).revisions != Revisions.NONE
+    if window.pattern:
+        return Choice("indexed", "a pattern takes the members of each window")
     if window.udo:
         return Choice("indexed", f"the UDO {window.udo.name} takes the members of each window")
     for _, aggregate in window.aggregates:
@@ -116,6 +118,8 @@ def window_notes(window: Window, emit: str, optimized: bool) -> list[str]:
             declared.append(f"reads [{', '.join(module.reads)}]")
         if declared:
             notes.append(f"{reference.name} declares: {', '.join(declared)}")
+    if window.pattern:
+        notes += window.pattern.notes(optimized=optimized)
     if window.needs_order and window.reads is not None:
         notes.append("reads only its own columns; the others are kept to settle ties in event order")
     if window.stamping == "time_bound":

@@ -1,7 +1,7 @@
 """`Stream`: each method validates its arguments and appends a node to the plan."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -11,13 +11,14 @@ from temporal.model.columns import HIDDEN, RESERVED
 from temporal.model.errors import QueryError, require_choice
 from temporal.model.time import Duration, DurationLike
 from temporal.query import binary, nodes, optimizer, sequences, steps
-from temporal.query.aggregates import Aggregate
+from temporal.query.aggregates import Aggregated
 from temporal.query.explain import explain
 from temporal.query.expressions import Expr, as_term, column_name, column_names, optional_name
 from temporal.query.modules import ModuleRef
+from temporal.query.patterns import BUDGET, Match, Pattern
 from temporal.query.terms import LIFETIME, Column, Literal, Term
 from temporal.query.window_node import CLIPPING, MEMBERS, TIMESTAMPS, Window
-from temporal.query.windows import Calendar, Hopping, as_spec, require_count
+from temporal.query.windows import Calendar, Delimited, Hopping, Rows, as_spec, require_count
 
 On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
 """Keys: a name, a list of names, or `{left: right}`."""
@@ -38,7 +39,7 @@ class Groups:
         order_by: str | None = None,
         **params: Any,
     ) -> "Windows":
-        """Cuts time into windows. Follow it with `aggregate` or `apply`.
+        """Cuts time into windows. Follow it with `aggregate`, `apply` or `match`.
 
         `spec` is a built-in window, or a user's window type by instance, class or registered name, with `params`.
         An event is a member of every window that it overlaps, or with `members="start"` or `"end"` only of
@@ -68,6 +69,34 @@ class Groups:
         points, order_by = nodes.ToPoints(self._plan, "start"), optional_name(order_by, "order_by")
         return Stream(sequences.Scan(points, self._keys, ModuleRef(module, params), self._expire, order_by))
 
+    def match(
+        self,
+        pattern: str,
+        define: Mapping[str, Any] | None = None,
+        measures: Mapping[str, Any] | None = None,
+        within: DurationLike | Rows | None = None,
+        contiguity: str | None = None,
+        each: str | Iterable[str] | None = None,
+        consume: str | Iterable[str] = "all",
+        timestamps: str | None = None,
+        order_by: str | None = None,
+        *,
+        budget: int = BUDGET,
+    ) -> "Stream":
+        """One event for each match of a pattern such as "a b+ !c", with a column for each of the `measures`.
+
+        `define` gives the variables their conditions. Each event opens a window, as long as `within`, in which a match
+        may begin with it. `contiguity` is "strict" or "skip". A variable in `each` gives a match for every event that
+        it could take. The events of the variables in `consume` are hidden from later matches. `budget` is the most
+        steps that the search of one window may take, where it could take exponentially many.
+        """
+        checked = Pattern.of(pattern, define, measures, within, contiguity, each, consume, timestamps, budget)
+        _check_measures(checked, self._keys)
+        if checked.ends_in_absence and within is None:
+            raise QueryError(f"The pattern {pattern!r} ends in an absence, so it needs within= to say for how long.")
+        events = self._plan if checked.reads_end else nodes.ToPoints(self._plan, "start")
+        return Stream(Match(events, self._keys, checked, self._expire, optional_name(order_by, "order_by")))
+
 
 class Windows:
     """Windows that wait to be told what to compute."""
@@ -75,20 +104,53 @@ class Windows:
     def __init__(self, window: Window) -> None:
         self._window = window
 
-    def aggregate(self, /, **aggs: Aggregate) -> "Stream":
+    def aggregate(self, /, **aggs: Expr) -> "Stream":
         """One event for each window that has members, with a column for each aggregate."""
         if not aggs:
             raise QueryError("aggregate() needs at least one aggregate, such as n=agg.count().")
-        for name, aggregate in aggs.items():
-            if not isinstance(aggregate, Aggregate):
-                raise QueryError(f"{name}={aggregate!r} is not an aggregate. Use agg.sum(...) or agg.call(...).")
+        aggregates = {}
+        for name, given in aggs.items():
+            if not (isinstance(given, Expr) and isinstance(term := as_term(given), Aggregated)):
+                raise QueryError(
+                    f"{name}={given!r} is not an aggregate. Use agg.sum(...) or agg.call(...), "
+                    "and compute with the results afterwards, in with_columns."
+                )
+            aggregates[name] = term.aggregate
             if _new_name(name) in self._window.keys:
                 raise QueryError(f"The aggregate {name!r} has the name of a key. Give it another.")
-        return Stream(attrs.evolve(self._window, aggregates=tuple(aggs.items())))
+        return Stream(attrs.evolve(self._window, aggregates=tuple(aggregates.items())))
 
     def apply(self, udo: Any, /, **params: Any) -> "Stream":
         """The events that a UDO, given by class, instance or registered name, yields for each window."""
         return Stream(attrs.evolve(self._window, udo=ModuleRef(udo, params)))
+
+    def match(
+        self,
+        pattern: str,
+        define: Mapping[str, Any] | None = None,
+        measures: Mapping[str, Any] | None = None,
+        within: DurationLike | Rows | None = None,
+        contiguity: str | None = None,
+        each: str | Iterable[str] | None = None,
+        consume: str | Iterable[str] = "all",
+        timestamps: str | None = None,
+        order_by: str | None = None,
+        *,
+        budget: int = BUDGET,
+    ) -> "Stream":
+        """As on a stream, but it searches these windows in order, and a match may begin anywhere in one."""
+        checked, window = (
+            Pattern.of(pattern, define, measures, within, contiguity, each, consume, timestamps, budget),
+            self._window,
+        )
+        _check_measures(checked, window.keys)
+        if window.timestamps is not None:
+            raise QueryError("A match sets its own lifetime, so give timestamps= to match() and not to window().")
+        if window.goes_by_starts and not checked.reads_end and not isinstance(window.spec, Delimited):
+            window = attrs.evolve(window, input=nodes.ToPoints(window.input, "start"))
+        return Stream(
+            attrs.evolve(window, pattern=checked, order_by=optional_name(order_by, "order_by") or window.order_by)
+        )
 
 
 class Stream(Groups):
@@ -183,7 +245,7 @@ class Stream(Groups):
         """
         window = self._plan
         is_grid = isinstance(window, Window) and isinstance(window.spec, Hopping | Calendar)
-        if not (isinstance(window, Window) and is_grid) or window.udo or window.timestamps == "time_bound":
+        if not (isinstance(window, Window) and is_grid) or not window.aggregates or window.timestamps == "time_bound":
             raise QueryError(
                 "fill must directly follow the aggregate of a hopping or calendar window, not a running one."
             )
@@ -256,6 +318,12 @@ def plan_of(stream: object) -> nodes.Node:
         return stream._plan
     mends = {Groups: " Add .window(...).aggregate(...).", Windows: " Add .aggregate(...) or .apply(...)."}
     raise QueryError(f"Expected a stream, not {type(stream).__name__}.{mends.get(type(stream), '')}")
+
+
+def _check_measures(pattern: Pattern, keys: tuple[str, ...]) -> None:
+    for name, _ in pattern.measures:
+        if _new_name(name) in keys:
+            raise QueryError(f"The measure {name!r} has the name of a key. Give it another.")
 
 
 def _keys(on: On) -> tuple[tuple[str, ...], tuple[str, ...]]:

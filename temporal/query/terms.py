@@ -1,13 +1,14 @@
 """The tree behind an expression. Unlike `Expr`, whose `==` builds a comparison, terms compare by value."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
 
 import attrs
 
 from temporal.query.modules import ModuleRef, stable_text
 
 LIFETIME = frozenset({"_start", "_end"})
+_Kind = TypeVar("_Kind", bound="Term")
 
 
 @attrs.frozen
@@ -28,6 +29,14 @@ class Term:
     def renamed(self, names: Mapping[str, str]) -> "Term":
         return self
 
+    def outermost(self, kind: type[_Kind] | tuple[type[_Kind], ...]) -> Iterator[_Kind]:
+        """Its parts of this kind that lie in no other such part."""
+        if isinstance(self, kind):
+            yield self
+        else:
+            for argument in self.arguments:
+                yield from argument.outermost(kind)
+
 
 @attrs.frozen
 class Column(Term):
@@ -42,6 +51,16 @@ class Column(Term):
 
     def __str__(self) -> str:
         return self.name
+
+
+@attrs.frozen
+class Alias(Column):
+    """A hidden column that holds the value of what the query wrote."""
+
+    written: str
+
+    def __str__(self) -> str:
+        return self.written
 
 
 @attrs.frozen
@@ -89,6 +108,20 @@ class UserFunction(Compound):
 
     def __str__(self) -> str:
         return self.function.show(*self.operands)
+
+
+@attrs.frozen
+class PreviousValue(Compound):
+    def __str__(self) -> str:
+        return f"prev({self.operands[0]})"
+
+
+@attrs.frozen
+class Reference(Compound):
+    variable: str
+
+    def __str__(self) -> str:
+        return f"ref({self.variable}, {self.operands[0]})"
 
 
 def _option_text(option: object) -> str:

@@ -4,13 +4,13 @@ from typing import ClassVar
 
 import attrs
 
-import udm.modules
 from temporal.model.columns import HIDDEN
 from temporal.model.errors import QueryError
 from temporal.model.time import BEGINNING, Duration
-from temporal.query.aggregates import Aggregate, needs_order
+from temporal.query.aggregates import Aggregate, needs_order, require_kind
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Keyed, Revisions, Traits
+from temporal.query.patterns import Pattern
 from temporal.query.steps import Needed, plus
 from temporal.query.terms import LIFETIME, Column, Term
 from temporal.query.windows import (
@@ -36,7 +36,7 @@ TIMESTAMPS = ("window", "end", "keep", "clip", "time_bound")
 
 @attrs.frozen(cache_hash=True)
 class Window(Keyed):
-    """Either `aggregates` or `udo` gives the results. The planner chooses the `strategy`."""
+    """One of `aggregates`, `udo` and `pattern` gives the results. The planner chooses the `strategy`."""
 
     spec: WindowSpec
     expire: Duration | None = None
@@ -46,6 +46,7 @@ class Window(Keyed):
     order_by: str | None = None
     aggregates: tuple[tuple[str, Aggregate], ...] = ()
     udo: ModuleRef | None = None
+    pattern: Pattern | None = None
     strategy: str = "indexed"
     first_whole: int = BEGINNING
     """For a query that started late: a window that starts before this may lack members, and gives nothing."""
@@ -65,6 +66,16 @@ class Window(Keyed):
         return self.udo is not None and self.time_sensitive
 
     @property
+    def reads_end(self) -> bool:
+        return self.pattern is not None and self.pattern.reads_end
+
+    @property
+    def goes_by_starts(self) -> bool:
+        """Whether the ends of events have no say in the windows and their members."""
+        has_say = isinstance(self.spec, Snapshot | Session) or context_aware_type(self.spec) or self.membership == "end"
+        return not has_say and (self.membership == "start" or isinstance(self.spec, Rows | LastRows))
+
+    @property
     def membership(self) -> str:
         return self.spec.by if isinstance(self.spec, Count) else self.members
 
@@ -75,6 +86,8 @@ class Window(Keyed):
     @property
     def stamping(self) -> str:
         """The timestamping policy in force."""
+        if self.pattern:
+            return "match"
         if not self.module_sets_lifetimes:
             return self.timestamps if self.timestamps in ("end", "time_bound") else "window"
         declared = self.modules[0].module.time_bound and self.can_be_time_bound
@@ -89,7 +102,7 @@ class Window(Keyed):
     @property
     def needs_order(self) -> bool:
         aware = context_aware_type(self.spec)
-        if isinstance(self.spec, Rows | LastRows) or (aware and not aware.module.commutative):
+        if self.pattern or isinstance(self.spec, Rows | LastRows) or (aware and not aware.module.commutative):
             return True
         return needs_order(self.udo) if self.udo else any(each.needs_order for _, each in self.aggregates)
 
@@ -99,7 +112,7 @@ class Window(Keyed):
         readers = [self.udo] if self.udo else [a.uda for _, a in self.aggregates if a.uda and a.takes_payloads]
         if aware := context_aware_type(self.spec):
             readers.append(aware)
-        if any(reader.module.reads is None for reader in readers):
+        if self.pattern or any(reader.module.reads is None for reader in readers):
             return None
         declared = [frozenset(reader.module.reads) for reader in readers]
         return plus(frozenset(), *declared, frozenset(self.argument_columns.values()))
@@ -122,7 +135,7 @@ class Window(Keyed):
 
     def traits(self, emit: str) -> Traits:
         stamping = self.stamping
-        own_lifetimes = self.module_sets_lifetimes and stamping not in ("window", "end")
+        own_lifetimes = bool(self.pattern or self.module_sets_lifetimes) and stamping not in ("window", "end")
         open_windows = (
             isinstance(self.spec, Delimited | UserWindow)
             or (isinstance(self.spec, Band) and self.spec.end is None)
@@ -142,11 +155,7 @@ class Window(Keyed):
                 "window() takes a udm.ContextFreeWindow or a udm.ContextAwareWindow."
             )
         for reference in self.modules:
-            if not isinstance(reference.module, udm.modules.Operator if self.udo else udm.modules.Aggregate):
-                raise QueryError(
-                    f"Module {reference.name!r} is not a {'UDO' if self.udo else 'UDA'}. A UDA goes in "
-                    "aggregate(x=agg.call(...)), a UDO in apply(...), and a function in tp.call(...)."
-                )
+            require_kind(reference, is_udo=self.udo is not None)
             if self.timestamps == "time_bound" and reference.module.time_sensitive and not self.udo:
                 raise QueryError(
                     f"timestamps='time_bound' cannot take the time-sensitive UDA {reference.name!r}, "
@@ -157,4 +166,4 @@ class Window(Keyed):
         results = ", ".join(f"{name}={each}" for name, each in self.aggregates)
         policies = {"members": self.members, "clip": self.clip, "timestamps": self.timestamps}
         given = "".join(f", {k}={v}" for k, v in policies.items() if v not in (None, "overlap", "full"))
-        return f"window {self.spec}{self.grouping}{given}: {self.udo.show() if self.udo else results}"
+        return f"window {self.spec}{self.grouping}{given}: {self.udo.show() if self.udo else self.pattern or results}"

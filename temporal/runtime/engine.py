@@ -1,5 +1,6 @@
 """The host of continuous queries."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,8 @@ class Engine:
 
     `optimize=False` uses only the general operators. `repository` resolves modules that are given by name.
     `on_reject` is called with the `Rejected` rows of a push. `max_windows` is the most windows that one
-    event or one advance of time may open for a key.
+    event or one advance of time may open for a key. `workers` is the most threads that a step may use; the default
+    is one for each core.
     """
 
     _whole_history = False
@@ -37,14 +39,18 @@ class Engine:
         on_reject: Callable[[Rejected], object] | None = None,
         *,
         max_windows: int = MAX_WINDOWS,
+        workers: int | None = None,
     ) -> None:
         require_count(max_windows, "max_windows")
+        workers = _cores() if workers is None else workers
+        require_count(workers, "workers")
         if not (repository is None or isinstance(repository, udm.Repository)):
             raise QueryError(f"repository must be a udm.Repository, not {repository!r}.")
         if not (on_reject is None or callable(on_reject)):
             raise QueryError(f"on_reject is a function that takes Rejected rows, not {on_reject!r}.")
         self._repository, self._lock = repository, threading.RLock()
-        self._dispatcher = Dispatcher(Planner(optimize, max_windows), on_reject, whole_history=self._whole_history)
+        planner = Planner(optimize, max_windows, int(workers) if optimize else 1)
+        self._dispatcher = Dispatcher(planner, on_reject, whole_history=self._whole_history)
         self._queries: list[Query] = []
         self._finished = False
 
@@ -129,6 +135,7 @@ class Engine:
                     "retractions": vertex.retractions,
                     "cti": shown_cti(vertex.progress.cti, vertex.shape.clock),
                     **dict(zip(("state_rows", "state_bytes"), vertex.operator.state_size(), strict=True)),
+                    **vertex.operator.stats(),
                 }
                 for graph in dispatcher.graphs
                 for vertex in graph.vertices
@@ -171,3 +178,7 @@ class Engine:
                 "The engine is in the middle of a step: either a sink called it, or a step was interrupted. "
                 "Call it after push() returns, or restore a snapshot into a new engine."
             )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -10,6 +10,8 @@ from temporal.operators.base import Operator
 from temporal.operators.joins.clip import ClipOperator
 from temporal.operators.joins.join import JoinOperator
 from temporal.operators.joins.union import UnionOperator
+from temporal.operators.patterns.operator import MatchOperator
+from temporal.operators.patterns.previous import PreviousOperator
 from temporal.operators.sequences.coverage import MergeOperator
 from temporal.operators.sequences.edges import build_edges
 from temporal.operators.sequences.episodes import EpisodesOperator
@@ -21,7 +23,7 @@ from temporal.operators.slicing.window import SlicedWindow
 from temporal.operators.spans import lifetimes
 from temporal.operators.spans.transform import TransformOperator
 from temporal.operators.windows.build import build_window, earliest_window_start
-from temporal.query import binary, nodes, optimizer, sequences
+from temporal.query import binary, nodes, optimizer, patterns, sequences
 from temporal.query.nodes import Node, Revisions
 from temporal.query.slices import Slices
 from temporal.query.window_node import Window
@@ -34,6 +36,7 @@ MAX_WINDOWS = 10_000_000
 class Planner:
     optimize: bool = True
     max_windows: int = MAX_WINDOWS
+    workers: int = 1
 
     def prepare(self, resolved: Node, emit: str) -> Node:
         return optimizer.prepare(resolved, emit, optimize=self.optimize)
@@ -80,6 +83,10 @@ class Planner:
                 return FillOperator(node, upstream, emit, self.max_windows)
             case sequences.Scan():
                 return ScanOperator(node, upstream)
+            case patterns.Previous():
+                return PreviousOperator(node, upstream, emit)
+            case patterns.Match():
+                return MatchOperator(node, upstream, emit, self.workers)
             case binary.Union():
                 return UnionOperator(node, *inputs)
             case binary.Join():
@@ -91,7 +98,7 @@ class Planner:
             case Window(input=Slices()):
                 return SlicedWindow(node, upstream, self.max_windows)
             case Window():
-                return build_window(node, upstream, emit, self.max_windows)
+                return build_window(node, upstream, emit, self.max_windows, self.workers)
         raise AssertionError(node)
 
     def outlet(self, plan: Node, upstream: Shape, emit: str, *, is_net: bool) -> Operator:
@@ -112,7 +119,7 @@ def cti_before_any_data(plan: Node, ctis: Mapping[str, int], clock: Clock) -> in
             cti = moved(cti, -max(clock.ticks(node.before, "before"), clock.ticks(node.after, "after"), 0))
         elif isinstance(node, nodes.ShiftTime):
             cti = moved(cti, clock.ticks(node.by, "shift_time's duration"))
-        elif isinstance(node, Window) and cti not in (BEGINNING, INFINITY):
+        elif isinstance(node, Window) and not node.pattern and cti not in (BEGINNING, INFINITY):
             cti = earliest_window_start(node, clock, cti)
         promised[node] = cti
     return promised[plan]

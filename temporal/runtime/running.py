@@ -57,13 +57,14 @@ def evaluate(
     on_reject: OnReject = None,
     optimize: bool = True,
     max_windows: int = MAX_WINDOWS,
+    workers: int | None = None,
 ) -> pa.Table:
     """The query's result over a whole history: `_start`, `_end` (null when open), then the payload.
 
     `inputs` is `{source name: data}`, or just the data where there is one source. Rows may be in any
     order, and none is late. `until` gives only what a CTI at that time would make final.
     """
-    engine = HistoryEngine(optimize, repository, on_reject, max_windows=max_windows)
+    engine = HistoryEngine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     query, feeds = engine.start(stream), bind_inputs(stream, inputs)
     events = [batch for source, data in feeds.items() for batch in engine.load(query, source, data)]
     if until is None:
@@ -85,12 +86,13 @@ def run(
     on_reject: OnReject = None,
     optimize: bool = True,
     max_windows: int = MAX_WINDOWS,
+    workers: int | None = None,
 ) -> Iterator[Changes]:
     """Runs a query over feeds, and yields its output as it comes. It finishes when the feeds end.
 
     Of several feeds, the one that is furthest behind is read next.
     """
-    engine = Engine(optimize, repository, on_reject, max_windows=max_windows)
+    engine = Engine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     query = engine.start(stream, emit)
     bound = bind_inputs(stream, inputs)
     feeds = {source.name: _bounded(chunks(data, live=True)) for source, data in bound.items()}

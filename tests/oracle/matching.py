@@ -113,8 +113,12 @@ class WindowedMatching(Windowing):
 
     def _promised_cti(self, history, all_groups):
         # A match starts with its opener, which may be long before the window that it is a member of.
+        if self.body.pattern.looks_back:  # a new end can reorder equal events, and so change what `prev` reads
+            history = replace(history, cti=history.settled_until())
         unsettled = min(history.cti, super()._promised_cti(history, all_groups))
-        openers = [event for event in history.events if event.end >= unsettled]
+        # An event in a gap between windows may be kept until the next window ends.
+        slack = self.spec.hop if getattr(self.spec, "hop", 0) > getattr(self.spec, "size", 0) else 0
+        openers = [event for event in history.events if event.end + slack >= unsettled]
         if isinstance(self.spec, LastRows) and unsettled != OPEN:
             for group in all_groups:
                 if not has_expired(group, unsettled, self.expire):

@@ -17,6 +17,7 @@ from temporal.model.time import Clock
 from temporal.operators.spans.functions import FUNCTIONS
 from temporal.operators.spans.operands import Value, aligned
 from temporal.operators.user_code import failure, numpy_values, typed_results
+from temporal.query.aggregates import Aggregated
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
 
 _TAKE_PATTERNS = ("matches", "replace_matches", "split")
@@ -47,7 +48,9 @@ def _value(term: Term, batch: Batch, clock: Clock) -> Value:
         return _scalar(term)
     if isinstance(term, UserFunction):
         return _call(term, [evaluate(operand, batch, clock) for operand in term.operands], len(batch))
-    assert isinstance(term, Builtin)
+    if not isinstance(term, Builtin):
+        places = "window(...).aggregate(...) or " if isinstance(term, Aggregated) else ""
+        raise QueryError(f"{term} reads several events, so it belongs in {places}the define= or measures= of match.")
     if term.function == "when":
         return _cases(term, batch, clock)
     operands = [_value(operand, batch, clock) for operand in term.operands]

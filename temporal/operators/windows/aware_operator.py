@@ -73,9 +73,13 @@ class ContextAwareOperator(Operator):
         output = self._visit(due) if len(due) else []
         self.busy = len(due) >= KEYS_AT_ONCE
         if not self.busy:
+            held = self._store.earliest_result(progress.cti)
             self._floor = max(self._floor, self._type.settled_without_events(self._now))
-            self._promised = max(self._promised, min(self._floor, self._holds.earliest))
+            self._promised = max(self._promised, min(self._floor, self._holds.earliest, held))
         return output, Progress(self._promised, progress.horizon, max(progress.watermark, self._promised))
+
+    def stats(self) -> dict[str, object]:
+        return self._store.stats()
 
     def state_size(self) -> tuple[int, int]:
         rows, size = self._store.state_size()

@@ -13,6 +13,8 @@ from temporal.model.time import Clock, moved
 from temporal.operators.aggregates.combiner import Arguments, Combiner
 from temporal.operators.base import Operator
 from temporal.operators.feeds import Feed
+from temporal.operators.patterns.matcher import Matcher
+from temporal.operators.patterns.windowed import MatchStore
 from temporal.operators.state.event_index import EventIndex
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.windows.aware_operator import ContextAwareOperator
@@ -38,9 +40,9 @@ from temporal.query.window_node import Window
 from temporal.query.windows import Delimited, Session, Snapshot, UserWindow, context_aware_type
 
 
-def build_window(node: Window, upstream: Shape, emit: str, max_windows: int) -> Operator:
+def build_window(node: Window, upstream: Shape, emit: str, max_windows: int, workers: int) -> Operator:
     if reference := context_aware_type(node.spec):
-        return _build_context_aware(node, reference, upstream, emit, max_windows)
+        return _build_context_aware(node, reference, upstream, emit, max_windows, workers)
     keys = KeyTable(upstream.schema, node.keys)
     clock, order = upstream.clock, EventOrder.of(upstream.schema, node.order_by)
     geometry = geometry_of(node.spec, clock, node.members, max_windows)
@@ -52,8 +54,7 @@ def build_window(node: Window, upstream: Shape, emit: str, max_windows: int) -> 
     stored = _stored_columns(node, upstream.schema, order)
     store: Store
     if node.strategy == "indexed":
-        index = EventIndex(stored, retractable=retractable, flag=_delimiter(node, upstream.schema))
-        store = EventStore(index, _calculator(node, upstream, arguments, geometry, policy), order)
+        store = _event_store(node, upstream, geometry, policy, workers)
     elif isinstance(node.spec, Session):
         store = SessionStore(keys, clock.ticks(node.spec.gap, "gap"), Combiner(dict(node.aggregates), arguments))
         geometry = Sessions(WHOLE_SESSIONS)
@@ -68,17 +69,28 @@ def build_window(node: Window, upstream: Shape, emit: str, max_windows: int) -> 
     return WindowOperator(_output_shape(keys, store, clock), keys, geometry, store, policy, open_events)
 
 
-def _build_context_aware(node: Window, reference: ModuleRef, upstream: Shape, emit: str, max_windows: int) -> Operator:
+def _build_context_aware(
+    node: Window, reference: ModuleRef, upstream: Shape, emit: str, max_windows: int, workers: int
+) -> Operator:
     keys, order = KeyTable(upstream.schema, node.keys), EventOrder.of(upstream.schema, node.order_by)
     window_type, traits = ContextAware(reference, upstream, order, max_windows), node.input.traits(emit)
     policy = _policy(node, window_type, upstream.clock, emit)
-    arguments = Arguments(upstream.schema, node.argument_columns, order)
-    index = EventIndex(_stored_columns(node, upstream.schema, order), retractable=traits.revisions != Revisions.NONE)
-    store = EventStore(index, _calculator(node, upstream, arguments, window_type, policy), order)
+    store = _event_store(node, upstream, window_type, policy, workers)
     shape = _output_shape(keys, store, upstream.clock)
     return ContextAwareOperator(
         shape, keys, window_type, store, policy, members=node.members, ends_move=traits.ends_move
     )
+
+
+def _event_store(node: Window, upstream: Shape, geometry: Outline, policy: Policy, workers: int) -> EventStore:
+    order = EventOrder.of(upstream.schema, node.order_by)
+    arguments, flag = Arguments(upstream.schema, node.argument_columns, order), _delimiter(node, upstream.schema)
+    retractable = node.input.traits(policy.emit).revisions != Revisions.NONE
+    if node.pattern:
+        matcher = Matcher(node.pattern, upstream, workers)
+        return MatchStore(EventIndex(matcher.stored, retractable=retractable, flag=flag), matcher, order)
+    index = EventIndex(_stored_columns(node, upstream.schema, order), retractable=retractable, flag=flag)
+    return EventStore(index, _calculator(node, upstream, arguments, geometry, policy), order)
 
 
 def _output_shape(keys: KeyTable, store: Store, clock: Clock) -> Shape:
@@ -115,6 +127,7 @@ def _policy(node: Window, geometry: Outline, clock: Clock, emit: str) -> Policy:
         starts_repeat=isinstance(node.spec, UserWindow),
         clip=node.clip if node.time_sensitive else None,
         sees_moving_ends=sees_moving_ends,
+        keeps_moving_ends=node.pattern is not None and ends_move,
         expire=clock.ticks(node.expire, "expire") if node.expire is not None and expires else None,
         expiry_waits_for_ends=expires
         and (sees_moving_ends or by_end or (node.time_sensitive and isinstance(node.spec, Delimited))),

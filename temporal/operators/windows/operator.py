@@ -64,8 +64,11 @@ class WindowOperator(Operator):
         output = self._visit(due) if len(due) else []
         self.busy = len(due) >= KEYS_AT_ONCE
         if not self.busy:
-            time.promise()
+            time.promise(self._store.earliest_result(progress.cti))
         return output, Progress(time.promised, progress.horizon, max(progress.watermark, time.promised))
+
+    def stats(self) -> dict[str, object]:
+        return self._store.stats()
 
     def state_size(self) -> tuple[int, int]:
         (rows, size), ledger = self._store.state_size(), self._reviser.ledger
@@ -130,6 +133,8 @@ class WindowOperator(Operator):
         """Frees what is settled, and the keys that have nothing left."""
         lanes = self._store.lanes
         reach = self._geometry.reach(lanes.view(keys), settled)
+        if self._policy.keeps_moving_ends and reach.least_end is not None:
+            reach = reach._replace(least_end=np.minimum(reach.least_end, self._time.now.cti))
         if np.count_nonzero(is_over := settled == INFINITY):
             least_start = BEGINNING if reach.least_start is None else reach.least_start
             reach = reach._replace(least_start=np.where(is_over, INFINITY, least_start))

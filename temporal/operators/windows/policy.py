@@ -27,6 +27,8 @@ class Policy:
     """Set if a module sees lifetimes."""
     sees_moving_ends: bool = False
     """A module sees ends beyond the window, so a window is unsettled while a member's end can change."""
+    keeps_moving_ends: bool = False
+    """An event is kept while it can be extended into a later window, where a match could begin with it."""
     expire: int | None = None
     """A key that waits for events is closed once the CTI is this far past its last start."""
     expiry_waits_for_ends: bool = False
@@ -53,6 +55,6 @@ class Policy:
         if self.stamping == "clip":
             start = np.maximum(start, window_start)
             return start, np.maximum(start, np.minimum(end, window_end))
-        if self.stamping in ("keep", "time_bound"):
+        if self.stamping in ("keep", "time_bound", "match"):
             return start, end
         return self.window_lifetimes(window_start, window_end)

@@ -39,6 +39,7 @@ class Reviser:
         if self._policy.windows_repeat:
             signature = mixed(signature, occurrences(Interner().intern(cut.group, signature)[0]))
         old = ledger.pop_after(keys, since)
+        self._store.withdraw(keys, since)
         window = _windows_of(old, cut, signature, len(keys))
         is_kept, is_affected = window != ABSENT, np.ones(len(cut), np.bool_)
         is_affected[window[is_kept]] = False
@@ -98,7 +99,7 @@ class Reviser:
         if results.start is None or results.end is None:
             return results.window, Batch(*self._policy.window_lifetimes(*span), None, results.payload)
         start, end = self._policy.module_lifetimes(results.start, results.end, *span)
-        for row in ((start < span[0]) & (start < end)).nonzero()[0][:1]:
+        for row in ((start < span[0]) & (start < end) & bool(self._policy.module)).nonzero()[0][:1]:
             raise ModuleError(
                 f"Module {self._policy.module!r} gave an event that starts at "
                 f"{self._shape.clock.show(start[row])} {place(results.window[row])}, before the window "

@@ -39,6 +39,16 @@ class Store:
         """Numbers that change when the events behind these rows do, other than by a new end. None is all 1."""
         return rows.mark[which]
 
+    def withdraw(self, keys: Ints, since: Ints) -> None:
+        """Called before the results of the windows whose anchors are after `since` are revised."""
+
+    def earliest_result(self, cti: int) -> int:
+        """A bound on the output CTI, where a result can start before its window."""
+        return INFINITY
+
+    def stats(self) -> dict[str, object]:
+        return {}
+
     def compute(self, keys: Ints, rows: Rows, cut: Cut, place: Place) -> Results:
         raise NotImplementedError
 

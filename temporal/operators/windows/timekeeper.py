@@ -89,14 +89,14 @@ class Timekeeper:
         if not policy.runs_with_cti and (policy.sees_moving_ends or not geometry.is_fixed):
             schedule.holds.set(keys, self._holds(settled, window_start))
 
-    def promise(self) -> None:
-        """Raises the output CTI. No key may be due."""
+    def promise(self, at_most: int) -> None:
+        """Raises the output CTI, though not above `at_most`. No key may be due."""
         settled, holds = self._settled, self.schedule.holds.earliest
-        if self._policy.runs_with_cti or settled in (BEGINNING, INFINITY):
+        if self._policy.runs_with_cti or self._policy.stamping == "match" or settled in (BEGINNING, INFINITY):
             cti = self.now.cti
         else:
             cti = min(holds, self._geometry.earliest_result(settled, self._policy.stamping))
-        self.promised = max(self.promised, cti)
+        self.promised = max(self.promised, min(cti, at_most))
         self._geometry.forget_before(settled)
 
     def save(self, keys: Ints) -> Saved:
@@ -146,7 +146,7 @@ class Timekeeper:
     def _next_settlement(self, keys: Ints, lanes: View) -> Ints:
         policy, now = self._policy, np.full(len(keys), self._settled)
         change = self._geometry.next_change(lanes, now, begun=policy.runs_with_cti)
-        if policy.sees_moving_ends or policy.expiry_waits_for_ends:
+        if policy.sees_moving_ends or policy.expiry_waits_for_ends or policy.keeps_moving_ends:
             # An end at the settled time itself is safe from change one tick later.
             change = np.minimum(change, np.maximum(next_endpoint(*lanes.times, now - 1), now + 1))
         if policy.expire is not None:

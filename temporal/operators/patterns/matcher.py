@@ -1,0 +1,176 @@
+"""A compiled pattern: lays events out as a tape, has its windows searched, and makes events of the matches."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch, Shape
+from temporal.model.columns import HIDDEN
+from temporal.model.compiled import NO_INTS, Bools, Ints
+from temporal.model.errors import LimitError
+from temporal.model.time import INFINITY, Duration
+from temporal.operators.patterns.bitmaps import no_rows, packed
+from temporal.operators.patterns.formulas import FormulaCompiler, split_condition
+from temporal.operators.patterns.measures import Measures
+from temporal.operators.patterns.program import OPERATION, PERMUTE, Compiler
+from temporal.operators.patterns.searcher import Searcher, Task
+from temporal.operators.patterns.speculation.dispatch import Dispatch
+from temporal.operators.patterns.tape import NO_ROW, Attempts, Marks, Matches, Tape
+from temporal.operators.spans.evaluation import holds
+from temporal.operators.state.searches import expand_ranges, places, saturating_add
+from temporal.operators.user_code import Place
+from temporal.query.patterns import Pattern
+from temporal.query.terms import Term
+from temporal.query.windows import Rows
+
+
+class Windows(NamedTuple):
+    """The windows that rows open, if a match can begin at them."""
+
+    attempts: Attempts
+    owner: Ints
+    """The range of rows that it lies in."""
+    end: Ints
+    """How long a match lives that ends in an absence."""
+    is_full: Bools
+    """Whether it has all the rows that `within=Rows(n)` allows."""
+
+
+@attrs.frozen(eq=False)
+class Layout:
+    """Events in event order, in *runs* that no window crosses, ready to be searched."""
+
+    events: Batch
+    run: Ints
+    task: Task
+    openers: Ints
+    place: Place
+    """Names the window that a row opens."""
+
+
+class Matcher:
+    def __init__(self, pattern: Pattern, upstream: Shape, workers: int) -> None:
+        self.pattern, self._upstream, self._clock = pattern, upstream, upstream.clock
+        self.within = upstream.clock.ticks(pattern.within, "within") if isinstance(pattern.within, Duration) else None
+        compiler, defined = Compiler(pattern), dict(pattern.define)
+        self._variables, self._opening = compiler.variables, compiler.opening_variables
+        self._measures = Measures(dict(pattern.measures), self._variables, upstream)
+        self.schema = self._measures.schema
+
+        for condition in defined.values():
+            checked = self._evaluator(condition)
+            holds(checked.terms[""], checked.nothing, self._clock)
+        parts = [split_condition(name, defined[name]) if name in defined else (None, None) for name in self._variables]
+        self._filters = {f"{HIDDEN}fits {n}": condition for n, (condition, _) in enumerate(parts) if condition}
+        self._in_python = {n: self._evaluator(rest) for n, (_, rest) in enumerate(parts) if rest}
+        self._python_lock = threading.Lock()
+        self._formulas = FormulaCompiler(
+            self._variables, [rest for _, rest in parts], lambda term: self._evaluator(term).schema.types[0]
+        )
+        self._program = compiler.program(self._formulas.tracked)
+        may_explode = self._in_python or pattern.each or PERMUTE in self._program.code[:, OPERATION]
+        self._budget = pattern.budget if may_explode else INFINITY // 2
+        self._python_variables = [self._variables[n] for n in self._formulas.formulas.spans[:, 2].nonzero()[0]]
+        self._dispatch = Dispatch(1 if self._python_variables else workers, pattern.tree.shortest)
+
+    @property
+    def stored(self) -> pa.Schema:
+        """The columns of `prepared` events."""
+        return columns.schema_of(self.prepared(Batch.empty(self._upstream.schema)).payload)
+
+    def prepared(self, batch: Batch) -> Batch:
+        """With the verdict of each condition that reads only one event."""
+        verdicts = {name: pa.array(holds(condition, batch, self._clock)) for name, condition in self._filters.items()}
+        return batch.with_payload(batch.payload | verdicts)
+
+    def stats(self) -> dict[str, object]:
+        return self._dispatch.stats() | {"decided_in_python": self._python_variables}
+
+    def lay_out(self, events: Batch, run: Ints, describe: Callable[[int], str], copies: Ints = NO_INTS) -> Layout:
+        """`describe` names the key of a row."""
+        everything = np.ones(len(events), np.bool_)
+        verdicts = [events.payload.get(f"{HIDDEN}fits {number}") for number in range(len(self._variables))]
+        fits = [everything if verdict is None else columns.truth(verdict) for verdict in verdicts]
+        tape = Tape(
+            np.array([*map(packed, fits), packed(everything)]), *self._formulas.inputs(events, self._clock), copies
+        )
+
+        def place(row: int) -> str:
+            return f"in the window opened at {self._clock.show(events.start[row])}{describe(row)}"
+
+        def decide(variable: int, rows: Ints, variables: Ints) -> bool:
+            trail, evaluator = (
+                Matches(rows[:1], NO_INTS, np.array([0, len(rows)]), rows, variables),
+                self._in_python[variable],
+            )
+            with self._python_lock:
+                context = evaluator.context(events, trail, lambda match: place(rows[0]))
+                return bool(holds(evaluator.terms[""], context, self._clock)[0])
+
+        def over_budget(row: int) -> Exception:
+            return LimitError(
+                f"The pattern {self.pattern.text!r} took more than its budget of {self._budget:,} steps {place(row)}. "
+                "Shorten within=, have its conditions look back less, or raise budget=."
+            )
+
+        surveys = bool(self.pattern.consume) or self.pattern.at_end
+        task = Task(self._program, self._formulas.formulas, tape, self._budget, 0, surveys, decide, over_budget)
+        openers = np.flatnonzero(np.any([~everything, *(fits[variable] for variable in self._opening)], axis=0))
+        return Layout(events, run, task, openers, place)
+
+    def windows(self, layout: Layout, first_row: Ints, stop_row: Ints) -> Windows:
+        """Those that lie within these ranges of rows, range by range."""
+        start, within = layout.events.start, self.pattern.within
+        owner, number = expand_ranges(*(np.searchsorted(layout.openers, rows) for rows in (first_row, stop_row)))
+        opener = layout.openers[number]
+        stop, end, is_full = stop_row[owner], np.full(len(opener), INFINITY), np.zeros(len(opener), np.bool_)
+        if isinstance(within, Rows):
+            stop, is_full = np.minimum(stop, opener + within.size), stop - opener >= within.size
+            end = start[stop - 1] + 1
+        elif self.within is not None:
+            end = saturating_add(start[opener], self.within)
+            stop = np.minimum(stop, places(layout.run, start, layout.run[opener], end))
+        return Windows(Attempts(opener, stop), owner, end, is_full)
+
+    def search(self, layout: Layout, attempts: Attempts, is_closed: Bools, consumed: Ints) -> tuple[Matches, Ints]:
+        """Updates `consumed`. Returns the matches that are decided, and for each undecided window the first row
+        at which another may end, or else `NO_ROW`. In each run, the closed windows come first.
+        """
+        earliest_ends, parts = np.full(len(is_closed), NO_ROW), []
+        task = layout.task._replace(longest_window=int((attempts.stop - attempts.opener).max(initial=0)))
+        closed, still_open, rows = is_closed.nonzero()[0], (~is_closed).nonzero()[0], len(layout.events)
+        if len(closed):
+            matches = self._dispatch.search(task, attempts.take(closed), consumed)
+            parts.append(matches._replace(attempt=closed[matches.attempt]))
+        if len(still_open):
+            marks = Marks(consumed, no_rows(rows), no_rows(rows))
+            advance = Searcher(task).run(attempts.take(still_open), marks, is_open=True)
+            if advance.error:
+                raise advance.error
+            parts.append(advance.matches._replace(attempt=still_open[advance.matches.attempt]))
+            earliest_ends[still_open] = advance.earliest_ends
+        return Matches.concatenate(parts), earliest_ends
+
+    def consumes(self, matches: Matches) -> Bools:
+        """For each bound row."""
+        return np.asarray(self._program.is_consumed[matches.variables] != 0)
+
+    def results(self, layout: Layout, matches: Matches, window_end: Ints) -> Batch:
+        """`window_end` is by attempt."""
+        starts, first, last = (
+            layout.events.start,
+            matches.rows[matches.bounds[:-1]],
+            matches.rows[matches.bounds[1:] - 1],
+        )
+        end = np.where(matches.fills_window, window_end[matches.attempt], starts[last] + 1)
+        start = end - (end != INFINITY) if self.pattern.at_end else starts[first]
+        payload = self._measures.compute(layout.events, matches, lambda match: layout.place(first[match]))
+        return Batch(start, end, None, payload)
+
+    def _evaluator(self, term: Term) -> Measures:
+        return Measures({"": term}, self._variables, self._upstream)

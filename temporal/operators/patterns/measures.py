@@ -1,0 +1,123 @@
+"""Evaluates expressions over matches: `ref`, aggregates, and plain columns, which read the last event."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch, Shape
+from temporal.model.columns import HIDDEN, Columns
+from temporal.model.compiled import Ints
+from temporal.model.ordering import EventOrder
+from temporal.operators.aggregates.combiner import Arguments
+from temporal.operators.feeds import Feed
+from temporal.operators.patterns.tape import Matches
+from temporal.operators.spans.evaluation import evaluate
+from temporal.operators.user_code import Place
+from temporal.operators.windows.calculators import Aggregation
+from temporal.operators.windows.geometry.base import Cut
+from temporal.operators.windows.hosts import Host, IncrementalHost, Reuse
+from temporal.operators.windows.members import Members
+from temporal.query.aggregates import Aggregate, Aggregated, require_kind
+from temporal.query.nodes import replace_all
+from temporal.query.terms import Alias, Reference, Term
+
+_POSITION = f"{HIDDEN}position"
+
+
+class Measures:
+    """An expression is computed for the events that matches bind and no others, so it cannot fail on the rest."""
+
+    def __init__(self, terms: Mapping[str, Term], variables: Sequence[str], upstream: Shape) -> None:
+        self._clock, self._numbers = upstream.clock, {name: number for number, name in enumerate(variables)}
+        parts = dict.fromkeys(part for term in terms.values() for part in term.outermost((Reference, Aggregated)))
+        names = {part: f"{HIDDEN}part {number}" for number, part in enumerate(parts)}
+        self.terms = {
+            name: replace_all(term, (Reference, Aggregated), lambda part: Alias(names[part], str(part)))
+            for name, term in terms.items()
+        }
+        self._references = {names[part]: part for part in parts if isinstance(part, Reference)}
+        by_variable: dict[str | None, dict[str, Aggregate]] = {}
+        for part in parts:
+            if isinstance(part, Aggregated):
+                by_variable.setdefault(part.variable, {})[names[part]] = part.aggregate
+        self._totals = {variable: _Totals(aggregates, upstream) for variable, aggregates in by_variable.items()}
+        self.nothing = self.context(Batch.empty(upstream.schema), Matches.concatenate([]), str)
+        self.schema = columns.schema_of(self._computed(self.nothing))
+
+    def compute(self, events: Batch, matches: Matches, place: Place) -> Columns:
+        return self._computed(self.context(events, matches, place))
+
+    def context(self, events: Batch, matches: Matches, place: Place) -> Batch:
+        """Each match's last event, with a column for each `ref` and aggregate."""
+        count, owners, supplied = len(matches.attempt), matches.owners, {}
+        for name, reference in self._references.items():
+            bound = np.flatnonzero(matches.variables == self._numbers[reference.variable])
+            last = bound[np.diff(owners[bound], append=count) > 0]
+            values = evaluate(
+                reference.operands[0], _reading(events, [reference]).take(matches.rows[last]), self._clock
+            )
+            supplied[name] = _spread(values, owners[last], count)
+        for variable, totals in self._totals.items():
+            chosen = slice(None) if variable is None else matches.variables == self._numbers[variable]
+            supplied |= totals.compute(events, matches.rows[chosen], owners[chosen], count, place)
+        last_events = _reading(events, list(self.terms.values())).take(matches.rows[matches.bounds[1:] - 1])
+        return last_events.with_payload(last_events.payload | supplied)
+
+    def _computed(self, context: Batch) -> Columns:
+        return {name: evaluate(term, context, self._clock) for name, term in self.terms.items()}
+
+
+class _Totals:
+    """Aggregates over the events of one variable. To a time-sensitive module, their span is the window."""
+
+    def __init__(self, aggregates: Mapping[str, Aggregate], upstream: Shape) -> None:
+        self._clock, self._aggregates = upstream.clock, aggregates
+        for reference in (aggregate.uda for aggregate in aggregates.values() if aggregate.uda):
+            require_kind(reference, is_udo=False)
+        terms = dict.fromkeys(term for aggregate in aggregates.values() for term in aggregate.arguments)
+        self._names = {term: f"{HIDDEN}argument {number}" for number, term in enumerate(terms)}
+        schema = columns.schema_of(self._members(Batch.empty(upstream.schema), np.arange(0)).payload)
+        arguments = Arguments(schema, self._names, EventOrder(_POSITION, ()))
+        self._aggregation = Aggregation(aggregates, arguments, self._host)
+
+    def compute(self, events: Batch, rows: Ints, owners: Ints, count: int, place: Place) -> Columns:
+        if not len(rows):
+            found, having = columns.empty_columns(self._aggregation.schema), rows
+        else:
+            members, is_first = self._members(events, rows), np.diff(owners, prepend=-1) > 0
+            having, window, places = owners[is_first], np.cumsum(is_first) - 1, np.arange(len(rows))
+            start, end = members.start[is_first], members.start[np.diff(owners, append=count) > 0] + 1
+            groups = np.arange(len(having))
+            cut = Cut(groups, start, end, end, places, window, window + 1)
+            found = self._aggregation.compute(Members(cut, members, places, groups, lambda w: place(having[w]))).payload
+        spread = {name: _spread(values, having, count) for name, values in found.items()}
+        counts = [name for name, each in self._aggregates.items() if each.function in ("count", "count_distinct")]
+        return spread | {name: spread[name].fill_null(0) for name in counts}
+
+    def _members(self, events: Batch, rows: Ints) -> Batch:
+        takes_all = any(aggregate.takes_payloads for aggregate in self._aggregates.values())
+        bound = (events if takes_all else _reading(events, list(self._names))).take(rows)
+        arguments = {name: evaluate(term, bound, self._clock) for term, name in self._names.items()}
+        return bound.with_payload(bound.payload | arguments | {_POSITION: pa.array(np.arange(len(rows)))})
+
+    def _host(self, feed: Feed, finish: Callable[[Any], Any]) -> Host:
+        settings = feed, "full", self._clock.ticks_per_second, finish
+        return IncrementalHost(*settings, Reuse.NEVER) if feed.module.incremental else Host(*settings)
+
+
+def _reading(events: Batch, terms: list[Term]) -> Batch:
+    """With only the columns that the terms read. Without rows it keeps all, for an error to suggest one."""
+    names = frozenset[str]().union(*(term.reads for term in terms))
+    return events.with_payload({k: v for k, v in events.payload.items() if k in names}) if len(events) else events
+
+
+def _spread(values: pa.Array, places: Ints, count: int) -> pa.Array:
+    """The values at these places, in order, and nulls at the others."""
+    if len(places) == count:
+        return values
+    sources = np.full(count, -1)
+    sources[places] = np.arange(len(places))
+    return values.take(columns.from_numpy(sources, pa.int64(), sources >= 0))

@@ -1,0 +1,166 @@
+"""`match`, where each event opens a window.
+
+A key's *frontier* is the start of its first window that the CTI has not decided. Nothing before it is kept but which
+later events it consumed. A visit searches again from the frontier, and emits what differs from the ledger.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.compiled import Ints
+from temporal.model.difference import difference
+from temporal.model.ordering import EventOrder
+from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.base import Operator, Saved, saved_ints
+from temporal.operators.patterns.bitmaps import packed
+from temporal.operators.patterns.matcher import Layout, Matcher, Windows
+from temporal.operators.patterns.tape import NO_ROW, Matches
+from temporal.operators.state.agenda import KEYS_AT_ONCE, Agenda
+from temporal.operators.state.event_index import EventIndex
+from temporal.operators.state.keys import KeyTable
+from temporal.operators.state.lanes import END, Rows
+from temporal.operators.state.searches import extremes, places, saturating_add
+from temporal.operators.ties import TieWarning
+from temporal.operators.windows.ledger import Entries, Ledger
+from temporal.query.nodes import Revisions
+from temporal.query.patterns import Match
+
+
+class MatchOperator(Operator):
+    gives_net_changes = True
+
+    def __init__(self, node: Match, upstream: Shape, emit: str, workers: int) -> None:
+        self._keys, self._matcher = KeyTable(upstream.schema, node.keys), Matcher(node.pattern, upstream, workers)
+        keys = map(self._keys.schema.field, columns.visible(node.keys))
+        self.shape, self._works_ahead = (
+            Shape(pa.schema([*keys, *self._matcher.schema]), upstream.clock),
+            emit != "final",
+        )
+        self._expire = INFINITY if node.expire is None else upstream.clock.ticks(node.expire, "expire")
+        self._order = EventOrder.of(upstream.schema, node.order_by)
+        self._ties = TieWarning(f"the pattern {node.pattern.text!r}", self._order)
+        retractable = node.input.traits(emit).revisions != Revisions.NONE
+        self._events, self._ledger = (
+            EventIndex(self._matcher.stored, retractable=retractable),
+            Ledger(self.shape.schema),
+        )
+        self._due, self._holds, self._promised = Agenda(), Agenda(), BEGINNING
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        ids = self._keys.encode(batch)
+        self._reserve()
+        self._events.apply(ids, self._matcher.prepared(batch))
+        keys, group = self._keys.groups(ids)
+        first_change = extremes(group, batch.start, len(keys))[0]
+        self._due.bring_forward(keys, np.full(len(keys), BEGINNING) if self._works_ahead else first_change + 1)
+        return None
+
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        (progress,) = inputs
+        keys = self._keys.ids()[:KEYS_AT_ONCE] if progress.finished else self._due.due(progress.cti, KEYS_AT_ONCE)
+        output = [self._visit(keys, progress.cti)] if len(keys) else []
+        self.busy = len(keys) == KEYS_AT_ONCE
+        if not self.busy:
+            self._promised = max(self._promised, min(progress.cti, self._holds.earliest))
+        return output, progress.with_cti(self._promised)
+
+    def stats(self) -> dict[str, object]:
+        return self._matcher.stats()
+
+    def state_size(self) -> tuple[int, int]:
+        size = self._events.nbytes + self._ledger.nbytes + self._keys.nbytes + 2 * self._due.nbytes
+        return len(self._events) + len(self._ledger) + len(self._keys), size
+
+    def save(self) -> Saved:
+        ids = self._keys.ids()
+        return {
+            "keys": self._keys.save(),
+            "events": self._events.save(),
+            "ledger": self._ledger.save(),
+            "times": pa.table({"key": ids, "due": self._due.times(ids), "holds": self._holds.times(ids)}),
+            "promised": self._promised,
+        }
+
+    def load(self, saved: Saved) -> None:
+        self._keys.load(saved["keys"])
+        self._reserve()
+        self._events.load(saved["events"])
+        self._ledger.load(saved["ledger"])
+        ids, self._promised = saved_ints(saved["times"], "key"), saved["promised"]
+        self._due.set(ids, saved_ints(saved["times"], "due"))
+        self._holds.set(ids, saved_ints(saved["times"], "holds"))
+
+    def _reserve(self) -> None:
+        for part in (self._events.lanes, self._ledger.lanes, self._due, self._holds):
+            part.reserve(self._keys.capacity)
+
+    def _visit(self, keys: Ints, cti: int) -> Batch:
+        rows = self._events.lanes.pop_from(keys, np.full(len(keys), BEGINNING))
+        order = self._ties.sort(self._order, rows.group, rows.start, lambda tied: self._events.events(rows, tied))
+        rows = Rows(rows.group, rows.fields.take(order, axis=1))
+        matcher, groups = self._matcher, np.arange(len(keys))
+        layout = matcher.lay_out(
+            self._events.events(rows), rows.group, lambda row: self._keys.describe(int(keys[rows.group[row]]))
+        )
+        # No retraction can name a consumed event any more, so its lane marks it by taking its lifetime away.
+        was_consumed, settled_stop = (
+            rows.end == rows.start,
+            places(rows.group, rows.start, groups, np.full(len(keys), cti)),
+        )
+
+        bounds = np.searchsorted(rows.group, np.arange(len(keys) + 1))
+        windows = matcher.windows(layout, bounds[:-1], settled_stop)
+        group = windows.owner
+        closes_at = np.minimum(windows.end if matcher.within else INFINITY, self._expiry(rows, settled_stop[group]))
+        is_closed = windows.is_full | (closes_at <= cti)
+        matches, earliest_ends = matcher.search(layout, windows.attempts, is_closed, packed(was_consumed))
+        undecided = (earliest_ends != NO_ROW).nonzero()[0]
+        opened_at = rows.start[windows.attempts.opener]
+        frontier = np.minimum(extremes(group[undecided], opened_at[undecided], len(keys))[0], cti)
+        is_past = (opened_at < frontier[group])[matches.attempt]
+        used_up = matches.rows[is_past[matches.owners] & matcher.consumes(matches)]
+
+        held_at = opened_at[undecided]
+        if matcher.pattern.at_end:
+            last = earliest_ends[undecided]
+            # The last tick of a window of rows is a start, and stays the last settled one if no event follows.
+            ends_with_rows = matcher.pattern.ends_in_absence and matcher.within is None
+            stop = windows.attempts.stop[undecided]
+            held_at = np.where((last < stop) | ends_with_rows, rows.start[np.minimum(last, stop - 1)], INFINITY)
+        self._holds.set(keys, extremes(group[undecided], held_at, len(keys))[0])
+        unsettled = (rows.start >= cti).nonzero()[0]
+        next_event = extremes(rows.group[unsettled], rows.start[unsettled] + 1, len(keys))[0]
+        self._due.set(keys, np.minimum(next_event, extremes(group[undecided], closes_at[undecided], len(keys))[0]))
+
+        if self._works_ahead and not (is_closed.all() and not len(unsettled)):
+            windows = matcher.windows(layout, bounds[:-1], bounds[1:])
+            matches, _ = matcher.search(layout, windows.attempts, np.ones_like(windows.is_full), packed(was_consumed))
+        output = self._revise(keys, layout, windows, matches, frontier)
+        rows.fields[END, used_up] = rows.start[used_up]
+        self._keep(keys, rows, frontier)
+        return output
+
+    def _expiry(self, rows: Rows, settled_stop: Ints) -> Ints:
+        """Goes by the last start before the CTI, since a later event may yet be deleted."""
+        return saturating_add(rows.start[settled_stop - 1] + 1, self._expire)
+
+    def _revise(self, keys: Ints, layout: Layout, windows: Windows, matches: Matches, frontier: Ints) -> Batch:
+        opener, results = windows.attempts.opener[matches.attempt], self._matcher.results(layout, matches, windows.end)
+        group, opened_at = layout.run[opener], layout.events.start[opener]
+        payload = self._keys.values(keys[group]) | results.payload
+        results = results.with_payload({name: payload[name] for name in self.shape.schema.names})
+        _, before = self._ledger.events(self._ledger.pop_after(keys, np.full(len(keys), BEGINNING)))
+        again = (opened_at >= frontier[group]).nonzero()[0]
+        stored = self._ledger.payloads.append(results.take(again).payload, len(again))
+        times = opened_at[again], opened_at[again], results.start[again], results.end[again]
+        self._ledger.record(keys, Entries(group[again], *times, stored))
+        self._ledger.collect_garbage()
+        return difference(before, results.where(results.start < results.end))
+
+    def _keep(self, keys: Ints, rows: Rows, frontier: Ints) -> None:
+        kept = (rows.start >= frontier[rows.group]).nonzero()[0]
+        self._events.lanes.insert(keys[rows.group[kept]], *rows.fields.take(kept, axis=1))
+        self._events.collect_garbage()
+        self._keys.release(keys[np.bincount(rows.group[kept], minlength=len(keys)) == 0])

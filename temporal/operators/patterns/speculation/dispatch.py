@@ -1,0 +1,78 @@
+"""Searches closed windows one after another, and turns to speculation only where it pays."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from temporal.model.compiled import Ints
+from temporal.operators.patterns.searcher import Searcher, Task
+from temporal.operators.patterns.speculation.markov import CompletionModel
+from temporal.operators.patterns.speculation.scheduler import Scheduler
+from temporal.operators.patterns.tape import Attempts, Marks, Matches
+
+QUANTUM = 150_000
+"""The steps that a worker takes between two cycles: a few milliseconds, against some tenths for a cycle."""
+LEAST_QUANTA = 3
+"""With less work than this ahead, threads cost more than they save."""
+QUANTA_IN_A_BUNDLE, QUANTA_AT_ONCE = 16, 64
+LEAST_GAIN = 1.15
+"""If speculation sped a search up by less, the next ones do without, twice as many each time."""
+
+_REPORTED = ("searches", "steps", "useful_steps", "versions", "predictions", "rollbacks")
+
+
+class Dispatch:
+    def __init__(self, workers: int, shortest: int) -> None:
+        self._workers, self._model = workers, CompletionModel(shortest)
+        self._steps_a_window, self._resting, self._rest = 0.0, 0, 1
+        self._steps = 0
+        self._speculation: Counter[str] = Counter()
+
+    def stats(self) -> dict[str, object]:
+        speculation = {name: self._speculation[name] for name in _REPORTED}
+        return {
+            "steps": self._steps + self._speculation["steps"],
+            "speculation": {"workers": self._workers} | speculation,
+        }
+
+    def search(self, task: Task, attempts: Attempts, consumed: Ints) -> Matches:
+        searcher, marks = Searcher(task), Marks(consumed, consumed, consumed)  # closed windows leave no doubt
+        parts, done, fuel, self._resting = [], 0, QUANTUM, max(self._resting - 1, 0)
+        while left := len(attempts.opener) - done:
+            rest = attempts.take(slice(done, None))
+            if self._pays(left):
+                # A bounded portion, after which the cost of a window is estimated anew.
+                count = min(left, math.ceil(self._workers * QUANTA_AT_ONCE * QUANTUM / max(self._steps_a_window, 1)))
+                matches = self._speculate(task, rest.take(slice(count)), consumed)
+            else:
+                advance = searcher.run(rest, marks, fuel)
+                if advance.error:
+                    raise advance.error
+                matches, count, self._steps = advance.matches, advance.done, self._steps + advance.steps
+                self._steps_a_window, fuel = advance.steps / max(count, 1), fuel * (1 if count > 16 else 4)
+            parts.append(matches._replace(attempt=matches.attempt + done))
+            done += count
+        return Matches.concatenate(parts)
+
+    def _pays(self, windows: int) -> bool:
+        is_long = windows > 1 and windows * self._steps_a_window >= LEAST_QUANTA * QUANTUM
+        return self._workers > 1 and is_long and not self._resting
+
+    def _speculate(self, task: Task, attempts: Attempts, consumed: Ints) -> Matches:
+        quanta = len(attempts.opener) * self._steps_a_window / QUANTUM
+        k = max(min(self._workers, int(quanta)), 2)
+        scheduler = Scheduler(task, attempts, k * max(math.ceil(quanta / k / QUANTA_IN_A_BUNDLE), 1), self._model)
+        with ThreadPoolExecutor(k - 1, "spanwise-search") as pool:
+
+            def side_by_side(jobs: Sequence[Callable[[], int]]) -> list[int]:
+                others = [pool.submit(job) for job in jobs[1:]]
+                return [jobs[0](), *(other.result() for other in others)]
+
+            matches = scheduler.run(consumed, k, QUANTUM, side_by_side)
+        counts = scheduler.counts
+        self._speculation.update(counts, searches=1)
+        self._steps_a_window = counts["useful_steps"] / len(attempts.opener)
+        has_paid = counts["useful_steps"] >= LEAST_GAIN * counts["elapsed_steps"]
+        self._resting, self._rest = (0, 1) if has_paid else (self._rest + 1, min(2 * self._rest, 64))
+        return matches

@@ -1,0 +1,127 @@
+"""The dependency tree: versions of windows, each under its own assumptions about what earlier ones consume.
+
+A single window is too little work to hand to a thread, so a version is of a *bundle* of consecutive windows.
+
+    version of bundle 0 -- its consumption group -+- completes --- a version of bundle 1 without those events
+                                                  +- is abandoned - a version of bundle 1 with them
+
+Only the root is sure of its assumptions. But no result counts until the bitmap that it was found under has been
+compared with the true one, so a wrong bet costs time and nothing else.
+"""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from temporal.model.compiled import NO_INTS, Ints, IntTable
+from temporal.operators.patterns.bitmaps import part_of
+from temporal.operators.patterns.search import consume_all
+from temporal.operators.patterns.searcher import NO_MOVES, Advance, Searcher, Task
+from temporal.operators.patterns.tape import Attempts, Marks
+
+
+class ConsumptionGroup(NamedTuple):
+    """The events of a partial match, which are consumed if it completes."""
+
+    attempt: int
+    rows: Ints
+    variables: Ints
+
+
+class Stretch(NamedTuple):
+    """What some windows gave. It holds wherever the rows that they read are consumed as they were then."""
+
+    first_row: int
+    stop_row: int
+    assumed: Ints
+    advance: Advance
+
+
+class Version:
+    def __init__(self, task: Task, attempts: Attempts, bundle: int, first: int, stop: int) -> None:
+        self._task, self._attempts, self.bundle, self._first, self._stop = task, attempts, bundle, first, stop
+        self.first_row = int(attempts.opener[first:].min())
+        self._inherited = self.consumed = NO_INTS
+        self._next, self._fuel = first, 0
+        self._stretches: dict[int, Stretch] = {}  # by their first attempts, those that a rollback set aside included
+        self.results: list[Advance] = []
+        self.group: ConsumptionGroup | None = None
+        self.children: dict[bool, Version] = {}
+        """By whether they assume that the group completes. Without a group, the one child is under False."""
+
+    @property
+    def is_finished(self) -> bool:
+        return self._next == self._stop or bool(self.results and self.results[-1].error)
+
+    def twin(self) -> "Version":
+        """For other assumptions. It starts with all that this one has found, to use where it holds."""
+        other = copy.copy(self)
+        other._inherited, other._stretches, other.group, other.children = NO_INTS, dict(self._stretches), None, {}
+        return other
+
+    def bequest(self, *, completes: bool) -> Ints:
+        """What is consumed after this version, as far as it has come."""
+        consumed = self.consumed.copy()
+        if completes and self.group:
+            consume_all(self._task.program, self._task.tape, consumed, self.group.rows, self.group.variables)
+        return consumed
+
+    def check(self, inherited: Ints) -> bool:
+        """The consistency check. Goes back to the first stretch that read a row wrongly, and says if there was one."""
+        words = slice(self.first_row >> 6, None)
+        if len(self._inherited) and np.array_equal(inherited[words], self._inherited[words]):
+            return False
+        reached = self._next
+        self._inherited, self.consumed, self._next, self.results = inherited, inherited.copy(), self._first, []
+        self._reuse_stretches()
+        if self._next != reached:
+            self._fuel = 0
+            self._settle_group(completed=False)
+        return self._next < reached
+
+    def work(self, searcher: Searcher, quantum: int, levels: Ints = NO_INTS, moves: IntTable = NO_MOVES) -> int:
+        """Searches on for about `quantum` steps, and returns how many. It touches no other version's state."""
+        steps = 0
+        while steps < quantum and not self.is_finished:
+            # Stretches start short, since a wrong assumption mostly spoils the first windows and no later ones.
+            self._fuel = self._fuel or max(quantum // 8, 1)
+            first = self._next
+            stop = min((later for later in self._stretches if later > first), default=self._stop)
+            attempts, before = self._attempts.take(slice(first, stop)), self.consumed.copy()
+            marks = Marks(self.consumed, before, before)  # the other two are not used for closed windows
+            advance = searcher.run(attempts, marks, self._fuel, levels=levels, moves=moves)
+            steps += advance.steps
+            self._fuel = 2 * self._fuel if not advance.done else min(2 * self._fuel, max(quantum - steps, quantum // 8))
+            if advance.done or advance.error:
+                self._keep(attempts, before, advance)
+            if advance.partial and self._next == first + advance.done:
+                self.group = ConsumptionGroup(self._next, *advance.partial)
+        return steps
+
+    def _keep(self, attempts: Attempts, before: Ints, advance: Advance) -> None:
+        first = self._next
+        advance = advance._replace(matches=advance.matches._replace(attempt=advance.matches.attempt + first))
+        searched = attempts.take(slice(advance.done + bool(advance.error)))
+        rows = int(searched.opener.min()), int(searched.stop.max())
+        self._stretches[first] = Stretch(*rows, part_of(before, *rows), advance)
+        self._settle_group(completed=first in advance.matches.attempt[:1])
+        self._take(advance)
+        self._reuse_stretches()
+
+    def _reuse_stretches(self) -> None:
+        while not self.is_finished and (stretch := self._stretches.get(self._next)):
+            if not np.array_equal(stretch.assumed, part_of(self.consumed, stretch.first_row, stretch.stop_row)):
+                return
+            matches = stretch.advance.matches
+            consume_all(self._task.program, self._task.tape, self.consumed, matches.rows, matches.variables)
+            self._take(stretch.advance)
+
+    def _take(self, advance: Advance) -> None:
+        self.results.append(advance)
+        self._next += advance.done
+
+    def _settle_group(self, *, completed: bool) -> None:
+        """Drops the versions that bet on the other outcome."""
+        survivor = self.children.get(completed) or self.children.get(not completed)
+        self.group, self.children = None, {False: survivor} if survivor else {}
