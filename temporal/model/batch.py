@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.columns import Columns
+from temporal.model.columns import Columns, gather
 from temporal.model.compiled import NO_INTS, Bools, Ints, kernel
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 
@@ -79,9 +79,9 @@ class Batch:
 
     def take(self, rows: Ints) -> "Batch":
         return Batch(
-            self.start[rows],
-            None if self.new_ends is None else self.new_ends[rows],
-            None if self.old_ends is None else self.old_ends[rows],
+            gather(self.start, rows),
+            None if self.new_ends is None else gather(self.new_ends, rows),
+            None if self.old_ends is None else gather(self.old_ends, rows),
             columns.take(self.payload, rows),
         )
 

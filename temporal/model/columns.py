@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from temporal.model.compiled import Bools, Ints
+from temporal.model.compiled import Bools, Ints, kernel
 from temporal.model.errors import DataError, QueryError, unknown_name
 
 Columns: TypeAlias = dict[str, pa.Array]
@@ -27,6 +27,8 @@ SEQUENCE = f"{HIDDEN}sequence"
 
 CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
+_FEW_ROWS = 2048
+_WORD_TYPES = {kind.id for kind in (pa.int64(), pa.uint64(), pa.float64(), pa.timestamp("s"), pa.duration("s"))}
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _PYTHON_TYPES = {
     bool: pa.bool_(),
@@ -142,7 +144,28 @@ def columns_of(table: pa.Table | pa.RecordBatch) -> Columns:
 
 def take(columns: Columns, rows: Ints) -> Columns:
     indices = from_numpy(rows, pa.int64())
-    return {name: pc.call_function("array_take", [column, indices]) for name, column in columns.items()}
+
+    def taken(column: pa.Array) -> pa.Array:
+        if len(rows) > _FEW_ROWS and column.type.id in _WORD_TYPES and not column.null_count:
+            return from_numpy(gather(raw_values(column, np.int64), rows), column.type)
+        return pc.call_function("array_take", [column, indices])
+
+    return {name: taken(column) for name, column in columns.items()}
+
+
+def gather(values: Ints, rows: Ints) -> Ints:
+    """`values[rows]`, without the check of bounds that halves the speed of NumPy's and Arrow's."""
+    if len(rows) <= _FEW_ROWS:
+        return values[rows]
+    return _gather(np.ascontiguousarray(values), np.ascontiguousarray(rows, np.int64))
+
+
+@kernel
+def _gather(values: Ints, rows: Ints) -> Ints:
+    found = np.empty_like(rows)
+    for row in range(len(rows)):
+        found[row] = values[np.uint64(rows[row])]
+    return found
 
 
 def concatenate(parts: Sequence[Columns]) -> Columns:

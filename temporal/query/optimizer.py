@@ -39,6 +39,7 @@ def prepare(resolved: Node, emit: str, *, optimize: bool) -> Node:
     if optimize:
         plan = _prune(_bottom_up(plan, _push_filters))
         plan = _bottom_up(_bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
+        plan = _without_early_words(plan) if emit == "final" else plan
     return _bottom_up(plan, lambda each: _hold_ends(each, emit))
 
 
@@ -90,6 +91,13 @@ def _with_strategy(each: Node, emit: str) -> Node:
         return each
     choice = choose_strategy(each, emit)
     return attrs.evolve(each, strategy=choice.strategy, input=Slices.under(each) if choice.shares else each.input)
+
+
+def _without_early_words(last: Node) -> Node:
+    """A snapshot window speaks early to pass the CTI on, which is wasted on the barrier."""
+    if isinstance(last, Transform) and not last.reads_end and all(isinstance(step, Project) for step in last.steps):
+        return last.with_inputs(_without_early_words(last.input))
+    return attrs.evolve(last, waits=True) if isinstance(last, Window) and last.strategy == "swept" else last
 
 
 def _push_filters(each: Node) -> Node:

@@ -48,6 +48,8 @@ class Window(Keyed):
     udo: ModuleRef | None = None
     pattern: Pattern | None = None
     strategy: str = "indexed"
+    waits: bool = False
+    """Set where only the barrier would see what a snapshot says before it is final."""
     first_whole: int = BEGINNING
     """For a query that started late: a window that starts before this may lack members, and gives nothing."""
 
@@ -97,7 +99,7 @@ class Window(Keyed):
     def runs_with_cti(self) -> bool:
         """Whether what an unfinished window says about the time before the CTI is already final."""
         is_steady = isinstance(self.spec, Snapshot) and not self.time_sensitive and self.members != "end"
-        return (is_steady and self.stamping == "window") or self.stamping == "time_bound"
+        return (is_steady and self.stamping == "window" and not self.waits) or self.stamping == "time_bound"
 
     @property
     def needs_order(self) -> bool:

@@ -119,7 +119,7 @@ class JoinOperator(Operator):
         # Sorted once here, so that searching, gathering pairs and storing all go through memory in order.
         order, other = sort_order(group, changes.sync), self._sides[1 - port]
         changes = changes.with_payload(self._layout.side(port, changes.payload)).take(order)
-        ids, group = ids[order], group[order]
+        ids, group = columns.gather(ids, order), columns.gather(group, order)
         rows, ranges = self._pairing.find(port, keys, group, changes, other.lanes)
         for change, row in (pairs for each in ranges for pairs in _pairs(each)):
             own, partners = changes.take(change), other.events(rows, row)
@@ -140,10 +140,11 @@ class JoinOperator(Operator):
         least_end = self._least_ends[port]
         end = changes.end
         reach = end if changes.old_ends is None else np.maximum(changes.old_ends, end)
-        can_match = (reach >= least_end) & (least_end != INFINITY)
+        can_match = reach >= least_end if least_end != INFINITY else np.zeros(len(reach), np.bool_)
         self._sides[port].apply(ids if can_match.all() else ids[can_match], changes.where(can_match))
-        # A key with nothing stored falls due at once, and is freed.
-        self._agendas[port].bring_forward(keys, extremes(group, np.where(can_match, end, BEGINNING), len(keys))[0])
+        # A key whose events were not stored falls due at once, and is freed.
+        first_end = extremes(group, end, len(keys))[0]
+        self._agendas[port].bring_forward(keys, np.where(first_end < least_end, BEGINNING, first_end))
 
     def _forget(self) -> None:
         emptied = []
@@ -175,6 +176,6 @@ def _pairs(ranges: Ranges) -> Iterator[tuple[Ints, Ints]]:
     while len(totals) and pairs < totals[-1]:
         stop = max(int(np.searchsorted(totals, pairs + _PAIRS_AT_ONCE, "right")), done + 1)
         owner, partner = expand_ranges(ranges.first[done:stop], ranges.stop[done:stop])
-        owner, partner = ranges.owner[done:stop][owner], ranges.partner[partner]
+        owner += done
         yield (owner, partner) if ranges.owners_are_changes else (partner, owner)
         done, pairs = stop, totals[stop - 1]

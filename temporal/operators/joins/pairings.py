@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from temporal.model.batch import Batch
-from temporal.model.compiled import Ints, kernel
-from temporal.model.time import moved
+from temporal.model.compiled import Ints, MutableInts, helper, kernel
+from temporal.model.time import BEGINNING, INFINITY, moved
 from temporal.operators.state.lanes import Lanes, Rows
 from temporal.operators.state.searches import extremes, places, saturating_add
 
@@ -19,10 +19,8 @@ Times: TypeAlias = tuple[Ints, Ints | None, Ints | None]
 
 
 class Ranges(NamedTuple):
-    """`owner[i]` pairs with `partner[first[i]:stop[i]]`. The owners are changes, or else stored rows."""
+    """Change i pairs with the stored rows from `first[i]` up to `stop[i]`, or the other way round."""
 
-    owner: Ints
-    partner: Ints
     first: Ints
     stop: Ints
     owners_are_changes: bool
@@ -34,14 +32,12 @@ class Overlap:
     def find(self, port: int, keys: Ints, group: Ints, changes: Batch, stored: Lanes) -> tuple[Rows, list[Ranges]]:
         # A change matters only to the events that overlap the stretch by which the end moves.
         low, high = changes.sync, np.maximum(changes.was, changes.end)
-        order = np.arange(len(group))
         rows = stored.select(keys, None, extremes(group, low, len(keys))[0] + 1, extremes(group, high, len(keys))[1])
-        numbers = np.arange(len(rows.group))
         # Of two spans that overlap, one starts within the other.
         first, stop = (places(rows.group, rows.start, group, time) for time in (low, high))
-        within_changes = Ranges(order, numbers, first, stop, owners_are_changes=True)
+        within_changes = Ranges(first, stop, owners_are_changes=True)
         first, stop = (places(group, low, rows.group, time) for time in (rows.start + 1, rows.end))
-        return rows, [within_changes, Ranges(numbers, order, first, stop, owners_are_changes=False)]
+        return rows, [within_changes, Ranges(first, stop, owners_are_changes=False)]
 
     def times(self, port: int, changes: Batch, start: Ints, end: Ints) -> Times:
         first = np.maximum(changes.start, start)
@@ -76,8 +72,10 @@ class Band(Overlap):
         bounds = np.searchsorted(group, np.arange(len(keys) + 1))
         least, most = start[bounds[:-1]], start[bounds[1:] - 1]
         rows = stored.select(keys, saturating_add(least, -back), None, saturating_add(most, ahead))
-        first, stop = (_advance(rows.group, rows.start, group, saturating_add(start, by)) for by in (-back, ahead + 1))
-        return rows, [Ranges(np.arange(len(group)), np.arange(len(rows.group)), first, stop, owners_are_changes=True)]
+        row_bounds = np.searchsorted(rows.group, np.arange(len(keys) + 1))
+        return rows, [
+            Ranges(*_within_band(row_bounds, rows.start, bounds, start, back, ahead), owners_are_changes=True)
+        ]
 
     def times(self, port: int, changes: Batch, start: Ints, end: Ints) -> Times:
         if self._time == "later":
@@ -107,15 +105,29 @@ def _points(start: Ints, changes: Batch) -> Times:
 
 
 @kernel
-def _advance(group: Ints, times: Ints, probe_group: Ints, probe_times: Ints) -> Ints:
-    """`places` for sorted probes: one merge, without the branches that a search would mispredict."""
-    found, row, probe = np.empty_like(probe_group), np.uint64(0), np.uint64(0)
-    while probe < len(found) and row < len(group):
-        is_before = (group[row] < probe_group[probe]) | (
-            (group[row] == probe_group[probe]) & (times[row] < probe_times[probe])
-        )
-        found[probe] = row
-        row, probe = row + np.uint64(is_before), probe + np.uint64(not is_before)
-    for rest in range(probe, len(found)):
-        found[rest] = len(group)
-    return found
+def _within_band(row_bounds: Ints, times: Ints, bounds: Ints, probes: Ints, back: int, ahead: int) -> tuple[Ints, Ints]:
+    """For each probe, its group's rows from `back` before it until `ahead` after it. Both are sorted."""
+    first, stop = np.empty_like(probes), np.empty_like(probes)
+    for group in range(len(bounds) - 1):
+        last_row, last_probe = np.uint64(row_bounds[group + 1]), np.uint64(bounds[group + 1])
+        low = high = np.uint64(row_bounds[group])
+        early = late = np.uint64(bounds[group])
+        # Two merges without branches, side by side, since each step of one must wait for its last.
+        while max(low, high) < last_row and max(early, late) < last_probe:
+            low, early = _merge_step(times, probes, first, low, early, -back)
+            high, late = _merge_step(times, probes, stop, high, late, ahead + 1)
+        while low < last_row and early < last_probe:
+            low, early = _merge_step(times, probes, first, low, early, -back)
+        while high < last_row and late < last_probe:
+            high, late = _merge_step(times, probes, stop, high, late, ahead + 1)
+        first[early:last_probe], stop[late:last_probe] = last_row, last_row
+    return first, stop
+
+
+@helper
+def _merge_step(
+    times: Ints, probes: Ints, found: MutableInts, row: np.uint64, probe: np.uint64, shift: int
+) -> tuple[np.uint64, np.uint64]:
+    is_before = times[row] < min(max(probes[probe], BEGINNING - min(shift, 0)), INFINITY - max(shift, 0)) + shift
+    found[probe] = row
+    return row + np.uint64(is_before), probe + np.uint64(not is_before)

@@ -89,8 +89,10 @@ class EventIndex(PayloadLanes):
         self._arrivals += len(batch)
         return mixed(np.arange(self._arrivals - len(batch), self._arrivals))
 
-    def events(self, rows: Rows, which: Ints | slice = slice(None)) -> Batch:
-        return Batch(rows.start[which], rows.end[which], None, self.payloads.take(rows.ref[which]))
+    def events(self, rows: Rows, which: Ints | None = None) -> Batch:
+        fields = rows.start, rows.end, rows.ref
+        start, end, ref = fields if which is None else (columns.gather(field, which) for field in fields)
+        return Batch(start, end, None, self.payloads.take(ref))
 
     def save(self) -> Saved:
         return super().save() | {"arrivals": self._arrivals}

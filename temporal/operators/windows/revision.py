@@ -8,6 +8,7 @@ folded in another order cannot cause a retraction.
 import numpy as np
 
 from temporal.model.batch import Batch, Shape
+from temporal.model.columns import take
 from temporal.model.compiled import Bools, Ints
 from temporal.model.difference import difference
 from temporal.model.errors import ModuleError
@@ -128,7 +129,8 @@ class Reviser:
         is_shown = (results.start < results.end) & wanted
         if np.count_nonzero(is_shown) < len(is_shown):
             group, results = group[is_shown], results.where(is_shown)
-        payload = self._keys.values(keys[group]) | results.payload
+        payload = take(self._keys.values(keys), group) if len(group) > len(keys) else self._keys.values(keys[group])
+        payload |= results.payload
         return results.with_payload({name: payload[name] for name in self._shape.schema.names})
 
 
