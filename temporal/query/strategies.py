@@ -84,6 +84,8 @@ def _obstacle_to_sharing(window: Window, emit: str) -> str | None:
         return "its input can be retracted"
     if emit != "final" or window.stamping == "time_bound":
         return "its results go out before they are final"
+    if window.stripe:
+        return "it has the members of only some of its windows"
     if grain_of(window) is None:
         return f"{window.spec} has no edges that are known in advance"
     by_start = window.membership == "start" or isinstance(window.spec, Rows | LastRows)

@@ -1,6 +1,6 @@
 """The plan node of a window, and what follows from its spec, policies and modules."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import attrs
 
@@ -34,6 +34,15 @@ CLIPPING = ("full", "left", "right", "none")
 TIMESTAMPS = ("window", "end", "keep", "clip", "time_bound")
 
 
+class Stripe(NamedTuple):
+    """Of the ranges of `length` ticks from `origin`, those whose index is `number` modulo `stripes`."""
+
+    origin: int
+    length: int
+    stripes: int
+    number: int
+
+
 @attrs.frozen(cache_hash=True)
 class Window(Keyed):
     """One of `aggregates`, `udo` and `pattern` gives the results. The planner chooses the `strategy`."""
@@ -52,6 +61,8 @@ class Window(Keyed):
     """Set where only the barrier would see what a snapshot says before it is final."""
     first_whole: int = BEGINNING
     """For a query that started late: a window that starts before this may lack members, and gives nothing."""
+    stripe: Stripe | None = None
+    """For an engine that shares a key with others: only the windows that start here give anything."""
 
     speculates: ClassVar[bool] = True
 

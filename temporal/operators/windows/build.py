@@ -133,6 +133,7 @@ def _policy(node: Window, geometry: Outline, clock: Clock, emit: str) -> Policy:
         and (sees_moving_ends or by_end or (node.time_sensitive and isinstance(node.spec, Delimited))),
         module=node.udo.name if node.udo and node.module_sets_lifetimes else "",
         first_whole=node.first_whole,
+        stripe=node.stripe,
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from temporal.model.compiled import Ints
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.windows.geometry.base import Cut
+from temporal.query.window_node import Stripe
 
 
 @attrs.frozen
@@ -35,6 +36,7 @@ class Policy:
     module: str = ""
     """The UDO that sets its own lifetimes, if there is one."""
     first_whole: int = BEGINNING
+    stripe: Stripe | None = None
     """Windows that start earlier began before the query did."""
 
     @property
@@ -43,6 +45,8 @@ class Policy:
         return self.emit != "final" or self.runs_with_cti
 
     def whole(self, cut: Cut) -> Cut:
+        if stripe := self.stripe:
+            cut = cut.only((cut.start - stripe.origin) // stripe.length % stripe.stripes == stripe.number)
         return cut if self.first_whole == BEGINNING else cut.only(cut.start >= self.first_whole)
 
     def window_lifetimes(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
