@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import temporal as tp
 
@@ -57,6 +58,21 @@ def result_batches(result: Any) -> Iterator[pa.RecordBatch]:
         if not early:
             raise tp.DataError("There is nothing to write, not even columns. Was the generator used up?")
         yield from (_padded(progress, early[-1].schema) for progress in early)
+
+
+def output_rows(changes: tp.Changes, emit: str) -> pa.Table | None:
+    """What a sink stores: final output as a CHT, and any other as changes. None if there is nothing to store."""
+    table = changes.table
+    if emit == "final":
+        table = table.filter(pc.equal(table["_kind"], "insert")).drop_columns(["_kind", "_new_end"])
+    elif table.schema.names == _CHANGE_COLUMNS and not count_events(table):
+        return None  # the query may not know its columns yet
+    return table if len(table) else None
+
+
+def count_events(rows: pa.Table) -> int:
+    ctis = pc.sum(pc.equal(rows["_kind"], "cti")).as_py() if "_kind" in rows.schema.names else 0
+    return len(rows) - int(ctis or 0)
 
 
 def _flattened(result: Any) -> Iterator[pa.RecordBatch]:

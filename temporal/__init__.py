@@ -29,6 +29,7 @@ from temporal.query.windows import (
     Trailing,
     Tumbling,
 )
+from temporal.runtime.asynchronous import arun
 from temporal.runtime.engine import Engine
 from temporal.runtime.heartbeat import Heartbeat
 from temporal.runtime.ingress.rejections import Rejected
@@ -66,6 +67,7 @@ __all__ = [
     "Trailing",
     "Tumbling",
     "agg",
+    "arun",
     "call",
     "changes",
     "col",

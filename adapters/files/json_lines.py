@@ -65,7 +65,7 @@ class JsonLinesFile(TextFile):
             found = _parsed("\n".join(map(json.dumps, rows)), None, "infer").schema
         wanted, texts = self.options.columns, self._declared_texts
         return pa.schema(
-            (field.name, pa.string() if field.name in texts else _without_times(field.type))
+            (field.name, pa.string() if field.name in texts else without_times(field.type))
             for field in found
             if wanted is None or field.name in wanted
         )
@@ -141,10 +141,10 @@ def _parsed(block: str, schema: pa.Schema | None, unexpected: str) -> pa.Table:
     )
 
 
-def _without_times(kind: pa.DataType) -> pa.DataType:
+def without_times(kind: pa.DataType) -> pa.DataType:
     """Arrow takes some text for timestamps, and drops its offsets without a word. It stays text here."""
     if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _without_times(field.type)) for field in kind])
+        return pa.struct([(field.name, without_times(field.type)) for field in kind])
     if pa.types.is_list(kind):
-        return pa.list_(_without_times(kind.value_type))
+        return pa.list_(without_times(kind.value_type))
     return pa.string() if pa.types.is_timestamp(kind) else kind

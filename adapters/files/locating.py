@@ -93,15 +93,19 @@ def _expanded(path: Path, format: str | None) -> Iterator[Location]:
     yield from found.values()
 
 
-def _in_folder(folder: Path, format: str | None) -> list[Path]:
+def visible_files(folder: Path) -> list[Path]:
     def is_hidden(part: str) -> bool:  # Spark's markers, checksums and unfinished output
         return part.startswith(".") or (part.startswith("_") and "=" not in part)
 
-    files = [
+    return [
         file
         for file in sorted(folder.rglob("*"), key=_natural)
         if not file.is_dir() and not any(map(is_hidden, file.relative_to(folder).parts))
     ]
+
+
+def _in_folder(folder: Path, format: str | None) -> list[Path]:
+    files = visible_files(folder)
     if not format and (others := [file.name for file in files if not format_of(file)]):
         message = (
             f"Left out {len(others)} file(s) in {str(folder)!r} whose extension tells no format, such as "

@@ -19,7 +19,7 @@ def delimited_lines(batch: pa.RecordBatch, delimiter: str) -> pa.Buffer:
     """Null is an empty field, and empty text is quoted. Lists and structs are JSON."""
     fields = []
     for column in batch.columns:
-        text = _json(column) if pa.types.is_nested(column.type) else _plain(column)
+        text = _json(column) if pa.types.is_nested(column.type) else plain_text(column)
         is_special = pc.match_substring_regex(text, rf'^$|["\r\n\x{ord(delimiter):02x}]')
         if pc.any(is_special).as_py():
             text = pc.if_else(is_special, _joined('"', pc.replace_substring(text, '"', '""'), '"'), text)
@@ -32,10 +32,10 @@ def json_lines(batch: pa.RecordBatch) -> pa.Buffer:
     return _bytes(_joined(_json(batch.to_struct_array()), "\n"))
 
 
-def _plain(column: pa.Array) -> pa.Array:
+def plain_text(column: pa.Array) -> pa.Array:
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return _plain(column.dictionary_decode())
+        return plain_text(column.dictionary_decode())
     if pa.types.is_timestamp(kind):
         # Arrow writes offsets in whole minutes, which not all have been. UTC is exact.
         utc = column.cast(pa.timestamp(kind.unit, "UTC")) if kind.tz else column
@@ -69,7 +69,7 @@ def _json(column: pa.Array) -> pa.Array:
     if types.is_dictionary(kind):
         return _json(column.dictionary_decode())
     is_bare = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_duration)
-    return _plain(column) if any(test(kind) for test in is_bare) else _quoted(_plain(column))
+    return plain_text(column) if any(test(kind) for test in is_bare) else _quoted(plain_text(column))
 
 
 def _quoted(text: pa.Array) -> pa.Array:

@@ -1,11 +1,9 @@
-"""Writes a result beside its path, and moves it there once it is whole."""
+"""Writes a result to a file, batch by batch."""
 
 import contextlib
 import gzip
 import itertools
 import os
-import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,11 +16,15 @@ from adapters.batches import result_batches
 from adapters.files import rendering
 from adapters.files.locating import format_of
 from adapters.files.options import FORMATS, character, format_name
+from adapters.files.replacing import replacing
 
 _ROWS_AT_ONCE = 1 << 16
 
 
-def write_file(result: Any, target: str | os.PathLike[str], format: str | None, delimiter: str | None) -> None:
+def target_format(
+    target: str | os.PathLike[str], format: str | None, delimiter: str | None
+) -> tuple[Path, str, str | None, bool]:
+    """The path, its format, its delimiter if the format has one, and whether it goes through gzip."""
     if not isinstance(target, str | os.PathLike):
         raise tp.QueryError(f"write() takes the result and then the path, not a {type(target).__name__}.")
     path = Path(target).expanduser()
@@ -33,8 +35,12 @@ def write_file(result: Any, target: str | os.PathLike[str], format: str | None, 
     if is_gzip and format in ("parquet", "arrow"):
         raise tp.QueryError(f"Only text formats are written through gzip. Take '.gz' off {str(path)!r}.")
     delimiter = character("delimiter", delimiter or ("\t" if format == "tsv" else ","))
+    return path, format, delimiter if format in ("csv", "tsv") else None, is_gzip
 
-    with _replacing(path) as file:
+
+def write_file(result: Any, target: str | os.PathLike[str], format: str | None, delimiter: str | None) -> None:
+    path, format, delimiter, is_gzip = target_format(target, format, delimiter)
+    with replacing(path) as file:
         batches = result_batches(result)
         first = next(batches)
         tables = _gathered(itertools.chain([first], batches))
@@ -44,13 +50,13 @@ def write_file(result: Any, target: str | os.PathLike[str], format: str | None, 
                     writer.write_table(table)
         else:
             with gzip.GzipFile("", "wb", 6, file) if is_gzip else contextlib.nullcontext(file) as stream:
-                if format != "jsonl":
+                if delimiter:
                     stream.write(rendering.delimited_header(first.schema, delimiter))
                 for batch in (batch for table in tables for batch in table.to_batches(_ROWS_AT_ONCE)):
-                    stream.write(_lines(batch, path, None if format == "jsonl" else delimiter))
+                    stream.write(text_lines(batch, path, delimiter))
 
 
-def _lines(batch: pa.RecordBatch, path: Path, delimiter: str | None) -> pa.Buffer:
+def text_lines(batch: pa.RecordBatch, path: Path, delimiter: str | None) -> pa.Buffer:
     try:
         return rendering.delimited_lines(batch, delimiter) if delimiter else rendering.json_lines(batch)
     except pa.ArrowException as error:
@@ -69,26 +75,3 @@ def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
             waiting, rows = [], 0
     if waiting:
         yield pa.Table.from_batches(waiting).combine_chunks()
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Any]:
-    target = path.resolve()  # a link stays a link
-    if target.exists() and not target.is_file():
-        raise tp.DataError(f"{str(path)!r} is not a regular file. Give the path of a file to write.")
-    # The dot hides it from whoever reads the folder meanwhile.
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        file = draft.open("xb")
-    except OSError as error:
-        raise tp.DataError(f"{str(path)!r} cannot be written: {error.strerror}. Check its folder.") from None
-    try:
-        with file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

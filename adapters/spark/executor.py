@@ -1,17 +1,19 @@
-"""What runs in Spark's Python workers, and how it gets there."""
+"""What runs in Spark's Python workers."""
 
-import pickle
+import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import attrs
-import cloudpickle
 import pyarrow as pa
 
 import temporal as tp
 from adapters.spark.notices import Notices
+from adapters.spark.shipping import shipped
 from adapters.spark.types import converted
 from temporal import hosting
+from temporal.hosting import live
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -24,35 +26,40 @@ class Settings:
 
     def check(self) -> None:
         """Lets an engine refuse a bad setting at the call, instead of in every executor."""
-        if self.max_windows is not None:
-            tp.Engine(max_windows=self.max_windows)
+        tp.Engine(on_reject=self.on_reject, max_windows=1 if self.max_windows is None else self.max_windows)
+
+    def columns_of(self, feed: hosting.SourceFeed | None) -> tuple[str, ...]:
+        """Handing values to Python is the greatest cost, so those that nobody reads stay behind."""
+        if feed is None:
+            return ()
+        return tuple(feed.schema.names) if self.on_reject else feed.columns
 
 
 @attrs.frozen(eq=False)
-class Task:
-    stage: hosting.Stage
-    columns: tuple[str, ...]
-    """Those of the source that Spark sends, under other names."""
-    output: pa.Schema
+class _Task:
     settings: Settings
     notices: Notices
+    feed: hosting.SourceFeed | None
 
-    def run(self, batches: Batches) -> Iterator[pa.RecordBatch]:
-        if feed := self.stage.source:
-            schema = pa.schema(map(feed.schema.field, self.columns))
-            batches = (converted(batch, schema) for batch in batches)
-        results = hosting.run_stage(
-            self.stage,
-            batches,
-            on_reject=self._reject,
-            optimize=self.settings.optimize,
-            max_windows=self.settings.max_windows,
-        )
+    def _named(self, batches: Batches) -> Batches:
+        """Spark sends a source's columns under other names."""
+        if self.feed is None:
+            return batches
+        schema = pa.schema(map(self.feed.schema.field, self.settings.columns_of(self.feed)))
+        return (converted(batch, schema) for batch in batches)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[dict[str, Any]]:
+        """Gives an engine's options, and takes its warnings to the driver."""
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("default", tp.TemporalWarning)
             # The engine's own wording points to stats(), which nobody can call here.
             warnings.filterwarnings("ignore", "Source .* rejected ", tp.TemporalWarning)
-            yield from (converted(batch, self.output) for batch in results)
+            yield {
+                "on_reject": self._reject,
+                "optimize": self.settings.optimize,
+                "max_windows": self.settings.max_windows,
+            }
         for warning in caught:
             if issubclass(warning.category, tp.TemporalWarning):
                 self.notices.post(str(warning.message), str(warning.message))
@@ -60,7 +67,7 @@ class Task:
                 warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
 
     def _reject(self, rejected: tp.Rejected) -> None:
-        shown = [name for name in rejected.rows.schema.names if name in self.columns]
+        shown = [name for name in rejected.rows.schema.names if name in self.settings.columns_of(self.feed)]
         example = str(rejected.rows.select(shown).slice(0, 1).to_pylist()[0])[:300]
         self.notices.post(
             f"{rejected.source} {rejected.detail}",
@@ -72,28 +79,40 @@ class Task:
             self.settings.on_reject(rejected)
 
 
-def shipped(task: Task) -> Callable[[Batches], Iterator[pa.RecordBatch]]:
-    """A function for `mapInArrow`. It names nothing of ours, so it can report that we are not installed."""
-    try:
-        pickled = cloudpickle.dumps(task)
-    except Exception as error:
-        raise tp.ModuleError(
-            f"The query cannot be sent to Spark's executors: {error}. A module, function or on_reject holds "
-            "something that cannot be pickled, such as a lock, a connection or the session. Make that "
-            "inside it."
-        ) from error
+@attrs.frozen(eq=False)
+class HistoryTask(_Task):
+    stage: hosting.Stage
+
+    def run(self, batches: Batches) -> Batches:
+        with self._reporting() as options:
+            yield from hosting.run_stage(self.stage, self._named(batches), **options)
+
+
+@attrs.frozen(eq=False)
+class LiveTask(_Task):
+    stage: live.Stage
+
+    def address(self, batches: Batches) -> Batches:
+        from pyspark import TaskContext
+
+        context = TaskContext.get()
+        assert context is not None
+        return live.address(self.stage, context.partitionId(), self._named(batches))
+
+    def step(self, bucket: int, state: bytes | None, messages: Batches) -> tuple[bytes, list[pa.RecordBatch]]:
+        with self._reporting() as options:
+            return live.step(self.stage, bucket, state, messages, **options)
+
+    def changes(self, messages: Batches) -> Batches:
+        return live.changes(self.stage, messages)
+
+
+def mapper(work: Callable[[Batches], Batches], output: pa.Schema) -> Callable[[Batches], Iterator[pa.RecordBatch]]:
+    """A function for `mapInArrow`, which never casts."""
+    receive = shipped((work, converted))
 
     def spanwise_stage(batches: Batches) -> Iterator[pa.RecordBatch]:
-        import sys
-
-        try:
-            received: Task = pickle.loads(pickled)
-        except ImportError as error:
-            raise ImportError(
-                f"The executors' Python, {sys.executable}, cannot load the query: {error}. Install spanwise "
-                "and your modules there, set PYSPARK_PYTHON to a Python that has them, or ship your own "
-                "file with sparkContext.addPyFile."
-            ) from None
-        return received.run(batches)
+        received, conform = receive()
+        return (conform(batch, output) for batch in received(batches))
 
     return spanwise_stage

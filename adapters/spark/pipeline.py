@@ -7,49 +7,53 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import attrs
 from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession, functions
 
 import temporal as tp
 import udm
 from adapters.spark import types
-from adapters.spark.executor import Settings, Task, shipped
+from adapters.spark.executor import HistoryTask, Settings, mapper
 from adapters.spark.notices import Notices
 from temporal import hosting
 
 
-def build(
-    stream: tp.Stream, inputs: Any, repository: udm.Repository | None, partitions: int | None, settings: Settings
-) -> DataFrame:
-    schemas: Any
-    if isinstance(inputs, Mapping):
-        frames = [types.require_frame(frame, f"The input {name!r}") for name, frame in inputs.items()]
-        schemas = dict(zip(inputs, map(types.arrow_schema, frames), strict=True))
-    else:
-        frames = [types.require_frame(inputs, "The input")]
-        schemas = types.arrow_schema(inputs)
-    if not frames:
-        raise tp.QueryError("There are no inputs. Give a DataFrame for each of the query's sources.")
+def build(last: hosting.Stage, frames: Mapping[str, DataFrame], settings: Settings) -> DataFrame:
     settings.check()
-    session = frames[0].sparkSession
-    count = _default_partitions(session) if partitions is None else partitions
-    last = hosting.cut(stream, schemas, count, repository)
+    session = next(iter(frames.values())).sparkSession
     notices = Notices(context_of(session))
 
     def output_of(stage: hosting.Stage) -> DataFrame:
         if feed := stage.source:
-            if settings.on_reject:  # it is handed whole rows
-                feed = attrs.evolve(feed, columns=tuple(feed.schema.names))
-            rows = _source_rows(inputs[feed.name] if isinstance(inputs, Mapping) else inputs, feed, stage)
+            rows = selected(_arranged(frames[feed.name], feed, stage), feed, settings)
         else:
             rows = _shuffled(functools.reduce(lambda a, b: a.union(b), map(output_of, stage.inputs)), stage)
         spark_schema, arrow_schema = types.spark_schema(stage.schema)
-        task = Task(stage, feed.columns if feed else (), arrow_schema, settings, notices)
-        return rows.mapInArrow(shipped(task), spark_schema)
+        return rows.mapInArrow(mapper(HistoryTask(settings, notices, feed, stage).run, arrow_schema), spark_schema)
 
     with own_interpreter(session):
         return output_of(last)
+
+
+def cut(
+    stream: tp.Stream,
+    frames: Mapping[str, Any],
+    repository: udm.Repository | None,
+    partitions: int | None,
+    *,
+    optimize: bool,
+    split_keys: int,
+) -> hosting.Stage:
+    schemas = {
+        name: types.arrow_schema(types.require_frame(frame, f"The input {name!r}")) for name, frame in frames.items()
+    }
+    count = _default_partitions(next(iter(frames.values())).sparkSession) if partitions is None else partitions
+    return hosting.cut(stream, schemas, count, repository, optimize=optimize, split_keys=split_keys)
+
+
+def selected(numbered: DataFrame, feed: hosting.SourceFeed, settings: Settings) -> DataFrame:
+    names = dict(zip(feed.schema.names, numbered.columns, strict=False))
+    return numbered.select([names[name] for name in settings.columns_of(feed)])
 
 
 def context_of(session: SparkSession) -> SparkContext | None:
@@ -84,7 +88,7 @@ def _default_partitions(session: SparkSession) -> int:
     return context.defaultParallelism if context else 200
 
 
-def _source_rows(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) -> DataFrame:
+def _arranged(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) -> DataFrame:
     rows = types.numbered(frame)
     names = dict(zip(feed.schema.names, rows.columns, strict=True))
     if feed.in_order:
@@ -93,8 +97,7 @@ def _source_rows(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stag
         rows = rows.repartition(stage.partitions, names[feed.together_by])
     if feed.in_order:
         rows = rows.sortWithinPartitions("arrival")
-    # Handing values to Python is the greatest cost, so those that the query never reads stay behind.
-    return rows.select([names[name] for name in feed.columns])
+    return rows
 
 
 def _shuffled(parcels: DataFrame, stage: hosting.Stage) -> DataFrame:

@@ -23,14 +23,19 @@ _WIDER = {
 }
 
 
-def require_frame(frame: object, role: str) -> DataFrame:
+def require_frame(frame: object, role: str, *, streaming: bool = False) -> DataFrame:
     if not isinstance(frame, DataFrame):
         raise tp.DataError(
             f"{role} must be a Spark DataFrame, not {type(frame).__module__}.{type(frame).__name__}. "
             "Make one with session.createDataFrame, or run the query in process with tp.evaluate."
         )
-    if frame.isStreaming:
-        raise tp.DataError(f"{role} is a streaming DataFrame, but must be whole. Use session.read.")
+    if frame.isStreaming and not streaming:
+        raise tp.DataError(
+            f"{role} is a streaming DataFrame, but must be whole. Use session.read. Only spark.run takes streams, "
+            "and not for a table."
+        )
+    if streaming and not frame.isStreaming:
+        raise tp.DataError(f"{role} is not a streaming DataFrame. Use session.readStream, or spark.evaluate.")
     return frame
 
 

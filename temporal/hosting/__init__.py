@@ -10,14 +10,34 @@ Arrow, so a host needs to know nothing of plans or operators. It does three thin
 
         rows -> [read, filter, compute keys] -> parcels, by key -> [window, filter] -> CHT
 
-`arrow_type` and `unknown_name` let an adapter read `schema=` and refuse a misspelt name as the engine does.
+`live` is the same for a continuous query in micro-batches, and `describe` gives the stages of either as text.
+`feeding` serves a host that pushes to an engine itself. `arrow_type`, `seconds` and `unknown_name` let an adapter read
+its options as the engine does.
 """
 
 from temporal.hosting.cutting import cut
+from temporal.hosting.describing import describe
+from temporal.hosting.feeding import Declaration, declarations, in_order_of_progress, named_inputs, with_partitions
 from temporal.hosting.parcels import PARCELS
 from temporal.hosting.running import run_stage
 from temporal.hosting.stages import SourceFeed, Stage
 from temporal.model.columns import arrow_type
 from temporal.model.errors import unknown_name
+from temporal.model.time import seconds
 
-__all__ = ["PARCELS", "SourceFeed", "Stage", "arrow_type", "cut", "run_stage", "unknown_name"]
+__all__ = [
+    "PARCELS",
+    "Declaration",
+    "SourceFeed",
+    "Stage",
+    "arrow_type",
+    "cut",
+    "declarations",
+    "describe",
+    "in_order_of_progress",
+    "named_inputs",
+    "run_stage",
+    "seconds",
+    "unknown_name",
+    "with_partitions",
+]

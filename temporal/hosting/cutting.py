@@ -6,15 +6,18 @@ import attrs
 import pyarrow as pa
 
 import udm
+from temporal.hosting.panes import split_at_panes
 from temporal.hosting.parcels import PARCELS
 from temporal.hosting.placement import is_placed, placements
 from temporal.hosting.stages import CARRIED, Dispatched, Exchange, Placement, Route, SourceFeed, Stage, sources_by_port
+from temporal.hosting.stripes import Stripes
 from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN, RESERVED
 from temporal.query import optimizer, steps
-from temporal.query.nodes import Node, Revisions, Source, Transform
+from temporal.query.nodes import Node, Revisions, Source, Traits, Transform
 from temporal.query.stream import Stream, plan_of
 from temporal.query.terms import Column
+from temporal.query.window_node import Window
 from temporal.query.windows import require_count
 from temporal.runtime.planner import Planner
 from temporal.runtime.running import HistoryEngine, bind_inputs, final_events
@@ -25,15 +28,22 @@ def cut(
     schemas: Mapping[str, pa.Schema] | pa.Schema,
     partitions: int,
     repository: udm.Repository | None = None,
+    *,
+    optimize: bool = True,
+    split_keys: int = 1,
 ) -> Stage:
     """Checks a query against the schemas of its sources' data, and returns the last of its stages.
 
-    Modules are loaded here, so whatever runs the stages needs no repository.
+    Modules are loaded here, so whatever runs the stages needs no repository. `split_keys` is how many engines share
+    the hopping windows of one key. Without `optimize`, windows are neither combined early nor split.
     """
     require_count(partitions, "partitions")
+    require_count(split_keys, "split_keys")
     plan = optimizer.resolve(plan_of(stream), repository)
     given = {source.name: schema for source, schema in bind_inputs(stream, schemas).items()}
-    cutter = _Cutter(given, _source_shapes(plan, given), int(partitions))
+    cutter = (
+        _WindowCutter(plan, given, int(partitions), int(split_keys)) if optimize else Cutter(plan, given, partitions)
+    )
     return cutter.stage(cutter.last_part(plan), None)
 
 
@@ -49,56 +59,66 @@ def _source_shapes(plan: Node, schemas: Mapping[str, pa.Schema]) -> dict[str, Sh
     return {name: shape for name, shape in shapes.items() if shape is not None}
 
 
-class _Cutter:
-    def __init__(self, schemas: Mapping[str, pa.Schema], shapes: dict[str, Shape], partitions: int) -> None:
-        self._schemas, self._shapes, self._partitions = schemas, shapes, partitions
+class Cutter:
+    def __init__(self, plan: Node, schemas: Mapping[str, pa.Schema], partitions: int) -> None:
+        self._schemas, self._shapes, self._partitions = schemas, _source_shapes(plan, schemas), int(partitions)
         self._senders: dict[Exchange, Node] = {}
 
     def last_part(self, plan: Node) -> Node:
         """The plan from its last cuts on."""
         parts: dict[Node, Node] = {}
         for node in plan.walk():
-            inputs, wanted = [parts[upstream] for upstream in node.inputs], placements(node, self._shape)
+            inputs, wanted = [parts[upstream] for upstream in node.inputs], placements(node, self.shape_of)
             # Several inputs are always cut, since only a shuffle of them all lines their partitions up.
-            if len(inputs) > 1 or not all(is_placed(*each, self._shape) for each in zip(inputs, wanted, strict=True)):
-                inputs = self._cut_below(node, inputs, wanted)
-            parts[node] = node.with_inputs(*inputs)
+            if len(inputs) > 1 or not all(is_placed(*each, self.shape_of) for each in zip(inputs, wanted, strict=True)):
+                parts[node] = self._after_cut(node.with_inputs(*inputs), wanted)
+            else:
+                parts[node] = node.with_inputs(*inputs)
         return parts[plan]
 
     def stage(self, plan: Node, route: Route | None) -> Stage:
-        shape = self._shape(plan).visible
+        shape = self.shape_of(plan).visible
         lifetime = [("_start", shape.clock.type), ("_end", shape.clock.type)]
         schema = PARCELS if route else pa.schema([*lifetime, *shape.schema])
         sources = sources_by_port(plan)
         exchanges = [source for source in sources if isinstance(source, Exchange)]
         if not exchanges:
             return Stage(self._feed(plan, *sources), (), self._partitions, schema, plan, route)
-        buckets = 1 if any(exchange.placement == () for exchange in exchanges) else self._partitions
+        partitions = 1 if any(exchange.placement == () for exchange in exchanges) else self._partitions
+        buckets = stripes.buckets if isinstance(stripes := exchanges[0].placement, Stripes) else partitions
         inputs = tuple(
             self.stage(self._senders[exchange], Route(port, exchange.placement, buckets))
             for port, exchange in enumerate(exchanges)
         )
-        return Stage(None, inputs, buckets, schema, plan, route)
+        return Stage(None, inputs, partitions, schema, plan, route)
 
-    def _cut_below(self, node: Node, inputs: list[Node], wanted: tuple[Placement, ...]) -> list[Node]:
-        whole = list(map(self._exchange, inputs, wanted))
+    def shape_of(self, plan: Node) -> Shape:
+        return Planner().check(plan, self._shapes)
+
+    def _after_cut(self, node: Node, wanted: tuple[Placement, ...]) -> Node:
+        """The node as the first of a new stage."""
+        whole = list(map(self._exchange, node.inputs, wanted))
         read = _columns_read(node.with_inputs(*whole))
-        return [
+        narrow = [
             self._exchange(self._narrowed(upstream, read.get(exchange.name)), placement)
-            for upstream, exchange, placement in zip(inputs, whole, wanted, strict=True)
+            for upstream, exchange, placement in zip(node.inputs, whole, wanted, strict=True)
         ]
+        return node.with_inputs(*narrow)
+
+    def _traits(self, upstream: Node) -> Traits:
+        """Those of what a stage hands on. Over a whole history, that is its final events."""
+        return attrs.evolve(upstream.traits("final"), revisions=Revisions.NONE)
 
     def _narrowed(self, plan: Node, needed: frozenset[str] | None) -> Node:
         if needed is None:
             return plan
-        kept = [name for name in self._shape(plan).visible.schema.names if name in needed]
+        kept = [name for name in self.shape_of(plan).visible.schema.names if name in needed]
         return Transform(plan, (steps.Project(tuple((name, Column(name)) for name in kept), False),))
 
     def _exchange(self, upstream: Node, placement: Placement) -> Exchange:
-        shape, name = self._shape(upstream), f"{HIDDEN}exchange {len(self._senders)}"
-        traits = attrs.evolve(upstream.traits("final"), revisions=Revisions.NONE)
+        shape, name = self.shape_of(upstream), f"{HIDDEN}exchange {len(self._senders)}"
         kind = "table" if upstream.is_static else "intervals"
-        exchange = Exchange(name, kind, shape=shape, placement=placement, upstream_traits=traits)
+        exchange = Exchange(name, kind, shape=shape, placement=placement, upstream_traits=self._traits(upstream))
         if hidden := [column for column in shape.schema.names if column.startswith(HIDDEN)]:
             copies = tuple((column.replace(HIDDEN, CARRIED, 1), Column(column)) for column in hidden)
             upstream = Transform(upstream, (steps.Project(copies, keeps_others=True),))
@@ -106,9 +126,6 @@ class _Cutter:
             upstream = Dispatched(upstream, (steps.Project((), keeps_others=True),))
         self._shapes[name], self._senders[exchange] = shape, upstream
         return exchange
-
-    def _shape(self, plan: Node) -> Shape:
-        return Planner().check(plan, self._shapes)
 
     def _feed(self, plan: Node, source: Source) -> SourceFeed:
         schema, needed = self._schemas[source.name], _columns_read(plan).get(source.name)
@@ -120,6 +137,26 @@ class _Cutter:
         retracts = is_changes and "_kind" in schema.names
         together_by = source.id or ("_start" if retracts else None)
         return SourceFeed(source.name, schema, columns, together_by, in_order=source.id is not None)
+
+
+class _WindowCutter(Cutter):
+    """Also combines events into panes before a shuffle, and spreads the windows of a key over time."""
+
+    def __init__(self, plan: Node, schemas: Mapping[str, pa.Schema], partitions: int, split_keys: int) -> None:
+        super().__init__(plan, schemas, partitions)
+        self._split_keys = split_keys
+
+    def _after_cut(self, node: Node, wanted: tuple[Placement, ...]) -> Node:
+        if not isinstance(node, Window):
+            return super()._after_cut(node, wanted)
+        if panes := split_at_panes(node, self.shape_of):
+            return Transform(self._striped(panes.merging), panes.finishing)
+        return self._striped(node)
+
+    def _striped(self, window: Window) -> Node:
+        count, groups = (self._split_keys, self._partitions) if window.keys else (self._partitions, 1)
+        stripes = Stripes.of(window, self.shape_of(window.input).clock, min(count, self._partitions), groups)
+        return super()._after_cut(window, (stripes or window.keys,))
 
 
 def _columns_read(plan: Node) -> dict[str, frozenset[str]]:

@@ -43,7 +43,7 @@ def _hash_alike(left: pa.DataType, right: pa.DataType) -> bool:
 
 def is_placed(plan: Node, placement: Placement, shape_of: ShapeOf) -> bool:
     """Whether the output of a stage's plan is where it is needed already, so that the stage can go on."""
-    if isinstance(placement, Spread):
+    if not isinstance(placement, tuple):
         return placement is Spread.ANYWHERE
     return _is_together(plan, frozenset(placement), shape_of)
 
@@ -51,12 +51,12 @@ def is_placed(plan: Node, placement: Placement, shape_of: ShapeOf) -> bool:
 def _is_together(plan: Node, columns: frozenset[str], shape_of: ShapeOf) -> bool:
     """Traces output columns back, through whatever only copies them, to those that the stage is split by."""
     if isinstance(plan, Exchange):
-        return not isinstance(plan.placement, Spread) and columns.issuperset(plan.placement)
+        return isinstance(plan.placement, tuple) and columns.issuperset(plan.placement)
     if isinstance(plan, nodes.Transform):
         for step in reversed(plan.steps):
             columns = frozenset(origin for name in columns if (origin := _origin(step, name)) is not None)
     elif not isinstance(plan, _EVENT_BY_EVENT):
-        if not plan.inputs or isinstance(keys := placements(plan, shape_of)[0], Spread):
+        if not plan.inputs or not isinstance(keys := placements(plan, shape_of)[0], tuple):
             return False
         # A node's output has the keys of its first input under the same names.
         columns &= frozenset(keys)

@@ -1,4 +1,4 @@
-"""Runs one partition of a stage, with one engine for all its keys."""
+"""Runs one partition of a stage over a whole history, with one engine for all the keys of a bucket."""
 
 import itertools
 import operator
@@ -7,16 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from temporal.hosting import parcels
+from temporal.hosting import packing, parcels
 from temporal.hosting.stages import Exchange, SourceFeed, Stage, sources_by_port
+from temporal.hosting.stripes import Stripes
 from temporal.model.batch import Batch, Progress
 from temporal.model.changes import history_table
 from temporal.model.time import BEGINNING
+from temporal.query.nodes import Node
 from temporal.query.stream import Stream
 from temporal.runtime.ingress.data import CHUNK_ROWS
 from temporal.runtime.ingress.source import Push
 from temporal.runtime.planner import MAX_WINDOWS
 from temporal.runtime.running import HistoryEngine, OnReject, final_events, output_shape
+
+_MOST_PANES = 1 << 18
 
 
 def run_stage(
@@ -33,48 +37,74 @@ def run_stage(
     """
     limit = MAX_WINDOWS if max_windows is None else max_windows
     if stage.source:
-        engine = _StageEngine(stage, on_reject, optimize, limit)
-        yield from engine.output(engine.read_rows(stage.source, data))
+        rows = widened(data, stage.source.schema)
+        # An engine stops reading when it holds many panes. Any run of rows may be a partition, so another goes on.
+        for first in rows:
+            engine = _StageEngine(stage, stage._plan, on_reject, optimize, limit)
+            yield from engine.output(engine.read_rows(stage.source, itertools.chain([first], rows)))
         return
     arrivals = (parcel for batch in data for parcel in batch.to_pylist())
-    for _, bucket in itertools.groupby(arrivals, operator.itemgetter("bucket")):
-        engine = _StageEngine(stage, on_reject, optimize, limit)
+    for number, bucket in itertools.groupby(arrivals, operator.itemgetter("bucket")):
+        engine = _StageEngine(stage, _plan_for(stage, number), on_reject, optimize, limit)
         yield from engine.output(engine.read_parcels(bucket))
 
 
-class _StageEngine(HistoryEngine):
-    def __init__(self, stage: Stage, on_reject: OnReject, optimize: bool, max_windows: int) -> None:
-        super().__init__(optimize, None, on_reject, max_windows=max_windows, workers=1)  # the host spreads the work
-        self._route, self._query = stage._route, self.start(Stream(stage._plan))
-        self._job = self._dispatcher.jobs[0]
-        self._inputs = sources_by_port(stage._plan)
+def widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """Long batches with all of a source's columns. A query may name one that it never reads, if only to drop it."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in itertools.chain((each for each in batches if len(each)), [None]):
+        waiting += [] if batch is None else [batch]
+        if waiting and (batch is None or sum(map(len, waiting)) + len(batch) > CHUNK_ROWS):
+            rows, waiting = pa.concat_batches(waiting), []
+            given = set(rows.schema.names)
+            arrays = [rows[f.name] if f.name in given else pa.nulls(len(rows), f.type) for f in schema]
+            yield pa.RecordBatch.from_arrays(arrays, schema.names)
 
-    def read_rows(self, feed: SourceFeed, batches: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
+
+def _plan_for(stage: Stage, bucket: int) -> Node:
+    first = sources_by_port(stage._plan)[0]
+    if isinstance(first, Exchange) and isinstance(first.placement, Stripes):
+        return first.placement.plan_for(stage._plan, first, bucket)
+    return stage._plan
+
+
+class _StageEngine(HistoryEngine):
+    def __init__(self, stage: Stage, plan: Node, on_reject: OnReject, optimize: bool, max_windows: int) -> None:
+        super().__init__(optimize, None, on_reject, max_windows=max_windows, workers=1)  # the host spreads the work
+        self._route, self._query = stage._route, self.start(Stream(plan))
+        self._job = self._dispatcher.jobs[0]
+        self._inputs = sources_by_port(plan)
+
+    def read_rows(self, feed: SourceFeed, batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
         # Every partition must settle on the same types, whatever rows it happens to have.
         self.push(feed.name, feed.schema.empty_table())
-        rows = (_widened(batch, feed.schema) for batch in batches if len(batch))
-        if (first := next(rows, None)) is not None:
-            yield from self.load(self._query, self._inputs[0], itertools.chain([first], rows))
+        if self._inputs[0].kind == "changes":  # its rows refer to each other
+            yield from self.load(self._query, self._inputs[0], batches)
+            return
+        assert self._job.graph is not None
+        operators = [vertex.operator for vertex in self._job.graph.vertices if vertex.operator]
+        for batch in batches:
+            yield from self.load(self._query, self._inputs[0], batch)
+            if sum(each.state_size()[0] for each in operators) > _MOST_PANES:
+                return
 
     def read_parcels(self, arrivals: Iterable[dict[str, Any]]) -> Iterator[Batch]:
         exchanges = [source for source in self._inputs if isinstance(source, Exchange)]
         for exchange in exchanges:
             decoder = self._source(exchange.name).decoder
             decoder.schema, decoder.clock = exchange.shape.schema, exchange.shape.clock
-        for turn, sent in itertools.groupby(arrivals, operator.itemgetter("turn")):
-            if not turn:
-                horizons = [(parcel["port"], parcel["horizon"]) for parcel in sent]
-                for port, exchange in enumerate(exchanges):
-                    reached = (horizon for sender, horizon in horizons if sender == port)
-                    self.reach_horizon(exchange.name, max(reached, default=BEGINNING))
+        for is_horizon, sent in itertools.groupby(arrivals, lambda parcel: parcel["turn"] == parcels.HORIZONS_TURN):
+            if is_horizon:
+                for parcel in sorted(sent, key=operator.itemgetter("horizon"), reverse=True):
+                    self._hear_horizon(exchanges[parcel["port"]], parcel["horizon"])
                 continue
-            exchange = exchanges[turn - 1]
-            for events in parcels.gathered(parcels.unpacked(p["events"], exchange.shape.schema) for p in sent):
-                self._take(exchange, events)
+            for by_port, cti in _in_steps(sent, exchanges):
+                for exchange, events in zip(exchanges, by_port, strict=True):
+                    self._take(exchange, events, BEGINNING if exchange.is_static else cti)
                 yield from final_events(self._query)
 
     def output(self, early_events: Iterable[Batch]) -> Iterator[pa.RecordBatch]:
-        for events in parcels.gathered(itertools.chain(early_events, self._last_events())):
+        for events in packing.gathered(itertools.chain(early_events, self._last_events())):
             if self._route:
                 yield parcels.event_parcels(events, self._route)
             else:
@@ -88,15 +118,25 @@ class _StageEngine(HistoryEngine):
         self.finish()
         yield from final_events(self._query)
 
-    def _take(self, exchange: Exchange, events: Batch) -> None:
+    def _hear_horizon(self, exchange: Exchange, horizon: int) -> None:
+        if horizon > self._source(exchange.name).progress.horizon:
+            self.reach_horizon(exchange.name, horizon)
+
+    def _take(self, exchange: Exchange, events: list[Batch], cti: int) -> None:
         """Unlike `push`, it leaves the horizon alone: only the query's own sources raise that."""
-        ingress = self._source(exchange.name)
-        progress = Progress(horizon=ingress.progress.horizon)
-        self._dispatcher.dispatch(exchange.name, Push(ingress.decoder, progress, BEGINNING, [events], [None]))
+        ingress, batches = self._source(exchange.name), [Batch.concatenate(events)] if events else []
+        progress = Progress(cti, ingress.progress.horizon, cti)
+        self._dispatcher.dispatch(exchange.name, Push(ingress.decoder, progress, BEGINNING, batches))
 
 
-def _widened(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """The query as written may still name a column that it never reads, if only to drop it."""
-    given = set(batch.schema.names)
-    arrays = [batch[f.name] if f.name in given else pa.nulls(len(batch), f.type) for f in schema]
-    return pa.RecordBatch.from_arrays(arrays, schema.names)
+def _in_steps(sent: Iterable[dict[str, Any]], exchanges: list[Exchange]) -> Iterator[tuple[list[list[Batch]], int]]:
+    """The events of some parcels for each port, and the CTI that holds after them."""
+    by_port: list[list[Batch]] = [[] for _ in exchanges]
+    load, cti = packing.Load(), BEGINNING
+    for parcel in sent:
+        events, cti = packing.received(parcel["events"], exchanges[parcel["port"]].shape.schema), parcel["turn"]
+        by_port[parcel["port"]].append(events)
+        if load.is_full_with(events):
+            yield by_port, cti
+            by_port, load = [[] for _ in exchanges], packing.Load()
+    yield by_port, cti

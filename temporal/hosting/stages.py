@@ -6,12 +6,15 @@ from typing import TypeAlias
 import attrs
 import pyarrow as pa
 
+from temporal.hosting.stripes import Stripes
 from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN
 from temporal.query.nodes import Node, Source, Traits, Transform
 
 CARRIED = f"carried{HIDDEN}"
 """A query's output drops the planner's columns, so they cross a cut under this prefix instead."""
+
+_DERIVED = {"shapes_state": False}  # it follows from the query, so a snapshot's fingerprint leaves it out
 
 
 class Spread(enum.Enum):
@@ -21,17 +24,17 @@ class Spread(enum.Enum):
     """Each event goes to every partition."""
 
 
-Placement: TypeAlias = tuple[str, ...] | Spread
+Placement: TypeAlias = tuple[str, ...] | Spread | Stripes
 """Where events must be. Columns mean that events with equal values in them are in one partition."""
 
 
 @attrs.frozen(cache_hash=True)
 class Exchange(Source):
-    """Stands where a plan was cut, for the final events of the stage before."""
+    """Stands where a plan was cut, for the output of the stage before."""
 
-    shape: Shape = attrs.field(kw_only=True, eq=False)
-    placement: Placement = attrs.field(kw_only=True)
-    upstream_traits: Traits = attrs.field(kw_only=True)
+    shape: Shape = attrs.field(kw_only=True, eq=False, metadata=_DERIVED)
+    placement: Placement = attrs.field(kw_only=True, metadata=_DERIVED)
+    upstream_traits: Traits = attrs.field(kw_only=True, metadata=_DERIVED)
 
     def traits(self, emit: str) -> Traits:
         return self.upstream_traits
@@ -53,7 +56,7 @@ def sources_by_port(plan: Node) -> list[Source]:
 
 @attrs.frozen
 class Route:
-    """Where a stage's output goes: to one input of the next stage, which has `buckets` partitions."""
+    """Where a stage's output goes: to one input of the next stage, which runs `buckets` engines."""
 
     port: int
     placement: Placement

@@ -103,6 +103,13 @@ class Duration:
 ZERO = Duration(0, timed=False)
 
 
+def seconds(value: DurationLike, role: str, *, least: int = 0) -> float:
+    duration = Duration.of(value, role, least=least)
+    if duration.amount and not duration.timed:
+        raise QueryError(f"{role} is wall-clock time. Write it with a unit, such as '5s'.")
+    return duration.amount / NANOSECONDS["s"]
+
+
 @attrs.frozen
 class Clock:
     """What a tick means: a plain integer, or a microsecond or nanosecond since the epoch."""

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
+import numpy as np
+import pyarrow as pa
 
 from temporal.query.modules import ModuleRef, stable_text
 from temporal.query.nodes import Node, Revisions
@@ -68,7 +70,11 @@ def fingerprints(plan: Node) -> dict[Node, str]:
             fields = [(field, getattr(part, field.name)) for field in attrs.fields(type(part)) if _counts(field)]
             given = [f"{f.name}={text(v)}" for f, v in fields if v is not f.default and not _is_default(f, v)]
             return f"{type(part).__name__}({','.join(given)})"
-        return repr(part)
+        if isinstance(part, pa.Schema):  # what Arrow prints of these is no promise of its own
+            return text(tuple((field.name, field.type) for field in part))
+        return (
+            str(part) if isinstance(part, pa.DataType) else repr(part.item() if isinstance(part, np.number) else part)
+        )
 
     for each in plan.walk():
         digests[each] = hashlib.sha256(text(each).encode()).hexdigest()[:32]

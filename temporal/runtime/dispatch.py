@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import attrs
 
-from temporal.model.batch import Shape
+from temporal.model.batch import Progress, Shape
 from temporal.model.errors import DataError, QueryError, TemporalError
 from temporal.model.time import BEGINNING
 from temporal.query.binary import Union
@@ -206,7 +206,8 @@ class Dispatcher:
             return
         try:
             job.mailbox.shape = Shape(job.mailbox.shape.schema, clocks[0] if clocks else job.mailbox.shape.clock)
-            job.mailbox.put([], cti_before_any_data(job.prepared, ctis, clocks[0]) if clocks else min(ctis.values()))
+            cti = cti_before_any_data(job.prepared, ctis, clocks[0]) if clocks else min(ctis.values())
+            job.mailbox.put([], Progress(cti))
         except TemporalError as error:
             job.query.error = error
         job.feed_sink()
@@ -220,7 +221,7 @@ class Dispatcher:
                 if isinstance(flow, Exception):
                     job.query.error = job.query.error or flow
                 elif flow is not None and job.query.error is None:
-                    job.mailbox.put(flow[0], flow[1].cti)
+                    job.mailbox.put(*flow)
             for job in jobs:
                 if job.sink:
                     job.feed_sink()

@@ -54,11 +54,20 @@ class Engine:
         self._queries: list[Query] = []
         self._finished = False
 
-    def start(self, stream: Stream, emit: str = "final", sink: Sink | None = None, name: str | None = None) -> Query:
+    def start(
+        self,
+        stream: Stream,
+        emit: str = "final",
+        sink: Sink | None = None,
+        name: str | None = None,
+        *,
+        current: bool = False,
+    ) -> Query:
         """Starts a query, which sees the input from now on.
 
         `emit` is "final" (inserts that never change), "speculative" (results up to the watermark, corrected
         later) or "eager" (unfinished windows too). A `sink` is called with the `Changes` of each step.
+        With `current`, it keeps the results that are alive, for `Query.current`.
         """
         require_choice("emit", emit, EMIT_MODES)
         if sink is not None and not callable(sink):
@@ -69,7 +78,13 @@ class Engine:
             dispatcher = self._dispatcher
             if any(job.query.name == name for job in dispatcher.jobs):
                 raise QueryError(f"A query named {name!r} is running already.")
-            query = Query(f"query {len(self._queries) + 1}" if name is None else name, emit, self._lock, self._stop)
+            query = Query(
+                f"query {len(self._queries) + 1}" if name is None else name,
+                emit,
+                self._lock,
+                self._stop,
+                current=current,
+            )
             prepared = dispatcher.planner.prepare(resolved, emit)
             dispatcher.start(Job(query, resolved, prepared, sink, name is not None))
             self._queries.append(query)

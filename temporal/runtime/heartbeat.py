@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import TracebackType
 
 from temporal.model.errors import QueryError
-from temporal.model.time import NANOSECONDS, Duration
+from temporal.model.time import seconds
 from temporal.runtime.engine import Engine
 
 
@@ -29,7 +29,7 @@ class Heartbeat:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._engine, self._source, self._clock = engine, source, clock
-        self._delay, self._every = _seconds(delay, "delay", 0), _seconds(every, "every", 1)
+        self._delay, self._every = seconds(delay, "A heartbeat's delay"), seconds(every, "A heartbeat's every", least=1)
         self._rows, self._heard_at = engine._source(source).counts["events_in"], clock()
         self._stopping, self._thread = threading.Event(), threading.Thread(target=self._run, daemon=True)
         self._error: Exception | None = None
@@ -70,10 +70,3 @@ class Heartbeat:
         except Exception as error:
             self._error = error
             raise
-
-
-def _seconds(value: str | datetime.timedelta, role: str, least: int) -> float:
-    duration = Duration.of(value, f"A heartbeat's {role}", least=least)
-    if duration.amount and not duration.timed:
-        raise QueryError(f"A heartbeat's {role} is wall-clock time. Write it with a unit, such as '5s'.")
-    return duration.amount / NANOSECONDS["s"]

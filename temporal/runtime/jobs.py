@@ -52,7 +52,8 @@ class Job:
 
     @property
     def fingerprint(self) -> str:
-        return f"{fingerprints(self.resolved)[self.resolved]}/{self.query.emit}"
+        present = "/current" if self.mailbox.present else ""
+        return f"{fingerprints(self.resolved)[self.resolved]}/{self.query.emit}{present}"
 
     def join(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
         plan, emit = self.prepared, self.query.emit

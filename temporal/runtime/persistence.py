@@ -53,7 +53,7 @@ def restore(dispatcher: Dispatcher, saved: Saved) -> None:
     jobs = []
     # New queries come last, so that they find the slices that they can share.
     for job, state in sorted(matches, key=lambda match: match[1] is None):
-        job, mailbox = copy.copy(job), Mailbox()
+        job, mailbox = copy.copy(job), Mailbox(keeps_present=job.mailbox.present is not None)
         job.graph = job.output = None
         job.begin_after(saved["pushes"], sources)
         if state:
@@ -96,7 +96,7 @@ def _match(jobs: list[Job], states: list[Saved]) -> list[tuple[Job, Saved | None
         if is_changed:
             raise SnapshotError(
                 f"Query {job.query.name!r} is not the one in the snapshot: its plan, a module's "
-                f"parameters or its output mode has changed. {mend}"
+                f"parameters, its output mode or current= has changed. {mend}"
             )
         matches.append((job, state))
     if unnamed:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from temporal.model.batch import Batch, Shape
+from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.changes import Changes, Part
+from temporal.model.errors import QueryError
 from temporal.model.time import BEGINNING, Clock
 from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.query.windows import require_count
+from temporal.runtime.present import Present
 
 Sink = Callable[[Changes], object]
 
@@ -21,7 +23,8 @@ SINK_ROWS = 1 << 16
 class Mailbox:
     """A query's output that has not been read yet."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_present: bool) -> None:
+        self.present = Present() if keeps_present else None
         self.shape = Shape(pa.schema([]), Clock())
         self.cti = BEGINNING
         self._parts: deque[Part] = deque()
@@ -29,8 +32,11 @@ class Mailbox:
     def __bool__(self) -> bool:
         return bool(self._parts)
 
-    def put(self, batches: list[Batch], cti: int) -> None:
+    def put(self, batches: list[Batch], progress: Progress) -> None:
+        if self.present:
+            self.present.follow(batches, progress, self.shape)
         self._parts += batches
+        cti = progress.cti
         if cti > self.cti:
             if self._parts and not isinstance(self._parts[-1], Batch):
                 self._parts.pop()
@@ -52,21 +58,25 @@ class Mailbox:
 
     def save(self) -> Saved:
         parts = [save_batch(part) if isinstance(part, Batch) else part for part in self._parts]
-        return {"cti": self.cti, "parts": parts}
+        return {"cti": self.cti, "parts": parts, "present": self.present and self.present.save()}
 
     def load(self, saved: Saved) -> None:
         self.cti = saved["cti"]
+        if self.present:
+            self.present.load(saved["present"])
         self._parts = deque(part if isinstance(part, int) else load_batch(part) for part in saved["parts"])
 
 
 class Query:
     """What `Engine.start` returns."""
 
-    def __init__(self, name: str, emit: str, lock: threading.RLock, stop: Callable[["Query"], None]) -> None:
+    def __init__(
+        self, name: str, emit: str, lock: threading.RLock, stop: Callable[["Query"], None], *, current: bool
+    ) -> None:
         self.name, self.emit = name, emit
         self.error: Exception | None = None
         """What stopped the query, if something did."""
-        self._lock, self._stop, self._mailbox = lock, stop, Mailbox()
+        self._lock, self._stop, self._mailbox = lock, stop, Mailbox(keeps_present=current)
 
     def read(self, max_rows: int | None = None) -> Changes:
         """The changes since the last read, or the first `max_rows` of them, CTIs included.
@@ -79,6 +89,15 @@ class Query:
             if self.error is not None:
                 raise self.error
             return Changes(self._mailbox.take(max_rows), self._mailbox.shape)
+
+    def current(self) -> pa.Table:
+        """The results that are alive at the watermark, as a CHT. The query must be started with `current=True`."""
+        with self._lock:
+            if self.error is not None:
+                raise self.error
+            if self._mailbox.present is None:
+                raise QueryError(f"Query {self.name!r} does not keep its current results. Start it with current=True.")
+            return self._mailbox.present.table(self._mailbox.shape)
 
     def salvage(self) -> Changes:
         """The unread changes from before an error. They are as valid as any others."""

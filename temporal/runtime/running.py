@@ -29,7 +29,7 @@ class HistoryEngine(Engine):
     def load(self, query: Query, source: Source, data: Any) -> Iterator[Batch]:
         """Pushes all of a source's data, and yields the results that are final on the way."""
         is_signed = source.kind == "changes" and source.id is None  # its changes cancel in any order
-        for chunk in [data] if is_signed else _bounded(chunks(data)):
+        for chunk in [data] if is_signed else bounded(chunks(data)):
             self.push(source.name, chunk)
             yield from final_events(query)
 
@@ -95,7 +95,7 @@ def run(
     engine = Engine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     query = engine.start(stream, emit)
     bound = bind_inputs(stream, inputs)
-    feeds = {source.name: _bounded(chunks(data, live=True)) for source, data in bound.items()}
+    feeds = {source.name: bounded(chunks(data, live=True)) for source, data in bound.items()}
     return _drive(engine, query, feeds)
 
 
@@ -127,9 +127,13 @@ def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
     return {source: inputs[source.name] for source in tables_first}
 
 
+def watermark_of(engine: Engine, source: str) -> int:
+    return engine._dispatcher.sources[source].progress.watermark
+
+
 def _drive(engine: Engine, query: Query, feeds: dict[str, Iterator[Chunk]]) -> Iterator[Changes]:
     while feeds:
-        name = min(feeds, key=lambda each: engine._dispatcher.sources[each].progress.watermark)
+        name = min(feeds, key=lambda each: watermark_of(engine, each))
         if (chunk := next(feeds[name], None)) is not None:
             engine.push(name, chunk)
         elif len(feeds) > 1:
@@ -142,7 +146,7 @@ def _drive(engine: Engine, query: Query, feeds: dict[str, Iterator[Chunk]]) -> I
             yield changes
 
 
-def _bounded(feed: Iterable[Chunk]) -> Iterator[Chunk]:
+def bounded(feed: Iterable[Chunk]) -> Iterator[Chunk]:
     for chunk in feed:
         # The first list settles the types, so all of it is looked at.
         if isinstance(chunk, list) or len(chunk) <= CHUNK_ROWS:

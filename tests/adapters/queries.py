@@ -7,6 +7,7 @@ import pyarrow as pa
 
 import temporal as tp
 from temporal import agg, col
+from tests.properties.modules import Listing, Restamp, Trail
 from tests.properties.window_types import Frames, Rota
 
 POINTS = tp.points("s", time="t")
@@ -79,6 +80,33 @@ TWO_INPUTS = {
     "union": counted(SPANS.union(OTHERS.shift_time(40)).group_by("k")),
     "one source twice": counted(POINTS.group_by("k")).join(counted(POINTS.group_by("v")), on="n"),
     "joins and a table": counted(SPANS.join(OTHERS, on="k").join(NAMES, on="k", how="left").group_by("name")),
+}
+
+_BY_KEY, _RISE = POINTS.group_by("k"), {"a": col("v") < 4, "b": col("v") > tp.prev("v")}
+OPERATORS = {
+    "sliding": _BY_KEY.window(tp.Hopping(12, 8, 3)).aggregate(s=agg.sum("v"), most=agg.max("f")),
+    "sessions": SPANS.group_by("k", "v").window(tp.Session(2)).aggregate(n=agg.count()),
+    "snapshots, then other keys": counted(
+        SPANS.group_by("k").window(tp.Snapshot()).aggregate(m=agg.count()).group_by("m")
+    ),
+    "rows": _BY_KEY.window(tp.Rows(3, 2)).aggregate(text=agg.call(Listing, "v")),
+    "trailing": _BY_KEY.window(tp.Trailing(6)).aggregate(m=agg.median("v")),
+    "delimited": _BY_KEY.window(tp.Delimited(col("v") > 6)).aggregate(n=agg.count()),
+    "running results": counted(SPANS.group_by("k"), timestamps="time_bound"),
+    "time-sensitive UDO": SPANS.select("v").window(tp.Hopping(10, 5), timestamps="clip").apply(Restamp, style="same"),
+    "fill": counted(_BY_KEY, 4).fill(0),
+    "ungrouped fill": counted(POINTS.where(col("v") > 6), 2).fill("forward", limit=2),
+    "scan": _BY_KEY.scan(Trail),
+    "match": _BY_KEY.match("a b+", _RISE, {"n": agg.count()}, within=15, contiguity="strict"),
+    "match in windows": POINTS.window(tp.Hopping(10, 5)).match("a b", _RISE, {"n": agg.count()}, contiguity="skip"),
+    "ends of edges": counted(POINTS.to_edges("k").to_points("end").group_by("v")),
+    "distinct": SPANS.select("k").distinct().distinct(on="k", within=3),
+    "sustained": SPANS.select("k", "v").sustained(3),
+    "top": counted(POINTS.group_by("k", "v")).top(1, by="n", per="k"),
+    "anti join": SPANS.join(OTHERS.with_duration(5), on="k", how="anti"),
+    "join without keys": POINTS.join(OTHERS.select(w="v"), how="left"),
+    "band join": POINTS.band_join(OTHERS, on="k", before=2, after=4, how="left"),
+    "clip": SPANS.clip_by(OTHERS, on="k"),
 }
 
 

@@ -1,5 +1,7 @@
 """The hosting interface, under a host so simple that any fault is the interface's own."""
 
+import random
+
 import cloudpickle
 import pyarrow as pa
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import temporal as tp
 import udm
 from temporal import agg, col, hosting
-from temporal.hosting import parcels, stages
+from temporal.hosting import packing, parcels, stages
 from temporal.model.batch import Batch
 from tests.adapters.queries import POINTS, QUERIES, SPANS, TWO_INPUTS, counted, multiset, rows, several_inputs
 
@@ -53,22 +55,49 @@ def test_only_the_columns_that_are_read_travel():
     first, _ = all_stages(hosting.cut(query, rows().schema, 1))
     assert first.source.columns == ("t", "u", "k", "f", "v")
     packed = hosted(first, rows())["events"].drop_null()[0].as_py()
-    assert pa.ipc.open_stream(packed).schema.names == ["_start", "_end", "k", "f"]
+    assert list(packing.unpacked(packed).payload) == ["k", "f"]
 
 
-def test_keys_are_spread_over_the_buckets_and_an_ungrouped_window_has_one():
+def test_keys_are_spread_over_the_buckets():
     data = rows()
     first, _ = all_stages(hosting.cut(counted(POINTS.group_by("seq")), data.schema, 4))
     sent = hosted(first, data).filter(pa.compute.field("events").is_valid())
     assert set(sent["bucket"].to_pylist()) == {0, 1, 2, 3}
-    assert hosting.cut(counted(POINTS), data.schema, 4).partitions == 1
+
+
+def test_an_ungrouped_window_is_split_by_time_or_else_said_to_be_in_one_partition():
+    split = hosting.describe(hosting.cut(counted(SPANS), rows().schema, 4))
+    assert "by time range (4 stripes)" in split
+    assert "ONE" not in split
+    whole = hosting.cut(POINTS.window(tp.Session(3)).aggregate(n=agg.count()), rows().schema, 4)
+    assert whole.partitions == 1
+    assert "in ONE partition, because this has no keys to split by" in hosting.describe(whole)
+
+
+def test_slices_are_combined_before_the_shuffle():
+    data = rows(3000)
+    first, _ = all_stages(hosting.cut(counted(POINTS.group_by("k"), 40), data.schema, 2))
+    sent = hosted(first, data)["events"].drop_null().to_pylist()
+    assert 0 < sum(len(packing.unpacked(each)) for each in sent) <= 2 * 6 * 3  # partitions, keys and windows
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_hopping_windows_that_are_split_by_time_give_the_result_of_one_engine(seed):
+    draw, data = random.Random(seed), rows(seed=seed)
+    spec = tp.Hopping(draw.randint(1, 6), draw.randint(1, 4), draw.randint(0, 3))
+    groups = draw.choice([POINTS, SPANS]).group_by(*draw.sample(["k"], draw.randrange(2)))
+    mergeable = {"n": agg.count(), "s": agg.sum("v"), "mean": agg.mean("v"), "least": agg.min("f")}
+    window = groups.window(spec, members=draw.choice(["overlap", "start"]))
+    query = window.aggregate(**draw.choice([mergeable, {"m": agg.median("v")}]))
+    last = hosting.cut(query, data.schema, 3, split_keys=3)
+    assert multiset(hosted(last, data)) == multiset(tp.evaluate(query, data))
 
 
 @pytest.mark.parametrize(("spread", "copies"), [(stages.Spread.ANYWHERE, 1), (stages.Spread.EVERYWHERE, 3)])
 def test_events_without_keys_go_to_one_bucket_or_to_all(spread, copies):
     events = Batch(rows()["t"].to_numpy(), None, None, {})
     sent = parcels.event_parcels(events, stages.Route(0, spread, 3))
-    starts = [t for packed in sent["events"].to_pylist() for t in parcels.unpacked(packed, pa.schema([])).start]
+    starts = [t for packed in sent["events"].to_pylist() for t in packing.unpacked(packed).start]
     assert sorted(starts) == sorted(events.start.tolist() * copies)
 
 
@@ -82,7 +111,7 @@ def test_a_stage_needs_no_repository():
 
     query, data = POINTS.window(tp.Tumbling(9)).aggregate(s=agg.call("private_total", "v")), rows()
     last = hosting.cut(query, data.schema, 2, repository)
-    assert hosted(last, data) == tp.evaluate(query, data, repository=repository)
+    assert multiset(hosted(last, data)) == multiset(tp.evaluate(query, data, repository=repository))
 
 
 LEFT, RIGHT = tp.intervals("left", start="t", end="u"), tp.points("right", time="t")

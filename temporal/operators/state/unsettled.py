@@ -56,8 +56,11 @@ class UnsettledEvents:
         self._free(ids)
         return events
 
+    def all(self) -> Batch:
+        return self._events(self._ids.ids())
+
     def save(self) -> Saved:
-        return save_batch(self._events(self._ids.ids()))
+        return save_batch(self.all())
 
     def load(self, saved: Saved) -> None:
         self._add(load_batch(saved))

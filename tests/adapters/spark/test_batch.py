@@ -14,7 +14,7 @@ import temporal as tp
 import udm
 from adapters import spark
 from temporal import agg, col
-from tests.adapters.cluster import SESSION_ZONE, cluster_session
+from tests.adapters.cluster import SESSION_ZONE
 from tests.adapters.queries import POINTS, QUERIES, SPANS, TWO_INPUTS, counted, multiset, rows, several_inputs
 from tests.samples.scripts import load_sample
 
@@ -25,12 +25,6 @@ pytestmark = [
 
 # New York's clocks went back at 06:00 UTC.
 AROUND_DST = [datetime(2024, 11, 3, 4, tzinfo=UTC) + timedelta(minutes=25 * step) for step in range(12)]
-
-
-@pytest.fixture(scope="module")
-def session():
-    with cluster_session() as shared:
-        yield shared
 
 
 def assert_as_in_process(query, frame, data, **options):

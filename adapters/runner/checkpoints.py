@@ -1,0 +1,94 @@
+"""The checkpoint folder: a lock, and one zip file that is replaced as a whole."""
+
+import contextlib
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+import temporal as tp
+from adapters.files.replacing import DRAFTS, replacing
+from adapters.runner.ports import Position, Staged
+
+FORMAT_VERSION = 1
+
+
+class Checkpoint(NamedTuple):
+    engine: bytes
+    feeds: dict[str, Position]
+    output: Staged
+    dead_letters: Staged
+    counts: dict[str, int]
+    is_finished: bool
+
+
+class CheckpointFolder:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._path = folder, folder / "checkpoint.zip"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock however its process ends."""
+        lock = filelock.FileLock(self.folder / "lock", timeout=0)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise tp.TemporalError(
+                f"Another runner is using the checkpoint folder {str(self.folder)!r}. Stop it, or use another folder."
+            ) from None
+        except OSError as error:
+            raise tp.DataError(f"{str(self.folder)!r} cannot hold checkpoints: {error.strerror}.") from None
+        try:
+            for draft in self.folder.glob(DRAFTS):
+                draft.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        manifest = {
+            "version": FORMAT_VERSION,
+            "feeds": checkpoint.feeds,
+            "output": checkpoint.output.position,
+            "dead_letters": checkpoint.dead_letters.position,
+            "counts": checkpoint.counts,
+            "finished": checkpoint.is_finished,
+        }
+        with replacing(self._path) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("manifest.json", json.dumps(manifest))
+            archive.writestr("engine.snapshot", checkpoint.engine)
+            archive.writestr("output", checkpoint.output.data)
+            archive.writestr("dead_letters", checkpoint.dead_letters.data)
+
+    def load(self) -> Checkpoint | None:
+        if not self._path.exists():
+            return None
+        content = self._path.read_bytes()
+        try:
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                manifest: dict[str, Any] = json.loads(archive.read("manifest.json"))
+                if manifest["version"] > FORMAT_VERSION:
+                    raise tp.SnapshotError(
+                        f"{str(self._path)!r} has format version {manifest['version']}, but this release reads up to "
+                        f"{FORMAT_VERSION}. Upgrade Spanwise."
+                    )
+                output, dead_letters = (
+                    Staged(manifest[name], archive.read(name)) for name in ("output", "dead_letters")
+                )
+                engine = archive.read("engine.snapshot")
+                return Checkpoint(
+                    engine, manifest["feeds"], output, dead_letters, manifest["counts"], manifest["finished"]
+                )
+        except tp.SnapshotError:
+            raise
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, ValueError, RuntimeError) as error:
+            raise tp.SnapshotError(
+                f"{str(self._path)!r} is damaged: {error}. Put a backup in its place, or start again with an empty "
+                "folder and a new output."
+            ) from None

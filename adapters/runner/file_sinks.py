@@ -1,0 +1,125 @@
+"""Output to files, exactly once. It goes into a checkpoint first, so nothing that a reader saw is ever taken back."""
+
+import gzip
+import os
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import temporal as tp
+from adapters.batches import count_events, output_rows
+from adapters.files import rendering
+from adapters.files.replacing import DRAFTS, replacing, sync_folder
+from adapters.files.writing import target_format, text_lines
+from adapters.runner.ports import Sink, Staged
+
+
+class Appender:
+    """A file that grows by what each checkpoint holds."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.length = path, 0
+
+    def open(self, staged: Staged | None) -> None:
+        size = self._path.stat().st_size if self._path.exists() else 0
+        if staged is None:
+            if size or not self._path.parent.is_dir():
+                fault = "is there already, and no checkpoint accounts for it" if size else "is in no folder that exists"
+                raise tp.DataError(f"{str(self._path)!r} {fault}. Move it away, or choose another path.")
+            return
+        offset = staged.position.get("offset", -1)
+        if not 0 <= offset <= size <= offset + len(staged.data):
+            raise tp.DataError(
+                f"{str(self._path)!r} is not the file that the checkpoint's runner wrote, or has been changed since. "
+                "Put that file back, or start again with an empty checkpoint folder."
+            )
+        self.publish(staged)
+
+    def stage(self, data: bytes) -> Staged:
+        return Staged({"offset": self.length}, data)
+
+    def publish(self, staged: Staged) -> None:
+        offset = staged.position["offset"]
+        if staged.data:
+            with self._path.open("r+b" if self._path.exists() else "xb") as file:
+                file.seek(offset)
+                file.write(staged.data)
+                file.flush()
+                os.fsync(file.fileno())
+            if not offset:
+                sync_folder(self._path.parent)
+        self.length = offset + len(staged.data)
+
+
+class FileSink(Sink):
+    """CSV, TSV or JSON Lines in one growing file. For Parquet or Arrow, `path` is a folder of numbered files.
+
+    The extension tells the format, unless `format` does. Final output is written as a CHT, and any other as changes.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, format: str | None = None, delimiter: str | None = None
+    ) -> None:
+        self._path, self._format, self._delimiter, self._is_gzip = target_format(path, format, delimiter)
+        self._is_text, self._appender = self._format not in ("parquet", "arrow"), Appender(self._path)
+        self._emit, self._parts, self._waiting_bytes = "final", 0, 0
+        self._waiting: list[pa.Table] = []
+
+    def __repr__(self) -> str:
+        return f"FileSink({str(self._path)!r})"
+
+    def open(self, staged: Staged | None, emit: str) -> None:
+        self._emit, self._waiting, self._waiting_bytes = emit, [], 0
+        if self._is_text:
+            self._appender.open(staged)
+            return
+        is_taken = self._path.is_file() or (staged is None and any(self._path.glob("part-*")))
+        if is_taken or (staged and "part" not in staged.position):
+            raise tp.DataError(
+                f"{str(self._path)!r} is not a folder that this checkpoint's runner wrote. Choose another."
+            )
+        self._path.mkdir(parents=True, exist_ok=True)
+        for draft in self._path.glob(DRAFTS):
+            draft.unlink()
+        if staged:
+            self.publish(staged)
+
+    def write(self, changes: tp.Changes) -> int:
+        if (rows := output_rows(changes, self._emit)) is None:
+            return 0
+        self._waiting.append(rows)
+        self._waiting_bytes += rows.nbytes + 200 * rows.num_columns  # a table costs something, however short
+        return count_events(rows)
+
+    @property
+    def waiting_bytes(self) -> int:
+        return self._waiting_bytes
+
+    def stage(self) -> Staged:
+        rows = pa.concat_tables(self._waiting).combine_chunks() if self._waiting else None
+        if self._is_text:
+            return self._appender.stage(b"" if rows is None else self._as_text(rows))
+        return Staged({"part": self._parts}, b"" if rows is None else self._as_part(rows))
+
+    def publish(self, staged: Staged) -> None:
+        self._waiting, self._waiting_bytes = [], 0
+        if self._is_text:
+            self._appender.publish(staged)
+            return
+        if staged.data:
+            with replacing(self._path / f"part-{staged.position['part']:09}.{self._format}") as file:
+                file.write(staged.data)
+        self._parts = staged.position["part"] + bool(staged.data)
+
+    def _as_text(self, rows: pa.Table) -> bytes:
+        lines = [text_lines(batch, self._path, self._delimiter) for batch in rows.to_batches(1 << 16)]
+        if self._delimiter and not self._appender.length:
+            lines.insert(0, rendering.delimited_header(rows.schema, self._delimiter))
+        return gzip.compress(b"".join(lines), 6, mtime=0) if self._is_gzip else b"".join(lines)
+
+    def _as_part(self, rows: pa.Table) -> bytes:
+        stream = pa.BufferOutputStream()
+        with (pq.ParquetWriter if self._format == "parquet" else pa.ipc.new_file)(stream, rows.schema) as writer:
+            writer.write_table(rows)
+        return bytes(stream.getvalue())

@@ -1,0 +1,70 @@
+"""For a host that feeds an engine itself: what a query declares about its sources, and how far each has come."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import pyarrow as pa
+
+from temporal.model.time import Duration, DurationLike
+from temporal.query import steps
+from temporal.query.nodes import Source, Transform, replace_all
+from temporal.query.stream import Stream, plan_of
+from temporal.runtime.engine import Engine
+from temporal.runtime.running import bind_inputs, watermark_of
+
+
+@attrs.frozen
+class Declaration:
+    kind: str
+    """One of "points", "intervals", "changes" and "table"."""
+    times: tuple[str, ...]
+    """The columns that hold its times."""
+    schema: pa.Schema | None
+    unit: str | None
+    timezone: str | None
+    refuses_invalid: bool
+    follows_starts: bool
+    """Whether its CTI follows the greatest start of all its rows."""
+
+
+def declarations(stream: Stream) -> dict[str, Declaration]:
+    return {node.name: _declared(node) for node in plan_of(stream).walk() if isinstance(node, Source)}
+
+
+def named_inputs(stream: Stream, inputs: Any) -> dict[str, Any]:
+    """Reads `inputs` as `tp.evaluate` does. Tables come first."""
+    return {source.name: data for source, data in bind_inputs(stream, inputs).items()}
+
+
+def in_order_of_progress(engine: Engine, sources: Sequence[str]) -> list[str]:
+    return sorted(sources, key=lambda name: watermark_of(engine, name))
+
+
+def with_partitions(
+    stream: Stream, source: str, column: str, partitions: Sequence[int], idle: DurationLike | None
+) -> Stream:
+    """The same query, with a source that follows its slowest partition. The query does not see that column."""
+
+    def partitioned(node: Source) -> Source | Transform:
+        if node.name != source:
+            return node
+        schema = None if node.schema is None else node.schema.append(pa.field(column, pa.int64()))
+        patience = None if idle is None else Duration.of(idle, "idle", least=0)
+        node = attrs.evolve(node, schema=schema, progress_by=column, partitions=tuple(partitions), idle=patience)
+        return Transform(node, (steps.Drop((column,)),))
+
+    return Stream(replace_all(plan_of(stream), Source, partitioned))
+
+
+def _declared(source: Source) -> Declaration:
+    times = ("_start", "_end", "_new_end") if source.kind == "changes" else (source.start, source.end)
+    return Declaration(
+        source.kind,
+        tuple(filter(None, times)),
+        source.schema,
+        source.unit,
+        source.timezone,
+        refuses_invalid=source.invalid == "error",
+        follows_starts=source.lateness is not None and source.progress_by is None,
+    )

@@ -1,0 +1,56 @@
+"""What passes between the stages of a continuous query within one micro-batch. None of it is stored."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from temporal.hosting import packing
+from temporal.hosting.stages import Route
+from temporal.model.batch import Batch, Progress
+from temporal.model.time import BEGINNING
+
+REJECTIONS = ("late", "invalid", "adjusted")
+"""The columns that count, when summed over a source stage's messages, the rows that it did not take as they were."""
+
+_NUMBERS = dict.fromkeys((*Progress._fields, "previous_cti"), BEGINNING) | dict.fromkeys(REJECTIONS, 0)
+
+MESSAGES = pa.schema(
+    dict.fromkeys(("bucket", "port", "sender", "turn"), pa.int32())
+    | {"is_progress": pa.bool_(), "events": pa.binary()}
+    | dict.fromkeys(_NUMBERS, pa.int64())
+)
+"""A message holds changes, or its sender's progress after them. No value is null, which pandas would spoil."""
+
+Message: TypeAlias = dict[str, Any]
+
+
+class Sender:
+    """Numbers its messages, because a shuffle need not keep their order."""
+
+    def __init__(self, number: int, port: int) -> None:
+        self._heading, self._turn = {"sender": number, "port": port}, 0
+
+    def events(self, shares: Iterable[tuple[int, Batch]]) -> pa.RecordBatch:
+        sent = [{"bucket": bucket, "is_progress": False, "events": packing.packed(share)} for bucket, share in shares]
+        return self._batch(sent)
+
+    def routed(self, batches: Iterable[Batch], route: Route) -> Iterator[pa.RecordBatch]:
+        return (self.events(packing.by_bucket(events, route)) for events in packing.gathered(batches))
+
+    def progress(
+        self, buckets: int, progress: Progress, once: Mapping[str, int], events: bytes = b""
+    ) -> pa.RecordBatch:
+        """`once` goes only to the first bucket."""
+        told = {"is_progress": True, "events": events, **progress._asdict()}
+        return self._batch([told | {"bucket": bucket} | ({} if bucket else dict(once)) for bucket in range(buckets)])
+
+    def _batch(self, messages: list[Message]) -> pa.RecordBatch:
+        self._turn += 1
+        shared = _NUMBERS | self._heading | {"turn": self._turn}
+        return pa.RecordBatch.from_pylist([shared | message for message in messages], MESSAGES)
+
+
+def in_order(batches: Iterable[pa.RecordBatch]) -> list[Message]:
+    messages = (message for batch in batches for message in batch.to_pylist())
+    return sorted(messages, key=lambda message: (message["port"], message["sender"], message["turn"]))

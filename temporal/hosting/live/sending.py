@@ -1,0 +1,68 @@
+"""Reads a partition of a source's new rows, and sends them to the buckets that judge them."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from temporal.hosting import packing
+from temporal.hosting.live.gate import KINDS, leaders
+from temporal.hosting.live.messages import Sender
+from temporal.hosting.live.stages import KIND, Stage
+from temporal.hosting.running import widened
+from temporal.hosting.stages import sources_by_port
+from temporal.model import columns
+from temporal.model.batch import Batch, Progress
+from temporal.model.columns import SEQUENCE
+from temporal.model.errors import DataError
+from temporal.model.time import BEGINNING, INFINITY
+from temporal.runtime.ingress.decoder import CTI, Arrivals, Decoder
+
+
+def address(stage: Stage, partition: int, data: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Takes batches with at least `stage.source.columns`, and yields messages. It keeps no state.
+
+    Where the order of rows matters, those of a lower `partition` come first.
+    """
+    assert stage.source is not None
+    assert stage._cut.source is not None
+    (source,), sender = sources_by_port(stage._cut._plan), Sender(partition, 0)
+    decoder, sent = Decoder(source), {*stage.source.columns, SEQUENCE}
+    decoder.decode(pa.RecordBatch.from_pylist([], stage._cut.source.schema))
+    ahead: list[Batch] = []
+    cti = finite_cti = BEGINNING
+
+    def events() -> Iterator[Batch]:
+        nonlocal cti, finite_cti
+        assert stage.source is not None
+        for batch in widened(data, stage.source.schema):
+            try:
+                arrivals, ctis = _decoded(decoder, batch)
+            except DataError as error:
+                raise DataError(f"Source {source.name!r}: {error}.") from None
+            cti, finite_cti = int(ctis.max(initial=cti)), int(ctis[ctis != INFINITY].max(initial=finite_cti))
+            ahead.append(leaders(arrivals, source))
+            payload = {name: column for name, column in arrivals.rows.payload.items() if name in sent}
+            yield arrivals.rows.with_payload(
+                payload | ({} if arrivals.kinds is None else {KINDS: pa.array(arrivals.kinds)})
+            )
+
+    yield from sender.routed(events(), stage._intake)
+    if ahead:
+        foremost = leaders(Arrivals(Batch.concatenate(ahead)), source)
+        yield sender.progress(stage.buckets, Progress(cti, finite_cti), {}, packing.packed(foremost))
+
+
+def _decoded(decoder: Decoder, batch: pa.RecordBatch) -> tuple[Arrivals, np.ndarray]:
+    """The rows that are no CTIs, and the times of those that are."""
+    if decoder.source.kind == "changes" or KIND not in batch.schema.names:
+        arrivals = decoder.decode(batch)
+        is_cti = np.zeros(0, np.bool_) if arrivals.kinds is None else arrivals.kinds == CTI
+    else:
+        kinds = batch[KIND].cast(pa.string())
+        for kind in set(kinds.unique().to_pylist()) - {"cti", "insert", None}:
+            raise DataError(f"a row has the _kind {kind!r}. It is 'cti' for a CTI, and 'insert' or null for an event")
+        arrivals, is_cti = decoder.decode(batch.drop_columns(KIND)), columns.truth(pc.equal(kinds, "cti"))
+    ctis = arrivals.rows.start[is_cti.nonzero()[0]]
+    return arrivals.take(np.flatnonzero(~is_cti)) if len(ctis) else arrivals, ctis

@@ -1,0 +1,122 @@
+"""The stages of a continuous query."""
+
+import hashlib
+from collections.abc import Mapping
+
+import attrs
+import pyarrow as pa
+
+import udm
+from temporal.hosting import stages
+from temporal.hosting.cutting import Cutter
+from temporal.hosting.running import run_stage
+from temporal.hosting.stages import Route, SourceFeed, Spread, sources_by_port
+from temporal.model.batch import Shape
+from temporal.model.changes import Changes
+from temporal.model.errors import require_choice
+from temporal.query import optimizer
+from temporal.query.explain import fingerprints
+from temporal.query.nodes import EMIT_MODES, Node, Source, Traits
+from temporal.query.stream import Stream, plan_of
+from temporal.query.windows import require_count
+from temporal.runtime.running import bind_inputs
+
+KIND = "_kind"
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """It reads either one `source` or the stages in `inputs`. It can be sent anywhere with cloudpickle."""
+
+    source: SourceFeed | None
+    inputs: tuple["Stage", ...]
+    buckets: int
+    reports: bool
+    """Whether it tells of rejected rows. Of the stages that read one source, only one does."""
+    _cut: stages.Stage
+    _shape: Shape
+    _emit: str
+    _tables: Mapping[int, list[bytes]]
+    """The packed rows for each port that reads a table."""
+    _identity: Mapping[str, object]
+    """What must stay the same for a stored state to mean anything, each under the words for it."""
+
+    @property
+    def change_schema(self) -> pa.Schema:
+        """The columns that `changes` yields, if this is the last stage."""
+        return Changes([], self._shape).table.schema
+
+    @property
+    def _intake(self) -> Route:
+        """Where a source's rows go, so that retractions meet their inserts."""
+        (source,) = sources_by_port(self._cut._plan)
+        return Route(0, (source.id,) if source.id else Spread.ANYWHERE, self.buckets)
+
+
+def cut(
+    stream: Stream,
+    inputs: Mapping[str, pa.Schema | pa.Table] | pa.Schema,
+    emit: str,
+    buckets: int,
+    repository: udm.Repository | None = None,
+) -> Stage:
+    """Checks a query, and returns the last of its stages. `inputs` has each source's schema, but a table's rows.
+
+    The rows of any source may have a column `_kind`. Where that is "cti", the row is a CTI at its time.
+    """
+    require_choice("emit", emit, EMIT_MODES)
+    require_count(buckets, "buckets")
+    plan = optimizer.resolve(plan_of(stream), repository)
+    bound = bind_inputs(stream, inputs)
+    given = {source.name: data.schema if source.is_static else data for source, data in bound.items()}
+    schemas = {source.name: _without_kinds(source, given[source.name]) for source in bound}
+    cutter = _LiveCutter(plan, schemas, buckets, emit)
+    columns = repr([(name, [(f.name, str(f.type)) for f in schema]) for name, schema in sorted(schemas.items())])
+    identity = {
+        "the output mode": emit,
+        "the number of buckets": int(buckets),
+        "the digest of the query": fingerprints(plan)[plan],
+        "the digest of the inputs' columns": hashlib.sha256(columns.encode()).hexdigest()[:32],
+    }
+    unreported = {source.name for source in bound}
+
+    def converted(stage: stages.Stage) -> Stage:
+        tables, upstream, feed = {}, [], stage.source
+        for port, each in enumerate(stage.inputs):
+            if (first := sources_by_port(each._plan)[0]).is_static and each.source:
+                tables[port] = _packed_table(each, bound[first])
+            else:
+                upstream.append(converted(each))
+        count, reports = stage.partitions, feed is not None and feed.name in unreported
+        if feed:
+            unreported.discard(feed.name)
+            schema = given[feed.name]
+            feed = attrs.evolve(
+                feed, schema=schema, columns=tuple(n for n in schema.names if n in (*feed.columns, KIND))
+            )
+            # Whether a row has jumped depends on the ten after it, whatever their keys.
+            count = count if sources_by_port(stage._plan)[0].max_jump is None else 1
+        shape = cutter.shape_of(stage._plan).visible
+        return Stage(feed, tuple(upstream), count, reports, stage, shape, emit, tables, identity)
+
+    return converted(cutter.stage(cutter.last_part(plan), None))
+
+
+class _LiveCutter(Cutter):
+    def __init__(self, plan: Node, schemas: Mapping[str, pa.Schema], buckets: int, emit: str) -> None:
+        super().__init__(plan, schemas, buckets)
+        self._emit = emit
+
+    def _traits(self, upstream: Node) -> Traits:
+        """Retractions cross a cut, since the one barrier is at the end."""
+        return optimizer.prepare(upstream, self._emit, optimize=False).traits(self._emit)
+
+
+def _without_kinds(source: Source, schema: pa.Schema) -> pa.Schema:
+    is_plain = source.kind in ("points", "intervals")
+    return schema.remove(schema.get_field_index(KIND)) if is_plain and KIND in schema.names else schema
+
+
+def _packed_table(stage: stages.Stage, rows: pa.Table) -> list[bytes]:
+    once = attrs.evolve(stage, route=Route(0, Spread.EVERYWHERE, 1))
+    return [data for sent in run_stage(once, rows.to_batches()) for data in sent["events"].drop_null().to_pylist()]

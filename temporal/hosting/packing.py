@@ -1,0 +1,91 @@
+"""Divides events among the buckets of the next stage, and packs them as Arrow IPC.
+
+The host moves only bytes. So it need not have the engine's types, and it is the engine's idea of equal
+keys that decides what meets.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.hosting.stages import CARRIED, Route, Spread
+from temporal.hosting.stripes import Stripes
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.columns import HIDDEN
+from temporal.model.fingerprints import fingerprint, mixed
+
+_ROWS_AT_ONCE = 1 << 18
+_BYTES_AT_ONCE = 1 << 25
+_ROUTING_SEED = 3  # apart from the seeds of the engine's own tables, which would otherwise fill unevenly
+_LIFETIME = ("_start", "_new_end", "_end")
+
+
+def by_bucket(events: Batch, route: Route) -> Iterator[tuple[int, Batch]]:
+    """The events keep their order, and a retraction goes where its insert went.
+
+    A continuous query's state lies where this put its keys, so the choice is part of a checkpoint's format.
+    """
+    placement = route.placement
+    if placement is Spread.EVERYWHERE or route.buckets == 1:
+        yield from ((bucket, events) for bucket in range(route.buckets))
+        return
+    if isinstance(placement, Spread):
+        marks = mixed(events.start)
+    else:
+        keys = placement.keys if isinstance(placement, Stripes) else placement
+        marks = fingerprint([events.payload[name] for name in keys], len(events), _ROUTING_SEED)
+    rows, buckets = placement.destinations(events, marks) if isinstance(placement, Stripes) else (None, marks)
+    buckets = (buckets % route.buckets).astype(np.min_scalar_type(route.buckets))
+    order, counts = np.argsort(buckets, kind="stable"), np.bincount(buckets)
+    events, firsts = events.take(order if rows is None else rows[order]), np.cumsum(counts) - counts
+    yield from ((bucket, events.slice(firsts[bucket], counts[bucket])) for bucket in counts.nonzero()[0].tolist())
+
+
+def packed(events: Batch) -> bytes:
+    lifetime = zip(_LIFETIME, (events.start, events.new_ends, events.old_ends), strict=True)
+    batch = pa.record_batch({name: times for name, times in lifetime if times is not None} | events.payload)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return bytes(sink.getvalue())
+
+
+def unpacked(data: bytes) -> Batch:
+    given = columns.columns_of(pa.ipc.open_stream(data).read_next_batch())
+    start, new_ends, old_ends = (columns.raw_values(given.pop(n), np.int64) if n in given else None for n in _LIFETIME)
+    assert start is not None
+    return Batch(start, new_ends, old_ends, given)
+
+
+def received(data: bytes, schema: pa.Schema) -> Batch:
+    """The events that crossed a cut, with the planner's columns under their own names again."""
+    events = unpacked(data)
+    names = {name: CARRIED + name.removeprefix(HIDDEN) for name in schema.names if name.startswith(HIDDEN)}
+    return events.with_payload({name: events.payload[names.get(name, name)] for name in schema.names})
+
+
+class Load:
+    """Counts what has been gathered, since each parcel and each push has a cost of its own."""
+
+    def __init__(self) -> None:
+        self.rows = self._size = 0
+
+    def is_full_with(self, batch: Batch) -> bool:
+        self.rows += len(batch)
+        self._size += sum(column.nbytes for column in batch.payload.values())
+        return self.rows >= _ROWS_AT_ONCE or self._size >= _BYTES_AT_ONCE
+
+
+def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Joins small batches."""
+    waiting: list[Batch] = []
+    load = Load()
+    for batch in batches:
+        waiting.append(batch)
+        if load.is_full_with(batch):
+            yield Batch.concatenate(waiting)
+            waiting, load = [], Load()
+    if load.rows:
+        yield Batch.concatenate(waiting)

@@ -1,0 +1,111 @@
+"""Continuous queries on real executors. `test_hosting_live.py` takes every operator through the same stages."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from pyspark.errors import StreamingQueryException
+
+import temporal as tp
+from adapters import spark
+from temporal import agg
+from tests.adapters.cluster import SESSION_ZONE
+from tests.adapters.micro_batches import cti, with_kinds
+from tests.adapters.queries import POINTS, counted, multiset, rows
+
+pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.filterwarnings("ignore:PySpark does not yet fully support")]
+
+
+class Inbox:
+    """A folder of arriving files, with a checkpoint and a table beside it."""
+
+    def __init__(self, session, folder, schema):
+        self._folder, self._count = folder, 0
+        (folder / "inbox").mkdir()
+        spark_schema = spark.write(schema.empty_table(), session).schema
+        self.frame = session.readStream.schema(spark_schema).parquet(str(folder / "inbox"))
+        self.table = spark.TableSink(folder / "table")
+
+    def add(self, *tables):
+        self._count += 1
+        pq.write_table(pa.concat_tables(tables), self._folder / "draft")
+        (self._folder / "draft").rename(self._folder / "inbox" / f"{self._count}.parquet")
+
+    def start(self, query, emit, sink=None):
+        writer = spark.run(query, self.frame, emit, buckets=2).writeStream.foreachBatch(sink or self.table)
+        return writer.option("checkpointLocation", str(self._folder / "checkpoint")).start()
+
+    def drain(self, *arguments):
+        running = self.start(*arguments)
+        try:
+            running.processAllAvailable()
+        finally:
+            running.stop()
+        return running
+
+
+def test_a_query_that_is_stopped_and_one_that_fails_restart_to_the_answer(session, tmp_path):
+    trap = tmp_path / "trap"
+
+    def checked(count: int) -> int:
+        if trap.exists():
+            raise RuntimeError("the trap was sprung")
+        return count
+
+    def fail_after_writing(changes, number):
+        inbox.table(changes, number)
+        raise RuntimeError("the driver went down")
+
+    spans = tp.intervals("s", start="t", end="u", lateness=30)
+    query = counted(spans.group_by("k")).with_columns(n=tp.call(checked, "n"))
+    data = with_kinds(rows())
+    inbox, is_early = Inbox(session, tmp_path, data.schema), pc.field("t") + pc.field("v") < 30
+    inbox.add(data.filter(is_early))
+    inbox.drain(query, "eager")
+    assert inbox.table.read(session).count()
+
+    inbox.add(data.filter(~is_early), cti(data.schema))
+    trap.touch()
+    with pytest.raises(StreamingQueryException, match="the trap was sprung"):
+        inbox.drain(query, "eager")
+    trap.unlink()
+    with pytest.raises(StreamingQueryException, match="the driver went down"):
+        inbox.drain(query, "eager", fail_after_writing)
+    inbox.drain(query, "eager")
+    assert multiset(inbox.table.read(session).toArrow()) == multiset(tp.evaluate(query, rows()))
+
+    with pytest.raises(tp.DataError, match="ahead of this query"):
+        spark.TableSink(tmp_path / "table")(spark.write(tp.run(query, rows(0)), session), 0)
+
+
+def test_rows_from_before_1970_count_and_late_ones_are_reported(session, tmp_path):
+    def at(*hours):
+        times = [datetime(1970, 1, 1, tzinfo=UTC) + timedelta(hours=hour) for hour in hours]
+        return pa.table({"t": pa.array(times, pa.timestamp("us", SESSION_ZONE)), "v": [2**62 + 1] * len(hours)})
+
+    query = tp.points("s", time="t", lateness="1h").group_by("v").window(tp.Tumbling("2h")).aggregate(n=agg.count())
+    inbox = Inbox(session, tmp_path, at().schema)
+    running = inbox.start(query, "final")
+    with pytest.warns(tp.TemporalWarning, match="rejected at least 1 late row"):  # noqa: PT031
+        for hours in [(-3, 0, 5), (3, 4, 9)]:
+            inbox.add(at(*hours))
+            running.processAllAvailable()
+    running.stop()
+    counts = Counter()
+    for progress in running.recentProgress:
+        counts += progress.observedMetrics["spanwise.s"].asDict() if progress.numInputRows else {}
+    assert counts == {"late": 1}
+    expected = tp.evaluate(query, at(-3, 0, 5, 4))  # the window of hour 9 is still open
+    assert multiset(inbox.table.read(session).toArrow().cast(expected.schema)) == multiset(expected)
+
+
+def test_streams_and_whole_frames_are_not_mistaken_for_each_other(session, tmp_path):
+    stream = Inbox(session, tmp_path, rows().schema).frame
+    with pytest.raises(tp.DataError, match=r"Only spark\.run takes streams"):
+        spark.evaluate(POINTS, stream)
+    with pytest.raises(tp.DataError, match="not a streaming DataFrame"):
+        spark.run(POINTS, session.createDataFrame(rows()))
+    assert "in ONE bucket" in spark.explain(counted(POINTS), stream)
