@@ -107,10 +107,10 @@ class Ingress:
         """Comes before the commit, so that a callback that raises refuses the push and loses nothing."""
         for rejected in push.rejected:
             if rejected.reason not in self._warned:
+                advice = "" if on_reject else " stats() counts all such rows, and on_reject= receives them."
                 message = (
                     f"Source {self.source.name!r} rejected {rejected.rows.num_rows:,} {rejected.reason} "
-                    f"row(s); each {rejected.detail}. This is said once: stats() counts all such rows, "
-                    "and on_reject= receives them."
+                    f"row(s); each {rejected.detail}. This is said once.{advice}"
                 )
                 warnings.warn(message, TemporalWarning, stacklevel=4)
                 self._warned.add(rejected.reason)

@@ -1,6 +1,6 @@
 """A user's script, whose modules are in `__main__` and beside it. `test_scripts.py` runs it."""
 
-import socket
+import os
 import sys
 
 import neighbour
@@ -37,10 +37,9 @@ def streamed(session, query):
 
 
 def connect():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    binding = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": str(port)}
-    return SparkSession.builder.remote("local[2]").config(map=SETTINGS | binding)
+    os.environ["SPARK_TESTING"] = "1"  # the server then takes a free port, and the client asks it which
+    loopback = {"spark.connect.grpc.binding.address": "127.0.0.1"}
+    return SparkSession.builder.remote("local[2]").config(map=SETTINGS | loopback)
 
 
 if __name__ == "__main__":

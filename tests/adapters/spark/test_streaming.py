@@ -84,7 +84,12 @@ def test_a_query_that_is_stopped_and_one_that_fails_restart_to_the_answer(sessio
 def test_rows_from_before_1970_count_and_late_ones_are_reported(session, tmp_path):
     def at(*hours):
         times = [datetime(1970, 1, 1, tzinfo=UTC) + timedelta(hours=hour) for hour in hours]
-        return pa.table({"t": pa.array(times, pa.timestamp("us", SESSION_ZONE)), "v": [2**62 + 1] * len(hours)})
+        return pa.table(
+            {
+                "t": pa.array(times, pa.timestamp("us", SESSION_ZONE)),
+                "v": pa.array([2**62 + 1] * len(hours), pa.int64()),
+            }
+        )
 
     query = tp.points("s", time="t", lateness="1h").group_by("v").window(tp.Tumbling("2h")).aggregate(n=agg.count())
     inbox = Inbox(session, tmp_path, at().schema)

@@ -1,0 +1,106 @@
+"""The queries and the feed behind the stored files. An entry must stay as it is once its file is released."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+import temporal as tp
+from adapters.runner import FileSink, Folder, GrowingFile, Runner
+from temporal import agg, col
+from temporal.hosting import declarations
+from tests.properties import modules
+from tests.properties.window_types import Frames, Rota
+
+HERE = Path(__file__).parent
+ROWS, HALF = 48, 24
+
+POINTS, OTHERS = (tp.points(name, time="t", lateness=6) for name in ("s", "o"))
+SPANS = tp.intervals("s", start="t", end="u", lateness=6)
+CORRECTED = tp.changes("c", lateness=6)
+BY_KEY = POINTS.group_by("k")
+SUMS = {"n": agg.count(), "sum": agg.sum("v"), "least": agg.min("k"), "last": agg.last("v"), "var": agg.variance("v")}
+RISE = {"a": col("v") < 4, "b": col("v") > tp.prev("v")}
+
+
+def counted(groups, spec, **options):
+    return groups.window(spec, **options).aggregate(n=agg.count())
+
+
+def calling(module):
+    return SPANS.group_by("k").window(tp.Hopping(10, 5)).aggregate(result=agg.call(module, "v"))
+
+
+QUERIES = {
+    "hopping": BY_KEY.window(tp.Hopping(10, 5)).aggregate(**SUMS),
+    "hopping-intervals": SPANS.group_by("k").window(tp.Hopping(10, 5)).aggregate(**SUMS),
+    "hopping-corrected": CORRECTED.group_by("k").window(tp.Hopping(10, 5)).aggregate(**SUMS),
+    "sessions": counted(BY_KEY, tp.Session(3)),
+    "sessions-intervals": counted(SPANS.group_by("k"), tp.Session(2)),
+    "snapshots": SPANS.group_by("k").window(tp.Snapshot()).aggregate(**SUMS),
+    "count": counted(POINTS.group_by("k", expire=9), tp.Count(3)),
+    "rows": BY_KEY.window(tp.Rows(3, 2)).aggregate(**SUMS),
+    "trailing": BY_KEY.window(tp.Trailing(8)).aggregate(**SUMS),
+    "delimited": counted(BY_KEY, tp.Delimited(col("v") > 6)),
+    "running": counted(SPANS.group_by("k"), tp.Tumbling(10), timestamps="time_bound"),
+    "holistic": BY_KEY.window(tp.Hopping(10, 5)).aggregate(median=agg.median("v"), unlike=agg.count_distinct("v")),
+    "context-free": counted(BY_KEY, Rota()),
+    "context-aware": counted(BY_KEY, Frames()),
+    "context-aware-incremental": BY_KEY.window(Frames()).aggregate(result=agg.call(modules.IncrementalListing, "v")),
+    "uda": calling(modules.Listing),
+    "incremental-uda": calling(modules.IncrementalListing),
+    "algebraic-uda": calling(modules.Checksum),
+    "ordered-uda": calling(modules.Concatenation),
+    "compiled-uda": calling(modules.CompiledChecksum),
+    "udo": SPANS.window(tp.Tumbling(10), timestamps="clip").apply(modules.Restamp, style="same"),
+    "scan": BY_KEY.scan(modules.Trail),
+    "match": BY_KEY.match("a b+", RISE, {"n": agg.count()}, within=15, contiguity="strict"),
+    "match-in-windows": POINTS.window(tp.Hopping(10, 5)).match("a b", RISE, {"n": agg.count()}, contiguity="skip"),
+    "edges": tp.edges("s", time="t", by="k", lateness=6).to_points("end"),
+    "corrected-by-id": tp.changes("s-by-id", id="k", lateness=60).select("v"),
+    "partitions": counted(tp.points("s", time="t", lateness=6, progress_by="k"), tp.Tumbling(10)),
+    "ends": CORRECTED.to_points("end"),
+    "held-ends": CORRECTED.with_columns(length=col("_end") - col("_start")),
+    "distinct": SPANS.select("k").distinct().distinct(on="k", within=3),
+    "merged": SPANS.select("k").merge_adjacent(),
+    "sustained": SPANS.select("k").sustained(3),
+    "top": counted(BY_KEY, tp.Tumbling(10)).top(1, by="n"),
+    "fill": counted(BY_KEY, tp.Tumbling(2)).fill("forward", limit=2),
+    "union": counted(POINTS.union(OTHERS.shift_time(3)), tp.Tumbling(10)),
+    "join": SPANS.join(OTHERS.with_duration(3), on="k", how="left"),
+    "table-join": POINTS.join(tp.table("names"), on="k"),
+    "band-join": POINTS.band_join(OTHERS, on="k", before=2, after=4),
+    "clip": SPANS.clip_by(OTHERS, on="k"),
+}
+CASES = [(name, emit) for name in QUERIES for emit in ("final", "eager")]
+
+
+def feed(source):
+    """A little out of order, but never late."""
+    if source == "names":
+        return pa.table({"k": ["a", "b"], "name": ["Ada", "Bo"]})
+    shift = len(source) if source == "o" else 0
+    events = [(n + shift - n * 7 % 5, 1 + n * n % 9, "abc"[(n * n + n // 4) % 3], n * 5 % 11) for n in range(ROWS)]
+    if source == "s-by-id":
+        return pa.Table.from_pylist([{"_start": t, "_end": t + n, "k": k, "v": v} for t, n, k, v in events])
+    if source == "c":
+        inserts = [
+            {"_kind": "insert", "_start": t, "_end": t + 20, "_new_end": None, "k": k, "v": v} for t, _, k, v in events
+        ]
+        cuts = [row | {"_kind": "retract", "_new_end": row["_start"] + 7 + row["v"]} for row in inserts]
+        return pa.Table.from_pylist([row for n in range(0, ROWS, 4) for row in inserts[n : n + 4] + cuts[n : n + 3]])
+    return pa.Table.from_pylist([{"t": t, "u": t + n, "k": k, "v": v} for t, n, k, v in events])
+
+
+def inputs(query):
+    return {source: feed(source) for source in sorted(declarations(query))}
+
+
+def halves(query):
+    """A table comes whole, in the first."""
+    data = inputs(query)
+    return {name: rows[:HALF] for name, rows in data.items()}, {n: r[HALF:] for n, r in data.items() if n != "names"}
+
+
+def runner(folder):
+    feeds = {"s": GrowingFile(folder / "s.csv"), "o": Folder(folder / "o")}
+    return Runner(QUERIES["union"], feeds, FileSink(folder / "changes.jsonl"), folder / "checkpoint", emit="eager")

@@ -1,0 +1,101 @@
+import importlib
+import inspect
+import lzma
+import pkgutil
+import shutil
+import zipfile
+
+import pyarrow as pa
+import pytest
+
+import temporal as tp
+from adapters import files
+from temporal.runtime.snapshots import FORMAT_VERSION
+from tests.adapters.micro_batches import Host, cti, with_kinds
+from tests.stored.queries import CASES, HERE, QUERIES, halves, inputs, runner
+
+pytestmark = pytest.mark.filterwarnings("ignore:A tie between events")
+FORMATS = sorted(HERE.glob("format-*"))
+SNAPSHOTS = sorted(HERE.glob("format-*/snapshots/*.xz"))
+every_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+
+
+def assert_is_the_answer(changes, query):
+    def rounded(table):
+        rows = ([round(v, 9) if isinstance(v, float) else v for v in row.values()] for row in table.to_pylist())
+        return sorted(map(repr, rows))
+
+    expected = tp.evaluate(query, inputs(query))
+    assert rounded(tp.history(changes).cast(expected.schema)) == rounded(expected) != []
+
+
+def restored(path):
+    name, emit, _ = path.name.split(".")
+    engine = tp.Engine()
+    query = engine.start(QUERIES[name], emit, name=name, current=name == "snapshots")
+    engine.restore(lzma.decompress(path.read_bytes()))
+    return engine, query, QUERIES[name]
+
+
+@pytest.mark.parametrize("path", SNAPSHOTS, ids=lambda path: f"{path.parents[1].name}/{path.stem}")
+def test_a_snapshot_carries_on_to_the_answer(path):
+    engine, running, query = restored(path)
+    for source, rows in halves(query)[1].items():
+        engine.push(source, rows)
+    engine.finish()
+    assert_is_the_answer(running.read(), query)
+
+
+def test_the_current_format_has_a_snapshot_of_every_query():
+    written = {path.stem for path in SNAPSHOTS if path.parents[1].name == f"format-{FORMAT_VERSION}"}
+    assert written == {f"{name}.{emit}" for name, emit in CASES}
+
+
+def test_the_snapshots_hold_every_kind_of_state(monkeypatch):
+    modules = [importlib.import_module(each.name) for each in pkgutil.walk_packages(tp.__path__, "temporal.")]
+    classes = {kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)}
+    stateful = {
+        kind for kind in classes if kind.__module__.startswith("temporal.") and {"save", "load"} <= set(vars(kind))
+    }
+    unseen = {kind for kind in stateful if not stateful.intersection(kind.__subclasses__())}
+
+    def watched(kind, load):
+        def noting(*arguments, **options):
+            unseen.discard(kind)
+            return load(*arguments, **options)
+
+        return noting
+
+    for kind in stateful:
+        monkeypatch.setattr(kind, "load", watched(kind, kind.load))
+    for path in SNAPSHOTS:
+        restored(path)
+    assert unseen == set()
+
+
+@every_format
+def test_a_runner_takes_up_from_its_checkpoint(folder, tmp_path):
+    shutil.copytree(folder / "runner", tmp_path, dirs_exist_ok=True)
+    _, rest = halves(QUERIES["union"])
+    with (tmp_path / "s.csv").open("a") as file:
+        file.writelines(",".join(map(str, row.values())) + "\n" for row in rest["s"].to_pylist())
+    files.write(rest["o"], tmp_path / "o" / "2.csv")
+    assert runner(tmp_path).run("end").rejected == 0
+    assert_is_the_answer(files.read(tmp_path / "changes.jsonl"), QUERIES["union"])
+
+
+@every_format
+def test_the_buckets_in_a_spark_checkpoint_carry_on(folder):
+    with zipfile.ZipFile(folder / "buckets.zip") as archive:
+        states = {place: archive.read(place) for place in archive.namelist()}
+    earlier = pa.ipc.open_stream(states.pop("output")).read_all()
+    rest = {source: with_kinds(rows) for source, rows in halves(QUERIES["join"])[1].items()}
+    host = Host(QUERIES["join"], {source: rows.schema for source, rows in rest.items()}, "eager", 3, states)
+    later = host.run({source: pa.concat_tables([rows, cti(rows.schema)]) for source, rows in rest.items()})
+    assert_is_the_answer([earlier, later], QUERIES["join"])
+
+
+@every_format
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+def test_a_change_log_folds_to_the_answer(folder, kind):
+    assert_is_the_answer(files.read(folder / f"changes.{kind}"), QUERIES["hopping-intervals"])

@@ -1,0 +1,58 @@
+"""Writes the stored files that the current format still lacks."""
+
+import lzma
+import zipfile
+
+import pyarrow as pa
+
+import temporal as tp
+from adapters import files
+from temporal.runtime.snapshots import FORMAT_VERSION
+from tests.adapters.micro_batches import Host, with_kinds
+from tests.stored.queries import CASES, HERE, QUERIES, halves, inputs, runner
+
+
+def write_snapshot(path, name, emit):
+    """Its output is left unread, so it holds all that the first half of the feed gave."""
+    engine = tp.Engine()
+    engine.start(QUERIES[name], emit, name=name, current=name == "snapshots")
+    for source, rows in halves(QUERIES[name])[0].items():
+        engine.push(source, rows)
+    path.write_bytes(lzma.compress(engine.snapshot()))
+
+
+def write_runner_folder(path):
+    first, _ = halves(QUERIES["union"])
+    (path / "o").mkdir(parents=True)
+    files.write(first["s"], path / "s.csv")
+    files.write(first["o"], path / "o" / "1.csv")
+    runner(path).run("idle")
+    (path / "checkpoint" / "lock").unlink(missing_ok=True)
+
+
+def write_buckets(path):
+    first = {source: with_kinds(rows) for source, rows in halves(QUERIES["join"])[0].items()}
+    host = Host(QUERIES["join"], {source: rows.schema for source, rows in first.items()}, "eager", buckets=3)
+    output = host.run(first)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as archive:
+        for place, state in host.states.items():
+            archive.writestr(place, state)
+        with archive.open("output", "w") as file, pa.ipc.new_stream(file, output.schema) as writer:
+            writer.write_table(output)
+
+
+def write_change_log(path):
+    query = QUERIES["hopping-intervals"]
+    files.write(tp.run(query, inputs(query)["s"].to_batches(12), emit="eager"), path)
+
+
+if __name__ == "__main__":
+    folder = HERE / f"format-{FORMAT_VERSION}"
+    (folder / "snapshots").mkdir(parents=True, exist_ok=True)
+    wanted = {f"snapshots/{name}.{emit}.xz": (write_snapshot, name, emit) for name, emit in CASES}
+    wanted |= {f"changes.{kind}": (write_change_log,) for kind in ("csv", "jsonl", "parquet")}
+    wanted |= {"runner": (write_runner_folder,), "buckets.zip": (write_buckets,)}
+    for file, (write, *arguments) in wanted.items():
+        if not (folder / file).exists():
+            write(folder / file, *arguments)
+            print(file)
