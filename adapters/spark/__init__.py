@@ -42,7 +42,8 @@ def evaluate(
     from adapters.spark.executor import Settings
 
     frames = hosting.named_inputs(stream, inputs)
-    last = pipeline.cut(stream, frames, repository, partitions, optimize=optimize, split_keys=split_keys)
+    options = {"optimize": optimize, "combines": on_reject is None}  # which takes each rejected row
+    last = pipeline.cut(stream, frames, repository, partitions, split_keys=split_keys, **options)
     return pipeline.build(last, frames, Settings(on_reject, optimize, max_windows))
 
 

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession, functions
 
 import temporal as tp
 import udm
-from adapters.spark import types
+from adapters.spark import combining, types
 from adapters.spark.executor import HistoryTask, Settings, mapper
 from adapters.spark.notices import Notices
 from temporal import hosting
@@ -43,12 +43,16 @@ def cut(
     *,
     optimize: bool,
     split_keys: int,
+    combines: bool = True,
 ) -> hosting.Stage:
     schemas = {
         name: types.arrow_schema(types.require_frame(frame, f"The input {name!r}")) for name, frame in frames.items()
     }
     count = _default_partitions(next(iter(frames.values())).sparkSession) if partitions is None else partitions
-    return hosting.cut(stream, schemas, count, repository, optimize=optimize, split_keys=split_keys)
+    plain = {name: combining.plain_columns(frame) for name, frame in frames.items() if combines}
+    return hosting.cut(
+        stream, schemas, count, repository, optimize=optimize, split_keys=split_keys, plain_columns=plain
+    )
 
 
 def selected(numbered: DataFrame, feed: hosting.SourceFeed, settings: Settings) -> DataFrame:
@@ -90,6 +94,8 @@ def _default_partitions(session: SparkSession) -> int:
 
 def _arranged(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) -> DataFrame:
     rows = types.numbered(frame)
+    if feed.combining:
+        rows = types.numbered(combining.combined(rows, frame.columns, feed.combining))
     names = dict(zip(feed.schema.names, rows.columns, strict=True))
     if feed.in_order:
         rows = rows.withColumn("arrival", functions.monotonically_increasing_id())

@@ -15,6 +15,7 @@ Arrow, so a host needs to know nothing of plans or operators. It does three thin
 its options as the engine does.
 """
 
+from temporal.hosting.combining import Combining
 from temporal.hosting.cutting import cut
 from temporal.hosting.describing import describe
 from temporal.hosting.feeding import Declaration, declarations, in_order_of_progress, named_inputs, with_partitions
@@ -27,6 +28,7 @@ from temporal.model.time import seconds
 
 __all__ = [
     "PARCELS",
+    "Combining",
     "Declaration",
     "SourceFeed",
     "Stage",

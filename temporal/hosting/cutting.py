@@ -1,12 +1,14 @@
 """Cuts a plan wherever its events have to change partitions."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 
 import attrs
 import pyarrow as pa
 
 import udm
-from temporal.hosting.panes import split_at_panes
+from temporal.hosting.combining import Combining, combining_for
+from temporal.hosting.panes import Panes, split_at_panes
 from temporal.hosting.parcels import PARCELS
 from temporal.hosting.placement import is_placed, placements
 from temporal.hosting.stages import CARRIED, Dispatched, Exchange, Placement, Route, SourceFeed, Stage, sources_by_port
@@ -31,19 +33,22 @@ def cut(
     *,
     optimize: bool = True,
     split_keys: int = 1,
+    plain_columns: Mapping[str, Collection[str]] | None = None,
 ) -> Stage:
     """Checks a query against the schemas of its sources' data, and returns the last of its stages.
 
     Modules are loaded here, so whatever runs the stages needs no repository. `split_keys` is how many engines share
-    the hopping windows of one key. Without `optimize`, windows are neither combined early nor split.
+    the hopping windows of one key. Without `optimize`, windows are neither combined early nor split. A host that can
+    meet a `Combining` gives, for each source, the `plain_columns` that it compares and adds as the engine does.
     """
     require_count(partitions, "partitions")
     require_count(split_keys, "split_keys")
     plan = optimizer.resolve(plan_of(stream), repository)
     given = {source.name: schema for source, schema in bind_inputs(stream, schemas).items()}
-    cutter = (
-        _WindowCutter(plan, given, int(partitions), int(split_keys)) if optimize else Cutter(plan, given, partitions)
-    )
+    if optimize:
+        cutter: Cutter = _WindowCutter(plan, given, int(partitions), int(split_keys), plain_columns or {})
+    else:
+        cutter = Cutter(plan, given, partitions)
     return cutter.stage(cutter.last_part(plan), None)
 
 
@@ -61,7 +66,7 @@ def _source_shapes(plan: Node, schemas: Mapping[str, pa.Schema]) -> dict[str, Sh
 
 class Cutter:
     def __init__(self, plan: Node, schemas: Mapping[str, pa.Schema], partitions: int) -> None:
-        self._schemas, self._shapes, self._partitions = schemas, _source_shapes(plan, schemas), int(partitions)
+        self._schemas, self._shapes, self._partitions = dict(schemas), _source_shapes(plan, schemas), int(partitions)
         self._senders: dict[Exchange, Node] = {}
 
     def last_part(self, plan: Node) -> Node:
@@ -142,16 +147,44 @@ class Cutter:
 class _WindowCutter(Cutter):
     """Also combines events into panes before a shuffle, and spreads the windows of a key over time."""
 
-    def __init__(self, plan: Node, schemas: Mapping[str, pa.Schema], partitions: int, split_keys: int) -> None:
+    def __init__(
+        self,
+        plan: Node,
+        schemas: Mapping[str, pa.Schema],
+        partitions: int,
+        split_keys: int,
+        plain_columns: Mapping[str, Collection[str]],
+    ) -> None:
         super().__init__(plan, schemas, partitions)
-        self._split_keys = split_keys
+        self._split_keys, self._combinings = split_keys, dict[str, Combining]()
+        readers = Counter(each.name for node in plan.walk() for each in node.inputs if isinstance(each, Source))
+        self._plain_columns = {name: columns for name, columns in plain_columns.items() if readers[name] == 1}
 
     def _after_cut(self, node: Node, wanted: tuple[Placement, ...]) -> Node:
         if not isinstance(node, Window):
             return super()._after_cut(node, wanted)
         if panes := split_at_panes(node, self.shape_of):
-            return Transform(self._striped(panes.merging), panes.finishing)
+            return Transform(self._striped(self._over_combined_rows(panes) or panes.merging), panes.finishing)
         return self._striped(node)
+
+    def _over_combined_rows(self, panes: Panes) -> Window | None:
+        """The merging window, if the host can make its panes."""
+        source = panes.partial.input
+        if not isinstance(source, Source) or source.name not in self._plain_columns:
+            return None
+        shape, given = self._shapes[source.name], self._schemas[source.name]
+        plain = [
+            f.name for f in shape.schema if f.name in self._plain_columns[source.name] and f == given.field(f.name)
+        ]
+        if (combining := combining_for(panes, shape, plain)) is None:
+            return None
+        schema = self.shape_of(panes.partial).visible.schema.insert(len(combining.keys), given.field(combining.time))
+        self._schemas[source.name], self._shapes[source.name] = schema, Shape(schema, shape.clock)
+        self._combinings[source.name] = combining
+        return attrs.evolve(panes.merging, input=Source(source.name, "points", combining.time))
+
+    def _feed(self, plan: Node, source: Source) -> SourceFeed:
+        return attrs.evolve(super()._feed(plan, source), combining=self._combinings.get(source.name))
 
     def _striped(self, window: Window) -> Node:
         count, groups = (self._split_keys, self._partitions) if window.keys else (self._partitions, 1)

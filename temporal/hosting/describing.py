@@ -30,7 +30,7 @@ def _extent(stage: Stage, sources: list[Source], unit: str) -> str:
     if stage.source and unit == "bucket" and sources[0].max_jump is not None:
         return "in ONE bucket, because max_jump compares each row with the next"
     if stage.source and (sources[0].is_static or not (unit == "bucket" or stage.source.together_by)):
-        return "where the rows lie"
+        return "where the rows lie" + ", once the host has combined them into panes" * bool(stage.source.combining)
     keyless = [each for each in sources if isinstance(each, Exchange) and each.placement == ()]
     if keyless:
         reader = next(node for node in stage._plan.walk() if keyless[0] in node.inputs)

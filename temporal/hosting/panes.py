@@ -25,6 +25,7 @@ _HALF = 1 << 32
 
 
 class Panes(NamedTuple):
+    partial: Window
     merging: Window
     """Its input is the panes, and may be in any partition."""
     finishing: tuple[steps.Step, ...]
@@ -47,7 +48,12 @@ def split_at_panes(window: Window, shape_of: Callable[[Node], Shape]) -> Panes |
     merging = Window(
         ToPoints(partial, "start"), window.keys, window.spec, timestamps=window.timestamps, aggregates=parts.merging
     )
-    return Panes(merging, (steps.Project(tuple((name, as_term(each)) for name, each in results.items()), False),))
+    finishing = steps.Project(tuple((name, as_term(each)) for name, each in results.items()), False)
+    return Panes(partial, merging, (finishing,))
+
+
+def halves(values: Term) -> dict[str, Term]:
+    return {"high": as_term(Expr(values) // _HALF), "low": as_term(Expr(values) % _HALF)}
 
 
 def _pane(spec: WindowSpec) -> WindowSpec | None:
@@ -99,7 +105,7 @@ class _Parts:
         if kind != pa.int64():
             return self._merged("sum", values)
         # Only a window's own total may overflow, and so a pane sums the halves of its values apart.
-        high, low = (self._merged("sum", as_term(half)) for half in (Expr(values) // _HALF, Expr(values) % _HALF))
+        high, low = (self._merged("sum", half) for half in halves(values).values())
         return (high + low // _HALF) * (_HALF if is_exact else float(_HALF)) + low % _HALF
 
     def _merged(self, function: str, *arguments: Term) -> Expr:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import attrs
 import pyarrow as pa
 
+from temporal.hosting.combining import Combining
 from temporal.hosting.stripes import Stripes
 from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN
@@ -76,6 +77,8 @@ class SourceFeed:
     """A column whose equal values must be in one partition, so that retractions meet their inserts."""
     in_order: bool
     """Whether those rows must also keep the order in which they came."""
+    combining: Combining | None = None
+    """What the host must make of the rows first. `schema` is then that of the result."""
 
 
 @attrs.frozen(eq=False)

@@ -52,6 +52,23 @@ def test_results_equal_those_in_process(session, name):
     assert_as_in_process(QUERIES[name][0], session.createDataFrame(rows()).repartition(2), rows())
 
 
+@pytest.mark.parametrize("kind", [pa.int64(), pa.timestamp("us"), pa.timestamp("us", SESSION_ZONE)])
+def test_panes_that_spark_combines_give_the_same_windows(session, kind):
+    data = rows().set_column(0, "t", pa.array([None, *rows()["t"].to_pylist()[1:]]).cast(kind))
+    data = data.append_column("big", pa.array([(-1) ** n * (2**61 + n) // 64 for n in range(len(data))]))
+    data = data.append_column("small", data["v"].cast(pa.int8()))
+    spec = tp.Hopping(*(n if kind == pa.int64() else timedelta(microseconds=n) for n in (12, 8, 3)))
+    parts = {"n": agg.count(), "big": agg.sum("big"), "mean": agg.mean("small"), "most": agg.max("f")}
+    windows = POINTS.group_by("k", "f").window(spec).aggregate(**parts, least=agg.min("small"))
+    query, frame = (
+        windows.union(windows.shift_time(spec.hop.amount if kind == pa.int64() else "1s")),
+        spark.write(data, session),
+    )
+    assert "combined them into panes" in spark.explain(query, frame)
+    with pytest.warns(tp.TemporalWarning, match="invalid"):
+        assert_as_in_process(query, frame.repartition(2), data)
+
+
 def test_a_query_over_several_frames(session):
     frames = {name: session.createDataFrame(table) for name, table in several_inputs().items()}
     assert_as_in_process(TWO_INPUTS["joins and a table"], frames, several_inputs())
