@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import temporal as tp
+from temporal import hosting
 
 _CHANGE_COLUMNS = ["_kind", "_start", "_end", "_new_end"]
 
@@ -24,6 +25,10 @@ class BatchData(abc.ABC):
 
     @abc.abstractmethod
     def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]: ...
+
+    def fitted_to(self, source: hosting.Declaration) -> "BatchData":
+        """The engine asks for this: the same rows, with the names and the times that its queries expect."""
+        return self
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         schema, is_empty = self.schema, True

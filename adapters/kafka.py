@@ -12,7 +12,8 @@ import temporal as tp
 from adapters.batches import count_events, output_rows
 from adapters.files import rendering
 from adapters.runner.ports import PARTITION, Delivery, Feed, Position, Sink, Staged, Until
-from adapters.runner.records import JsonParser, Types
+from adapters.runner.records import JsonParser
+from adapters.runner.types import Types
 from temporal import hosting
 
 __all__ = ["Topic", "TopicSink"]

@@ -1,4 +1,4 @@
-"""CSV, TSV, JSON Lines, Parquet and Arrow files, in and out."""
+"""CSV, TSV, JSON, Parquet and Arrow files, in and out, and xlsx in."""
 
 import os
 from collections.abc import Sequence
@@ -17,10 +17,10 @@ def read(path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], **opti
     """The rows of a file, a folder, a glob or a list of these, as data for a query.
 
     It can be iterated any number of times, for Arrow batches that all have the same `schema`. A text file
-    is read twice: first to find the types that fit all of its rows.
+    is first read through, to find the types that fit all of its rows. A query that takes this data also finds its
+    columns in it whatever their case, and its times as epoch numbers, as local times or inside lists.
 
-    The options are `format`, `columns`, `schema`, `batch_size` and, for text, `encoding`, `delimiter`,
-    `quote`, `missing` and `skip_rows`.
+    Few files need any of the options, which `ReadOptions` lists.
     """
     checked = read_options(options)
     return FileData(locate(path, checked.format), checked)

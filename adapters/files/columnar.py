@@ -9,6 +9,8 @@ from adapters.files.base import File
 
 
 class ColumnarFile(File):
+    has_types = True
+
     def _types(self, schema: pa.Schema) -> dict[str, pa.DataType]:
         for name in schema.names:
             if schema.names.count(name) > 1:
@@ -16,9 +18,9 @@ class ColumnarFile(File):
         return dict(zip(schema.names, schema.types, strict=True))
 
     def _open_seekable(self) -> pa.NativeFile:
-        if not self.location.is_gzip:
+        if not (self.location.is_gzip or self.location.member):
             return pa.OSFile(str(self.location.path))
-        raise self.location.error(f"{self.location.format} cannot be read through gzip. Unpack it first.")
+        raise self.location.error(f"{self.location.format} cannot be read from an archive. Unpack it first.")
 
 
 class ParquetFile(ColumnarFile):

@@ -1,96 +1,48 @@
-"""CSV and TSV. Arrow splits the fields, all as text; Python's `csv` reads the header and finds faults."""
+"""CSV and TSV, as text. Arrow splits the fields, and Python's `csv` takes over for a block that is irregular."""
 
-import contextlib
 import csv
+import io
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, reduce
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-import temporal as tp
-from adapters.files.base import BLOCK_BYTES, TextFile
-from adapters.files.text import without
+from adapters.files.base import BLOCK_BYTES, TextFile, count_lines
+from adapters.files.header import SAMPLE_ROWS, Record, header_among, names_in
+from adapters.files.text import TEXT
 
-_DELIMITERS = ",;\t|"
-_SAMPLE_ROWS = 50
-
-Record = tuple[int, list[str]]
-"""The line on which a row begins, and its fields."""
+DELIMITERS = ",;\t|"
 
 
 class DelimitedFile(TextFile):
     def stored_types(self) -> dict[str, pa.DataType]:
-        return dict.fromkeys(self._names, pa.string())
+        return dict.fromkeys(self._names, TEXT)
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        if len(self._sample) < 2:
-            return
-        header = self._sample[0][1]
-        is_padded = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
-        for batch in self._split(names):
-            # Arrow lets a quote that is never closed swallow the lines after it.
-            if any(map(_has_line_break, batch.columns)) and self._fault:
-                raise self._fault
-            yield (pa.record_batch(list(map(_unpadded, batch.columns)), batch.schema.names) if is_padded else batch)
-
-    def _split(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        done = 0
-        with self.reporting():
-            try:
-                for batch in self._parsed(names, None):
-                    done += len(batch)
-                    yield batch
-            except pa.ArrowInvalid:
-                if self._fault:
-                    raise
-                # It may have been a line of spaces. Only now is Arrow given Python to call from its threads.
-                for batch in self._parsed(names, lambda row: "error" if row.text.strip() else "skip"):
-                    yield batch.slice(min(max(done, 0), len(batch)))
-                    done -= len(batch)
-
-    def _parsed(self, names: Sequence[str], on_uneven: Callable[[Any], str] | None) -> Iterator[pa.RecordBatch]:
-        reading = pyarrow.csv.ReadOptions(
-            column_names=self._names, skip_rows=self._sample[1][0] - 1, block_size=BLOCK_BYTES, encoding=self.encoding
-        )
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=self._delimiter,
-            quote_char=self.options.quote or False,
-            newlines_in_values=True,
-            invalid_row_handler=on_uneven,
-        )
-        converting = pyarrow.csv.ConvertOptions(
-            column_types=self.stored_types(),
-            # An open quote in the last column leaves the number of fields right, so it is always looked at.
-            include_columns=list(dict.fromkeys([*names, self._names[-1]])),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        )
-        with self.location.open() as stream:
-            yield from pyarrow.csv.open_csv(stream, reading, parsing, converting)
+        for first_line, block in self._blocks(self._sample[1].line) if len(self._sample) > 1 else ():
+            columns = self._split_quickly(block, first_line) or self._split_with_care(block, first_line)
+            columns = [self._unpadded(column) for column in columns]
+            rows = pa.record_batch(columns, self._names)
+            if all(column.null_count or pc.min(pc.binary_length(column)).as_py() == 0 for column in columns):
+                rows = rows.filter(reduce(pc.or_, (pc.not_equal(each, "").fill_null(False) for each in columns)))
+            yield rows
 
     def place(self, row: int) -> str:
-        with self._records(self._delimiter, strict=False) as records:
-            record = next(itertools.islice(records, row + 1, None), None)
-        return f"{self.location}, line {record[0]}" if record else super().place(row)
-
-    def explain(self, error: Exception) -> tp.DataError:
-        if isinstance(error, OSError):
-            return super().explain(error)
-        if "straddl" in str(error) and not self._fault:
-            return self.location.error(f"a row is longer than {BLOCK_BYTES >> 20} MB. Use Parquet for such data.")
-        return self.encoding_error() or self._fault or super().explain(error)
+        blocks = self._blocks(self._sample[1].line)
+        records = (each for line, block in blocks for each in self._records(block, line, self.delimiter, strict=False))
+        record = next(itertools.islice(records, row, None), None)
+        return f"{self.location}, line {record.line}" if record else super().place(row)
 
     @cached_property
-    def _delimiter(self) -> str:
+    def delimiter(self) -> str:
         if self.options.delimiter:
             return self.options.delimiter
-        scores = {delimiter: self._evenness(delimiter) for delimiter in _DELIMITERS}
+        scores = {delimiter: self._evenness(delimiter) for delimiter in DELIMITERS}
         best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
         if self.location.format == "tsv" and ("\t" in best or scores["\t"][0]):
             return "\t"
@@ -100,97 +52,129 @@ class DelimitedFile(TextFile):
 
     def _evenness(self, delimiter: str) -> tuple[int, int]:
         """How many of the first rows it divides into the same number of fields, and that number."""
-        with self._records(delimiter, strict=False) as records:
-            counts = [len(fields) for _, fields in itertools.islice(records, _SAMPLE_ROWS)]
-        fields, rows = Counter(counts).most_common(1)[0] if counts else (0, 0)
-        if fields > 1:
-            return rows, fields
-        return (1, counts[0]) if counts and counts[0] > 1 else (0, 0)
+        counts = [len(record.fields) for record in self._first_records(delimiter)]
+        divided = Counter(count for count in counts if count > 1)
+        return max(((rows, fields) for fields, rows in divided.items()), default=(0, 0))
+
+    @cached_property
+    def _head(self) -> tuple[int, str]:
+        return next(self._blocks((self.options.skip_rows or 0) + 1), (1, ""))
+
+    def _first_records(self, delimiter: str) -> list[Record]:
+        line, block = self._head
+        return list(itertools.islice(self._records(block, line, delimiter, strict=False), SAMPLE_ROWS))
 
     @cached_property
     def _sample(self) -> list[Record]:
-        with self._records(self._delimiter, strict=True) as records:
-            sample = list(itertools.islice(records, _SAMPLE_ROWS))
-        if any("\0" in field or not _is_unicode(field) for _, fields in sample[:1] for field in fields):
+        """The header, and the first rows."""
+        records = self._first_records(self.delimiter)
+        if any("\0" in field for record in records[:1] for field in record.fields):
             raise self.explain(UnicodeError())
-        if fault := self._uneven(sample):
-            raise fault
-        return sample
+        return records[header_among(records, self.expected) :] if self.options.skip_rows is None else records
 
     @cached_property
     def _names(self) -> list[str]:
-        if not self._sample:
-            return []
-        line, fields = self._sample[0]
-        given = [field.strip() for field in fields]
-        if len(given) > 2 and not any(given[1:]):
-            raise self.location.error("this is no header. Give skip_rows= for the lines above that.", line)
-        names = [name or f"column{number}" for number, name in enumerate(given, 1)]
-        name, count = Counter(names).most_common(1)[0]
-        if count > 1:
-            raise self.location.error(f"two columns of the header are named {name!r}. Rename one.", line)
-        return names
+        return names_in(self._sample[0], self.location) if self._sample else []
 
-    @cached_property
-    def _fault(self) -> tp.DataError | None:
-        """Goes through the whole file row by row, so it is only for a file that is under suspicion."""
+    def _blocks(self, first_line: int) -> Iterator[tuple[int, str]]:
+        """Runs of whole records, each with the number of its first line."""
+        quote = self.options.quote
+        with self.reporting(), self.location.open_text(self.encoding) as file:
+            for _ in itertools.islice(file, first_line - 1):
+                pass
+            while parts := list(filter(None, [file.read(BLOCK_BYTES), file.readline()])):
+                is_in_quotes, extra = bool(quote) and sum(part.count(quote) for part in parts) % 2, 0
+                while is_in_quotes and extra < BLOCK_BYTES and (line := file.readline()):
+                    parts.append(line)
+                    is_in_quotes, extra = not line.count(quote) % 2, extra + len(line)
+                block = "".join(parts)
+                yield first_line, block
+                first_line += count_lines(block)
+
+    def _split_quickly(self, block: str, first_line: int) -> list[pa.Array] | None:
+        quote, data = self.options.quote, block.encode()
+        has_quotes = bool(quote) and quote in block
         try:
-            with self._records(self._delimiter, strict=True) as records:
-                return self._uneven(records)
-        except tp.DataError as error:
-            return error
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(column_names=self._names, block_size=len(data) + 1, use_threads=False),
+                pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char=quote or False, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(
+                    column_types=self.stored_types(),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=self._quotes_everything,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = [column.combine_chunks() for column in table.columns]
+        # Arrow sees a quote only at a field's very start, and lets one that is never closed swallow lines.
+        if has_quotes and any(pc.any(pc.starts_with(column, f" {quote}")).as_py() for column in columns):
+            return None
+        if has_quotes and any(_holds(column, b"\n", b"\r") for column in columns):
+            self._split_with_care(block, first_line)
+        return columns
 
-    def _uneven(self, records: Iterable[Record]) -> tp.DataError | None:
-        header = None
-        for line, fields in records:
-            header = header or (line, len(fields))
-            if len(fields) != header[1]:
-                return self.location.error(
-                    f"it has {len(fields)} field(s) divided by {self._delimiter!r}, but the header on line "
-                    f"{header[0]} has {header[1]}. Mend the row, or give delimiter=, or skip_rows= for the "
+    def _split_with_care(self, block: str, first_line: int) -> list[pa.Array]:
+        """A row may leave out, or add, empty fields at its end."""
+        header, width = self._sample[0], len(self._names)
+        least = max(max(record.filled) + 1 for record in self._sample[1:])
+        rows = []
+        for line, fields in self._records(block, first_line, self.delimiter, strict=True):
+            if len(fields) < min(least, width) or any(map(str.strip, fields[width:])):
+                raise self.location.error(
+                    f"it has {len(fields)} field(s) divided by {self.delimiter!r}, but the header on line "
+                    f"{header.line} has {width}. Mend the row, or give delimiter=, or skip_rows= for the "
                     "lines above the real header.",
                     line,
                 )
-        return None
+            rows.append(fields)
+        columns = list(itertools.zip_longest(self._names, *rows))[:width]
+        return [pa.array([field or None for field in column[1:]], TEXT) for column in columns]
 
-    @contextlib.contextmanager
-    def _records(self, delimiter: str, *, strict: bool) -> Iterator[Iterator[Record]]:
-        quote, skipped = self.options.quote, self.options.skip_rows
-
-        def numbered(lines: Iterable[str]) -> Iterator[Record]:
-            quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
-            reader = csv.reader(lines, delimiter=delimiter, quotechar=quote or None, quoting=quoting, strict=strict)
-            line = skipped + 1
-            try:
-                for fields in reader:
-                    if fields and not (len(fields) == 1 and fields[0].isspace()):
-                        yield line, fields
-                    line = skipped + reader.line_num + 1
-            except csv.Error as error:
-                if strict:
-                    raise self.location.error(
-                        f"a quoted field is not closed where it should be, or is too long ({error}). Mend "
-                        "it, or give quote='' if quotes are plain text in this file.",
-                        line,
-                    ) from None
-
-        limit = csv.field_size_limit(max(BLOCK_BYTES, csv.field_size_limit()))
+    def _records(self, block: str, first_line: int, delimiter: str, *, strict: bool) -> Iterator[Record]:
+        """Those that are not blank."""
+        quote = self.options.quote
+        quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+        csv.field_size_limit(max(2 * BLOCK_BYTES, csv.field_size_limit()))
+        dialect: dict[str, Any] = {"delimiter": delimiter, "quotechar": quote or None, "quoting": quoting}
+        reader = csv.reader(io.StringIO(block, newline=""), skipinitialspace=delimiter != " ", strict=strict, **dialect)
+        line = first_line
         try:
-            with self.reporting(), self.location.open_text(self.encoding, "surrogateescape") as file:
-                yield numbered(itertools.islice(file, skipped, None))
-        finally:
-            csv.field_size_limit(limit)
+            for fields in reader:
+                if any(map(str.strip, fields)):
+                    yield Record(line, fields)
+                line = first_line + reader.line_num
+        except csv.Error as error:
+            if strict:
+                raise self.location.error(
+                    f"a quoted field is not closed where it should be ({error}). Mend it, or give quote='' if quotes "
+                    "are plain text in this file.",
+                    line,
+                ) from None
+
+    def _unpadded(self, column: pa.Array) -> pa.Array:
+        """Spaces around a value are stray, unless the file has quoted some."""
+        if not _holds(column, b" ") or (trimmed := pc.ascii_trim(column, " ")).equals(column) or self._quotes_spaces:
+            return column
+        return pc.if_else(pc.and_(pc.equal(trimmed, ""), pc.not_equal(column, "")), None, trimmed)
+
+    @cached_property
+    def _quotes_spaces(self) -> bool:
+        quote, ends = self.options.quote, (self.delimiter, "\n", "\r")
+        marks = [mark for end in ends for mark in (f"{end}{quote} ", f" {quote}{end}")] if quote else []
+        return not self._quotes_everything and any(mark in block for _, block in self._blocks(1) for mark in marks)
+
+    @cached_property
+    def _quotes_everything(self) -> bool:
+        """Then `""` is all that it has for null."""
+        quote, (first_line, block) = self.options.quote, self._head
+        lines: Iterable[str] = itertools.islice(io.StringIO(block, newline=""), self._sample[0].line - first_line, None)
+        joints = [line.count(f"{quote}{self.delimiter}{quote}") for line in itertools.islice(lines, 2)]
+        return bool(quote) and len(self._names) > 1 and joints == [len(self._names) - 1] * 2
 
 
-def _has_line_break(column: pa.Array) -> bool:
+def _holds(column: pa.Array, *characters: bytes) -> bool:
     text = bytes(column.buffers()[2] or b"")
-    return b"\n" in text or b"\r" in text
-
-
-def _unpadded(column: pa.Array) -> pa.Array:
-    """For a file with a space after each delimiter."""
-    return without(pc.ascii_ltrim(column, " "), pa.array([""]))
-
-
-def _is_unicode(text: str) -> bool:
-    return not any("\udc80" <= character <= "\udcff" for character in text)
+    return any(character in text for character in characters)

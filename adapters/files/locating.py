@@ -7,6 +7,8 @@ import io
 import os
 import re
 import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -30,9 +32,13 @@ _EXTENSIONS = {
     ".arrows": "arrow",
     ".feather": "arrow",
     ".ipc": "arrow",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
 }
-_SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow", b"{": "jsonl"}
-_CONTAINERS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh91AY")
+_SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow", b"{": "jsonl", b"[{": "jsonl"}
+_SIGNATURES |= {b"[\n": "jsonl", b"[\r": "jsonl"}
+_ZIP = b"PK\x03\x04"
+_CONTAINERS = (b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh91AY")
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
@@ -47,21 +53,27 @@ _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 class Location:
     path: Path
     format: str
-    is_gzip: bool
-    marked_encoding: str | None
-    """The encoding that a byte order mark gives."""
     constants: dict[str, str | None]
     """The columns that folders named `column=value` give, as Spark's `partitionBy` writes them."""
+    member: str | None = None
+    """Its name inside a zip archive."""
+    is_gzip: bool = False
+    marked_encoding: str | None = None
+    """The encoding that its first bytes show."""
 
     def __str__(self) -> str:
-        return repr(str(self.path))
+        return repr(str(self.path / self.member if self.member else self.path))
 
     def open(self) -> pa.NativeFile:
-        return pa.input_stream(self.path, compression="gzip" if self.is_gzip else None)
+        compression = "gzip" if self.is_gzip else None
+        if not self.member:
+            return pa.input_stream(self.path, compression=compression)
+        with zipfile.ZipFile(self.path) as archive:  # the member keeps the file open
+            return pa.input_stream(archive.open(self.member), compression=compression)
 
-    def open_text(self, encoding: str, errors: str = "strict") -> TextIO:
+    def open_text(self, encoding: str, errors: str = "strict", newline: str | None = "") -> TextIO:
         encoding = "utf-8-sig" if encoding == "utf-8" else encoding
-        return io.TextIOWrapper(self.open(), encoding, errors, newline="")
+        return io.TextIOWrapper(self.open(), encoding, errors, newline=newline)
 
     def error(self, problem: str, line: int | None = None) -> tp.DataError:
         return tp.DataError(f"{self}{'' if line is None else f', line {line}'}: {problem}")
@@ -81,62 +93,84 @@ def locate(paths: Any, format: str | None) -> list[Location]:
 def _expanded(path: Path, format: str | None) -> Iterator[Location]:
     # A name such as "report [2024].csv" is a file before it is a pattern.
     matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    found: dict[Path, Location] = {}
+    found: dict[Path, list[Location]] = {}
     for match in sorted(matches, key=_natural):
         if match.is_dir():
             files = _in_folder(match, format)
-            found |= {f: _location(f, format, f.relative_to(match)) for f in files if f not in found}
+            found |= {f: _locations(f, format, f.relative_to(match)) for f in files if f not in found}
         elif match not in found and (match == path or not match.name.startswith("_SUCCESS")):
-            found[match] = _location(match, format, Path(match.name))
+            found[match] = _locations(match, format, Path(match.name))
     if not found:
         raise tp.DataError(_nothing_at(path))
-    yield from found.values()
+    yield from (location for each in found.values() for location in each)
 
 
 def visible_files(folder: Path) -> list[Path]:
-    def is_hidden(part: str) -> bool:  # Spark's markers, checksums and unfinished output
-        return part.startswith(".") or (part.startswith("_") and "=" not in part)
+    paths = sorted(folder.rglob("*"), key=_natural)
+    return [path for path in paths if not path.is_dir() and not _is_hidden(path.relative_to(folder))]
 
-    return [
-        file
-        for file in sorted(folder.rglob("*"), key=_natural)
-        if not file.is_dir() and not any(map(is_hidden, file.relative_to(folder).parts))
-    ]
+
+def _is_hidden(path: Path) -> bool:
+    """Spark's markers and unfinished output, and what macOS and Excel leave beside a file."""
+    return any(part.startswith((".", "~$")) or (part.startswith("_") and "=" not in part) for part in path.parts)
 
 
 def _in_folder(folder: Path, format: str | None) -> list[Path]:
-    files = visible_files(folder)
-    if not format and (others := [file.name for file in files if not format_of(file)]):
+    return _with_formats(visible_files(folder), folder, format)
+
+
+def _with_formats(files: list[Path], holder: Path, format: str | None) -> list[Path]:
+    chosen = [file for file in files if format or format_of(file) or file.suffix.lower() == ".zip"]
+    if len(chosen) < len(files):
         message = (
-            f"Left out {len(others)} file(s) in {str(folder)!r} whose extension tells no format, such as "
-            f"{others[0]!r}. Give format= to read them too, or a glob to choose."
+            f"Left out {len(files) - len(chosen)} file(s) in {str(holder)!r} whose extension tells no format, such as "
+            f"{min(set(files) - set(chosen)).name!r}. Give format= to read them too, or a glob to choose."
         )
-        warnings.warn(message, tp.TemporalWarning, stacklevel=6)
-    return [file for file in files if format or format_of(file)]
+        warnings.warn(message, tp.TemporalWarning, stacklevel=2)
+    return chosen
 
 
-def _location(path: Path, format: str | None, relative: Path) -> Location:
+def _locations(path: Path, format: str | None, relative: Path) -> list[Location]:
+    """The file, or those in it if it is a zip archive."""
     if not path.is_file():
         raise tp.DataError(f"{str(path)!r} is not a regular file, so it cannot be read twice. Save it first.")
-    try:
-        with path.open("rb") as file:
-            head = file.read(8)
-        if is_gzip := head.startswith(b"\x1f\x8b"):
-            with pa.input_stream(path, compression="gzip") as stream:
-                head = stream.read(8)
-    except OSError as error:
-        raise tp.DataError(f"{str(path)!r} cannot be read: {error.strerror or error}.") from None
-    if head.startswith(_CONTAINERS):
-        raise tp.DataError(f"{str(path)!r} is an archive or a spreadsheet. Unpack it, or save it as CSV.")
-    bare = head.removeprefix(codecs.BOM_UTF8)
-    signed = next((name for signature, name in _SIGNATURES.items() if bare.startswith(signature)), "csv")
-    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
     pairs = (part.split("=", 1) for part in relative.parts[:-1] if "=" in part)
     constants = {unquote(name): None if value == _NULL_FOLDER else unquote(value) for name, value in pairs}
-    return Location(path, format or format_of(path) or signed, is_gzip, encoding, constants)
+    try:
+        whole = _recognised(Location(path, "", constants), format)
+        if whole.format != "xlsx" or whole.is_gzip:
+            return [whole]
+        with zipfile.ZipFile(path) as archive:
+            names = [each.filename for each in archive.infolist() if not each.is_dir()]
+        if "xl/workbook.xml" in names:
+            return [whole]
+        if "mimetype" in names or "[Content_Types].xml" in names:
+            raise whole.error("this kind of document is not read. Save it as CSV or xlsx.")
+        files = {Path(name): name for name in sorted(names, key=_natural) if not _is_hidden(Path(name))}
+        if not (chosen := list(files) if len(files) == 1 else _with_formats(list(files), path, format)):
+            raise whole.error("this archive has no data files.")
+        return [_recognised(Location(path, "", constants, files[file]), format) for file in chosen]
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise tp.DataError(f"{str(path)!r} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def _natural(path: Path) -> list[str | int]:
+def _recognised(location: Location, format: str | None) -> Location:
+    with location.open() as stream:
+        head = stream.read(8)
+    if head.startswith(b"\x1f\x8b") and not location.is_gzip:
+        return _recognised(attrs.evolve(location, is_gzip=True), format)
+    if head.startswith(_CONTAINERS):
+        raise location.error("this kind of archive or spreadsheet is not read. Unpack it, or save it as CSV or xlsx.")
+    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
+    if re.match(rb"([^\0]\0){2}|(\0[^\0]){2}", head) and not encoding:
+        encoding = "utf-16-le" if head[0] else "utf-16-be"
+    bare = head.decode(encoding, "ignore").encode().removeprefix(codecs.BOM_UTF8) if encoding else head
+    signed = next((name for signature, name in _SIGNATURES.items() if bare.startswith(signature)), "csv")
+    found = "xlsx" if head.startswith(_ZIP) else format or format_of(Path(location.member or location.path)) or signed
+    return attrs.evolve(location, format=found, marked_encoding=encoding)
+
+
+def _natural(path: Path | str) -> list[str | int]:
     """Files are read as one feed, so part-2 must come before part-10."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", str(path)))]
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import temporal as tp
 from temporal import hosting
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow")
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "xlsx")
 
 
 class ReadOptions(TypedDict, total=False):
@@ -23,7 +23,7 @@ class ReadOptions(TypedDict, total=False):
     batch_size: int | None
     """The most rows in a batch."""
     encoding: str | None
-    """Of a text file. Without it, a byte order mark decides, and else it is UTF-8."""
+    """Of a text file. Without it: UTF-8, UTF-16 or Latin-1, whichever it is."""
     delimiter: str | None
     """Without it, a comma, a semicolon, a tab or a bar, whichever divides the first rows evenly."""
     quote: str | None
@@ -31,7 +31,19 @@ class ReadOptions(TypedDict, total=False):
     missing: Sequence[str] | None
     """More spellings of null, in columns of any type."""
     skip_rows: int | None
-    """The lines above the header."""
+    """The lines above the header, where it is not found without."""
+    decimal: str | None
+    """Either "." or ",", for a column that leaves it open."""
+    day_first: bool | None
+    """For dates that leave it open."""
+    timezone: str | None
+    """Of the times that have no offset. A query's source can give it instead."""
+    repeated_hour: str | None
+    """Either "first" or "second", for all local times that come twice. Without it, the rows' order must tell."""
+    sheet: str | None
+    """The title of a workbook's sheet."""
+    explode: str | None
+    """A column of lists, each item of which is to be a row. A query whose time is in a list needs none."""
 
 
 @attrs.frozen
@@ -44,7 +56,13 @@ class Options:
     delimiter: str | None = None
     quote: str = '"'
     missing: tuple[str, ...] = ()
-    skip_rows: int = 0
+    skip_rows: int | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    timezone: str | None = None
+    repeated_hour: str | None = None
+    sheet: str | None = None
+    explode: str | None = None
 
 
 def read_options(given: ReadOptions) -> Options:
@@ -58,6 +76,12 @@ def read_options(given: ReadOptions) -> Options:
         "quote": lambda value: value if value == "" else character("quote", value),
         "missing": lambda value: _texts("missing", value, least=0),
         "skip_rows": lambda value: _count("skip_rows", value, least=0),
+        "decimal": lambda value: _choice("decimal", value, (".", ",")),
+        "day_first": lambda value: _choice("day_first", value, (True, False)),
+        "timezone": _timezone,
+        "repeated_hour": lambda value: _choice("repeated_hour", value, ("first", "second")),
+        "sheet": str,
+        "explode": str,
     }
     for name in given:
         if name not in readers:
@@ -75,6 +99,17 @@ def character(option: str, value: object) -> str:
     if not isinstance(value, str) or len(value) != 1 or not value.isascii() or value in "\r\n":
         raise tp.QueryError(f"{option} must be one ASCII character other than a line break, not {value!r}.")
     return value
+
+
+def _choice(option: str, value: object, choices: tuple[object, object]) -> object:
+    if value not in choices:
+        raise tp.QueryError(f"{option} must be {choices[0]!r} or {choices[1]!r}, not {value!r}.")
+    return value
+
+
+def _timezone(name: str) -> str:
+    tp.points("any", time="any", timezone=name)  # refuses a zone that is unknown
+    return name
 
 
 def _count(option: str, value: object, least: int) -> int:

@@ -20,7 +20,7 @@ def delimited_lines(batch: pa.RecordBatch, delimiter: str) -> pa.Buffer:
     fields = []
     for column in batch.columns:
         text = _json(column) if pa.types.is_nested(column.type) else plain_text(column)
-        is_special = pc.match_substring_regex(text, rf'^$|["\r\n\x{ord(delimiter):02x}]')
+        is_special = pc.match_substring_regex(text, rf'^$|^ | $|["\r\n\x{ord(delimiter):02x}]')
         if pc.any(is_special).as_py():
             text = pc.if_else(is_special, _joined('"', pc.replace_substring(text, '"', '""'), '"'), text)
         # A line with nothing on it would be skipped when it is read.

@@ -1,11 +1,20 @@
 """What a column of text holds. It gets a type only if every value has that type and loses nothing by it."""
 
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
-TEXT = pa.string()
+from adapters.files.spellings import COMMA, DAY_FIRST, MONTH_FIRST, PLAIN, POINT, TIMES, Spelling
 
-_NO_VALUE = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"])
+TEXT = pa.string()
+RIVALS = {POINT: COMMA, DAY_FIRST: MONTH_FIRST}
+"""Spellings that can give one value different meanings."""
+
+_NO_VALUE = pa.array(
+    ["", "-", "--", "\u2013", "\u2014", "NA", "N/A", "n/a", "n.a.", "#N/A", "NaT", "NULL", "null", "None", r"\N"]
+)
 """Null among numbers, booleans and times. Among text they may be meant, as Namibia's code is."""
 
 _BOOLEAN = r"^(?i:true|false)$"
@@ -13,72 +22,116 @@ _INTEGER = r"^-?(0|[1-9]\d*)$"
 _FRACTION = r"[-+]?(((0|[1-9]\d*)\.\d*|\.\d+)([eE][-+]?\d+)?|[1-9]\d*[eE][-+]?\d+|(?i:inf|infinity|nan))"
 _FLOAT = rf"^(-?(0|[1-9]\d{{0,14}})|{_FRACTION})$"  # longer integers would be rounded
 _IDENTIFIER = r"^\+?\d+$"
-_DIGITS = r"\p{Nd}+([,.' \x{a0}\x{202f}]\p{Nd}{3})*([,.\x{ff0e}]\p{Nd}+)?"
+_DIGITS = r"\p{Nd}+([,.' \x{a0}\x{202f}]\p{Nd}{3})?([,.\x{ff0e}]\p{Nd}+)?"
 _LOCAL_NUMBER = rf"[-+(\x{{2212}}]?[$€£]? ?-?{_DIGITS} ?[%$€£)-]?"
 _LOCAL_TIME = r"(\d\d?[-./ ](\d\d?|[A-Za-z]{3})[-./ ]\d{4}|\d{4}[-./]\d\d?[-./]\d\d?)([ T]\d\d?:.*)?"
 _LOOKS_TYPED = f"^({_LOCAL_NUMBER}|{_LOCAL_TIME})$"
-_TIMES = [pa.date32(), *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))]
 _PATTERNS = {pa.int64(): _INTEGER, pa.float64(): _FLOAT, pa.bool_(): _BOOLEAN}
 
 
+class Reading(NamedTuple):
+    type: pa.DataType
+    spelling: Spelling = PLAIN
+
+
+class Sighting(NamedTuple):
+    """A value, and its row among all that a survey has seen."""
+
+    row: int
+    value: str
+
+
 class Survey:
-    """Sees all of a column, batch by batch, and keeps the types that fit everything so far."""
+    """Sees all of a column, batch by batch, and keeps the spellings and types that fit everything so far."""
 
-    def __init__(self, *, only_times: bool) -> None:
-        self._candidates = [*([] if only_times else _PATTERNS), *_TIMES]
-        self._only_times = only_times
-        self._has_values = self._has_text = False
+    def __init__(self, spellings: Sequence[Spelling], *, only_times: bool = False) -> None:
+        self.fitting = {each: [k for k in each.types if k in TIMES or not only_times] for each in spellings}
+        self.doubt: Sighting | None = None
+        """The first value that rivals read differently."""
+        self.misfit: Sighting | None = None
+        """The value that made it text."""
+        self.was_meant_as_text = True
+        self.nearest = PLAIN
+        """The spelling that fitted for longest."""
+        self._only_times, self._has_values, self._rows = only_times, False, 0
 
     @property
-    def is_settled(self) -> bool:
-        return not self._candidates
+    def is_text(self) -> bool:
+        return not self.fitting
 
     @property
-    def type(self) -> pa.DataType:
+    def readings(self) -> list[Reading]:
+        """Those that fit, the plainest first."""
         if not self._has_values:
-            return TEXT if self._has_text else pa.null()
-        return self._candidates[0] if self._candidates else TEXT
+            return [Reading(TEXT if self._only_times and self._rows else pa.null())]
+        return [Reading(kinds[0], each) for each, kinds in self.fitting.items()] or [Reading(TEXT, self.nearest)]
 
-    def see(self, column: pa.Array) -> int | None:
-        """Returns the row that makes it text, if the values suggest that nobody meant it to be."""
-        values = column.drop_null() if self._only_times else _bare(column).drop_null()
-        self._has_text |= bool(pc.max(pc.binary_length(column)).as_py())
-        if not len(values) or self.is_settled:
-            return None
-        before, had_values = self._candidates, self._has_values
-        self._candidates, self._has_values = _fitting(values, before), True
-        if self._candidates or self._only_times:
-            return None
-        fitted = [kind for kind in before if had_values or _fits(values[:1], kind)]
-        if fitted:
-            row = max(first_misfit(column, kind, strictly=True) for kind in fitted)
-        elif pc.mean(pc.match_substring_regex(values[:1000], _LOOKS_TYPED)).as_py() > 0.5:
-            row = int(pc.index(_bare(column).is_valid(), True).as_py())
+    def see(self, column: pa.Array) -> None:
+        bare = _bare(column)
+        if self.fitting and len(values := bare.drop_null()):
+            before, texts = self.fitting, {}
+            self.fitting, plain_types = {}, _fitting(values, before.get(PLAIN, []))
+            for spelling, kinds in before.items():
+                if spelling is PLAIN or (plain_types and plain_types[0] in spelling.keeps):
+                    texts[spelling], kinds = values, [kind for kind in kinds if kind in plain_types]
+                elif kinds := _fitting(spelling.plain(values[:1]), kinds):  # the first value rules most out, at no cost
+                    texts[spelling] = spelling.plain(values)
+                    kinds = _fitting(texts[spelling], kinds)
+                self.fitting |= {spelling: kinds} if kinds else {}
+            for one, other in RIVALS.items():
+                if not self.doubt and {one, other} <= self.fitting.keys() and not texts[one].equals(texts[other]):
+                    self.doubt = self._sighting(bare, pc.not_equal(one.plain(bare), other.plain(bare)))
+            if self.is_text:
+                self._note_misfit(bare, before)
+            self._has_values = True
+        self._rows += len(column)
+
+    def _sighting(self, column: pa.Array, is_it: pa.Array) -> Sighting:
+        row = pc.index(is_it, True).as_py()
+        return Sighting(self._rows + row, column[row].as_py())
+
+    def _note_misfit(self, bare: pa.Array, before: dict[Spelling, list[pa.DataType]]) -> None:
+        first = bare.drop_null()[:1]
+        reaches = [
+            (first_misfit(bare, Reading(kind, spelling), strictly=True), spelling)
+            for spelling, kinds in before.items()
+            for kind in (kinds if self._has_values else _fitting(spelling.plain(first), kinds))
+        ]
+        if reaches:
+            row, self.nearest = max(reaches, key=lambda reach: reach[0])
+            self.misfit = Sighting(self._rows + row, bare[row].as_py())
         else:
-            return None
-        return None if _all_match(_bare(column[row : row + 1]), _IDENTIFIER) else row
+            self.misfit = self._sighting(bare, bare.is_valid())
+        looks_typed = pc.mean(pc.match_substring_regex(bare.drop_null()[:1000], _LOOKS_TYPED)).as_py() > 0.5
+        is_identifier = _all_match(pa.array([self.misfit.value]), _IDENTIFIER)
+        self.was_meant_as_text = self._only_times or is_identifier or not (self._has_values or looks_typed)
 
 
-def parsed(column: pa.Array, kind: pa.DataType) -> pa.Array:
+def converted(column: pa.Array, reading: Reading) -> pa.Array:
     """Raises Arrow's error for a value that is not of this type."""
+    kind, spelling = reading
+    if column.type == kind:
+        return column
+    if column.type != TEXT or pa.types.is_binary(kind):
+        return column.cast(kind)
     if pa.types.is_null(kind):
         return pa.nulls(len(column))
-    if pa.types.is_binary(kind) or kind == TEXT:
-        return column.cast(kind)
-    try:
-        return column.cast(kind)
-    except pa.ArrowInvalid:
-        return pc.replace_substring_regex(_bare(column), r"^\+", "").cast(kind)
+    if spelling is PLAIN:
+        try:
+            return column.cast(kind)
+        except pa.ArrowInvalid:
+            pass
+    return pc.utf8_ltrim(spelling.plain(_bare(column)), "+").cast(kind)
 
 
-def first_misfit(column: pa.Array, kind: pa.DataType, *, strictly: bool = False) -> int:
-    """The first row that cannot be read as `kind`, or with `strictly` that would not be taken for it."""
+def first_misfit(column: pa.Array, reading: Reading, *, strictly: bool = False) -> int:
+    """The first row that cannot be read so, or with `strictly` that would not be taken for that type."""
 
     def fits(part: pa.Array) -> bool:
         if strictly:
-            return _fits(_bare(part).drop_null(), kind)
+            return _fits(reading.spelling.plain(part.drop_null()), reading.type)
         try:
-            converted(part, kind)
+            converted(part, reading)
         except pa.ArrowException:
             return False
         return True
@@ -90,12 +143,6 @@ def first_misfit(column: pa.Array, kind: pa.DataType, *, strictly: bool = False)
     return first
 
 
-def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    if column.type == kind:
-        return column
-    return parsed(column, kind) if column.type == TEXT else column.cast(kind)
-
-
 def without(column: pa.Array, spellings: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(column, spellings), pa.scalar(None, TEXT), column)
 
@@ -104,12 +151,9 @@ def _bare(column: pa.Array) -> pa.Array:
     return without(pc.ascii_trim_whitespace(column), _NO_VALUE)
 
 
-def _fitting(values: pa.Array, candidates: list[pa.DataType]) -> list[pa.DataType]:
-    # The first value rules most types out, at no cost.
+def _fitting(values: pa.Array, candidates: Iterable[pa.DataType]) -> list[pa.DataType]:
     likely = [kind for kind in candidates if _fits(values[:1], kind)]
-    if likely and likely[0] in _PATTERNS:
-        values = values.unique()
-    return [kind for kind in likely if _fits(values, kind)]
+    return [kind for kind in likely if _fits(values, kind)] if len(values) > 1 else likely
 
 
 def _fits(values: pa.Array, kind: pa.DataType) -> bool:

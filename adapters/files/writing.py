@@ -18,6 +18,7 @@ from adapters.files.locating import format_of
 from adapters.files.options import FORMATS, character, format_name
 from adapters.files.replacing import replacing
 
+_WRITTEN = tuple(each for each in FORMATS if each != "xlsx")
 _ROWS_AT_ONCE = 1 << 16
 
 
@@ -29,8 +30,11 @@ def target_format(
         raise tp.QueryError(f"write() takes the result and then the path, not a {type(target).__name__}.")
     path = Path(target).expanduser()
     format = format_of(path) if format is None else format_name(format)
-    if format is None:
-        raise tp.QueryError(f"{str(path)!r} tells no format. End it in one of {FORMATS}, or give format=.")
+    if format in (None, "xlsx"):
+        raise tp.QueryError(
+            f"{str(path)!r} tells no format that is written. End it in one of {_WRITTEN}, or give format=."
+        )
+    assert format is not None
     is_gzip = path.suffix.lower() == ".gz"
     if is_gzip and format in ("parquet", "arrow"):
         raise tp.QueryError(f"Only text formats are written through gzip. Take '.gz' off {str(path)!r}.")

@@ -13,8 +13,8 @@ from adapters import files
 from adapters.files.locating import visible_files
 from adapters.files.options import ReadOptions, read_options
 from adapters.runner.ports import Delivery, Feed, Position, Unreadable, Until
-from adapters.runner.records import FAULTS, Types
 from adapters.runner.sifting import sift
+from adapters.runner.types import FAULTS, Types
 from temporal import hosting
 
 _SETTLE_SECONDS = 1.0
@@ -43,7 +43,7 @@ class Folder(Feed):
         position = position or {"done": {}, "current": None, "types": None}
         self._done: dict[str, int] = position["done"]  # the size of each
         self._current: Position | None = position["current"]
-        self._types, self._waiting = Types(source, position["types"]), list[str]()
+        self._source, self._types, self._waiting = source, Types(source, position["types"]), list[str]()
         self._batches: Iterator[pa.RecordBatch] | None = None
 
     def position(self) -> Position:
@@ -90,14 +90,14 @@ class Folder(Feed):
         if _size(path) != current["size"]:
             raise tp.DataError("it was changed or removed while it was being read")
         skipped = current["rows"]
-        for batch in files.read(path, **self._options):
+        for batch in files.read(path, **self._options).fitted_to(self._source):
             if len(batch) > skipped:
                 yield batch[skipped:]
             skipped = max(skipped - len(batch), 0)
 
     def _delivery(self, rows: pa.Table, path: Path, current: Position) -> Delivery:
         if self._types.schema is None:
-            self._types.settle(dict(zip(rows.schema.names, rows.schema.types, strict=True)))
+            self._types.settle(rows.schema)
         tables, unreadable = [], []
         for row, outcome in sift(lambda first, stop: self._types.conformed(rows[first:stop]), 0, len(rows), FAULTS):
             if isinstance(outcome, Exception):

@@ -1,11 +1,7 @@
 """A CSV or JSON Lines file that another program appends to."""
 
 import codecs
-import csv
-import functools
-import itertools
 import os
-import re
 import zlib
 from pathlib import Path
 from typing import BinaryIO
@@ -13,9 +9,9 @@ from typing import BinaryIO
 import temporal as tp
 from adapters.files.base import BLOCK_BYTES
 from adapters.files.locating import format_of
-from adapters.files.options import read_options
+from adapters.files.options import ReadOptions, read_options
+from adapters.runner.lines import Lines
 from adapters.runner.ports import Delivery, Feed, Position, Unreadable, Until
-from adapters.runner.records import DelimitedParser, JsonParser, Parser, Types
 from temporal import hosting
 
 _CHECKED_BYTES = 1024
@@ -32,14 +28,15 @@ class GrowingFile(Feed):
         format: str | None = None,
         delimiter: str | None = None,
         encoding: str | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
         batch_size: int | None = None,
     ) -> None:
         self._path = Path(path).expanduser()
-        self._options = read_options(
-            {"format": format, "delimiter": delimiter, "encoding": encoding, "batch_size": batch_size}
-        )
-        self._format, self._encoding = self._options.format or format_of(self._path), self._options.encoding or "utf-8"
-        is_wide = self._encoding.startswith(("utf-16", "utf-32"))
+        layout: ReadOptions = {"format": format, "delimiter": delimiter, "encoding": encoding, "batch_size": batch_size}
+        self._options = read_options({**layout, "decimal": decimal, "day_first": day_first})
+        self._format = self._options.format or format_of(self._path) or ""
+        is_wide = (self._options.encoding or "").startswith(("utf-16", "utf-32"))
         if self._format not in ("csv", "tsv", "jsonl") or self._path.suffix == ".gz" or is_wide:
             raise tp.QueryError(
                 f"{self} must be plain CSV, TSV or JSON Lines, by its extension or by format=, and not UTF-16. For "
@@ -52,11 +49,11 @@ class GrowingFile(Feed):
     def open(self, position: Position | None, source: hosting.Declaration) -> None:
         if position is not None and "checksum" not in position:
             raise tp.SnapshotError(f"The checkpoint is of another kind of feed than {self}.")
-        self._at: Position = position or {"offset": 0, "line": 1, "checksum": 0, "header": None, "delimiter": None}
-        self._types, self._block = Types(source, self._at.get("types")), 1 << 12
+        self._at: Position = position or {"offset": 0, "line": 1, "checksum": 0}
+        self._lines, self._block = Lines(str(self._path), self._format, self._options, source, self._at), 1 << 12
 
     def position(self) -> Position:
-        return self._at | {"types": self._types.save()}
+        return self._at | self._lines.save()
 
     def poll(self, until: Until) -> Delivery | None:
         if not self._path.exists() and until is Until.STOPPED and not self._at["offset"]:
@@ -82,7 +79,7 @@ class GrowingFile(Feed):
         if is_stuck or is_mid_line:
             problem = f"it has a quote that is never closed, or is longer than {BLOCK_BYTES >> 20} MB"
             return Delivery(None, [Unreadable.of(f"{self._path}, line {first_line}", problem, records[0])])
-        return self._delivery(records, first_line)
+        return self._lines.delivery(records, first_line)
 
     def _seek(self, file: BinaryIO) -> bytes:
         offset = self._at["offset"]
@@ -101,47 +98,8 @@ class GrowingFile(Feed):
         while True:
             data += file.read(self._block - len(data))
             is_at_end = len(data) < self._block
-            records = self._split(data + b"\n" if is_at_end and until is Until.END and data[-1:].strip(b"\n") else data)
+            is_unended = is_at_end and until is Until.END and data[-1:].strip(b"\n")
+            records = self._lines.split(data + b"\n" if is_unended else data)
             if is_at_end or len(records) >= self._options.batch_size or self._block == BLOCK_BYTES:
                 return data, records[: self._options.batch_size]
             self._block = min(2 * self._block, BLOCK_BYTES)
-
-    def _split(self, data: bytes) -> list[bytes]:
-        if self._format == "jsonl" or b'"' not in data:
-            return data.split(b"\n")[:-1]
-        ends = re.escape((self._at["delimiter"] or self._options.delimiter or ",;\t|").encode())
-        field = rb'(?:"(?:[^"]++|"")*+"|(?!"))[^\n%s]*+' % ends
-        record = rb"%s(?:[%s]%s)*+" % (field, ends, field)
-        whole = re.match(rb"(?:%s\n)*+" % record, data)
-        assert whole is not None
-        return re.findall(rb"(%s)\n" % record, whole.group())
-
-    def _delivery(self, records: list[bytes], first_line: int) -> Delivery:
-        numbers = list(itertools.compress(range(len(records)), map(bytes.strip, records)))
-        if self._format != "jsonl" and self._at["header"] is None and numbers:
-            self._read_header(records[numbers.pop(0)])
-        if not numbers:
-            return Delivery(None, [])
-
-        @functools.cache
-        def lines() -> list[int]:
-            return list(itertools.accumulate((1 + record.count(b"\n") for record in records), initial=first_line))
-
-        chosen = list(map(records.__getitem__, numbers))
-        rows, _, unreadable = self._parser().parse(chosen, lambda row: f"{self._path}, line {lines()[numbers[row]]}")
-        return Delivery(rows, unreadable)
-
-    def _read_header(self, record: bytes) -> None:
-        line = record.decode(self._encoding, "replace").strip("\r")
-        delimiter = self._options.delimiter or ("\t" if self._format == "tsv" else max(",;\t|", key=line.count))
-        names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter))]
-        if len(set(names)) < len(names):
-            raise tp.DataError(
-                f"{str(self._path)!r}: its first line is no header, or names a column twice: {line[:200]!r}."
-            )
-        self._at |= {"header": names, "delimiter": delimiter}
-
-    def _parser(self) -> Parser:
-        if self._format == "jsonl":
-            return JsonParser(self._types)
-        return DelimitedParser(self._types, self._at["header"], self._at["delimiter"], self._encoding)

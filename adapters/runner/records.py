@@ -1,10 +1,9 @@
-"""Turns lines or messages into rows. A feed cannot be surveyed in advance, so its first records settle its types."""
+"""Turns lines or messages into rows, and sets aside those that give none."""
 
-import base64
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,62 +12,18 @@ import pyarrow.csv
 import pyarrow.json
 from numpy.typing import NDArray
 
-from adapters.files import text
+from adapters.files import json_text, text
 from adapters.files.json_lines import without_times
 from adapters.runner.ports import Unreadable
 from adapters.runner.sifting import sift
-from temporal import hosting
+from adapters.runner.types import FAULTS, Types
 
-FAULTS = (pa.ArrowException, ValueError, OverflowError)
 _SAMPLE = 1000
 
 
-class Types:
-    """The columns of a feed: those that its source declares, or else what most of its first values suggest."""
-
-    def __init__(self, source: hosting.Declaration, saved: str | None) -> None:
-        self._source = source
-        self.schema = None if saved is None else pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved)))
-
-    def save(self) -> str | None:
-        return None if self.schema is None else base64.b64encode(self.schema.serialize()).decode()
-
-    def settle(self, found: Mapping[str, pa.DataType]) -> None:
-        source, kinds = self._source, dict(found)
-        if source.kind == "changes":
-            heads = ("_kind", *source.times) if "_kind" in found else ("_start", "_end")
-            kinds = dict.fromkeys(heads, pa.null()) | kinds
-        # An end is often null at first, and is then of the same type as the start.
-        known = [kinds[name] for name in source.times if not pa.types.is_null(kinds.get(name, pa.null()))]
-        lacking = [name for name in source.times if name in kinds or source.kind != "changes"]
-        kinds |= {name: known[0] for name in lacking if known and pa.types.is_null(kinds.get(name, pa.null()))}
-        if source.schema is not None:
-            layout = {name: kinds[name] for name in heads} if source.kind == "changes" else {}
-            kinds = layout | {field.name: self._declared(field, kinds.get(field.name)) for field in source.schema}
-        self.schema = pa.schema({name: text.TEXT if pa.types.is_null(kind) else kind for name, kind in kinds.items()})
-
-    def conformed(self, rows: pa.Table) -> pa.Table:
-        """Raises one of `FAULTS` for a value that does not fit."""
-        assert self.schema is not None
-        columns = []
-        for field in self.schema:
-            column = rows[field.name].combine_chunks() if field.name in rows.schema.names else pa.nulls(len(rows))
-            try:
-                columns.append(text.converted(column, field.type))
-            except pa.ArrowException:
-                raise ValueError(f"the value of {field.name!r} cannot be read as {field.type}") from None
-        return pa.table(columns, schema=self.schema)
-
-    def _declared(self, field: pa.Field, found: pa.DataType | None) -> pa.DataType:
-        """As at a source, a timestamp that is declared without a zone takes that of the data, or its epoch numbers."""
-        is_naive = pa.types.is_timestamp(field.type) and field.type.tz is None
-        is_epoch = self._source.unit and field.name in self._source.times
-        if is_naive and found is not None and (pa.types.is_timestamp(found) or (is_epoch and found != pa.null())):
-            return found
-        return field.type
-
-
 class Parser:
+    _delimiter: str | None = None
+
     def __init__(self, types: Types) -> None:
         self.types = types
 
@@ -76,8 +31,8 @@ class Parser:
         self, records: Sequence[bytes], place: Callable[[int], str]
     ) -> tuple[pa.Table | None, NDArray[np.bool_], list[Unreadable]]:
         """The rows, which records gave one, and the others."""
-        if self.types.schema is None and (found := self._survey(records[:_SAMPLE]) or self._survey(records[_SAMPLE:])):
-            self.types.settle(found)
+        if self.types.schema is None and (found := self._sample(records[:_SAMPLE]) or self._sample(records[_SAMPLE:])):
+            self.types.survey(found, self._delimiter)
         tables, is_good, unreadable = [], np.ones(len(records), np.bool_), []
         for number, outcome in sift(lambda first, stop: self._rows(records[first:stop]), 0, len(records), FAULTS):
             if isinstance(outcome, Exception):
@@ -98,7 +53,7 @@ class Parser:
     def _split(self, records: Sequence[bytes]) -> pa.Table:
         raise NotImplementedError
 
-    def _survey(self, records: Sequence[bytes]) -> dict[str, pa.DataType]:
+    def _sample(self, records: Sequence[bytes]) -> dict[str, pa.Array]:
         """Nothing, if no record can be read."""
         raise NotImplementedError
 
@@ -109,20 +64,22 @@ class JsonParser(Parser):
         data = b"\n".join(records)
         if not data.lstrip().startswith(b"{"):
             raise ValueError("it is not a JSON object")
+        if json_text.first_too_deep(data) is not None:
+            raise ValueError(json_text.TOO_DEEP)
         reading = pyarrow.json.ReadOptions(block_size=len(data) + 1, use_threads=False)
         parsing = pyarrow.json.ParseOptions(schema, newlines_in_values=True, unexpected_field_behavior="ignore")
         return pyarrow.json.read_json(pa.BufferReader(data), reading, parsing)
 
-    def _survey(self, records: Sequence[bytes]) -> dict[str, pa.DataType]:
+    def _sample(self, records: Sequence[bytes]) -> dict[str, pa.Array]:
         values: dict[str, list[Any]] = {}
         for record in records:
             try:
-                row = json.loads(record)
-            except (ValueError, RecursionError):
+                row = json.loads(record) if json_text.first_too_deep(record) is None else None
+            except ValueError:
                 continue
             for name, value in row.items() if isinstance(row, dict) else ():
                 values.setdefault(name, []).extend(() if value is None else (value,))
-        return {name: _json_type(each) for name, each in values.items()}
+        return {name: _json_column(each) for name, each in values.items()}
 
 
 class DelimitedParser(Parser):
@@ -144,20 +101,22 @@ class DelimitedParser(Parser):
             ),
         )
 
-    def _survey(self, records: Sequence[bytes]) -> dict[str, pa.DataType]:
+    def _sample(self, records: Sequence[bytes]) -> dict[str, pa.Array]:
         outcomes = sift(lambda first, stop: self._split(records[first:stop]), 0, len(records), FAULTS)
         tables = [outcome for _, outcome in outcomes if not isinstance(outcome, Exception) and len(outcome)]
         if not tables:
             return {}
         rows = pa.concat_tables(tables)
-        return {name: _text_type(rows[name].combine_chunks(), only_times=False) for name in self._names}
+        return {name: rows[name].combine_chunks() for name in self._names}
 
 
 def _as_json_has_it(kind: pa.DataType) -> pa.DataType:
     return text.TEXT if pa.types.is_date(kind) or pa.types.is_time(kind) else without_times(kind)
 
 
-def _json_type(values: list[Any]) -> pa.DataType:
+def _json_column(values: list[Any]) -> pa.Array:
+    """The values of the commonest kind."""
+
     def family(value: Any) -> type:
         return float if type(value) is int else type(value)
 
@@ -165,26 +124,7 @@ def _json_type(values: list[Any]) -> pa.DataType:
     values = [value for value in values if family(value) is commonest[0][0]]
     for sample in (values, values[:1]):
         try:
-            column = pa.array(sample)
-        except (*FAULTS, RecursionError):
+            return pa.array(sample)
+        except FAULTS:
             continue
-        return _text_type(column, only_times=True) if column.type == text.TEXT else column.type
-    return text.TEXT
-
-
-def _text_type(column: pa.Array, *, only_times: bool) -> pa.DataType:
-    """One garbled time must not make a column of times text. Anything else that looks odd may be meant."""
-
-    def surveyed(values: pa.Array, only_times: bool) -> pa.DataType:
-        survey = text.Survey(only_times=only_times)
-        survey.see(values)
-        return survey.type
-
-    kind = surveyed(column, only_times)
-    if kind != text.TEXT:
-        return kind
-    values = column.drop_null()
-    ((commonest, count),) = Counter(
-        surveyed(values[row : row + 1], True) for row in range(min(len(values), 21))
-    ).most_common(1)
-    return commonest if count > min(len(values), 21) / 2 and pa.types.is_temporal(commonest) else text.TEXT
+    return pa.array(["?"])

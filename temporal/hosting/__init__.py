@@ -18,13 +18,14 @@ its options as the engine does.
 from temporal.hosting.combining import Combining
 from temporal.hosting.cutting import cut
 from temporal.hosting.describing import describe
-from temporal.hosting.feeding import Declaration, declarations, in_order_of_progress, named_inputs, with_partitions
+from temporal.hosting.feeding import declarations, in_order_of_progress, named_inputs, with_partitions
 from temporal.hosting.parcels import PARCELS
 from temporal.hosting.running import run_stage
 from temporal.hosting.stages import SourceFeed, Stage
 from temporal.model.columns import arrow_type
 from temporal.model.errors import unknown_name
 from temporal.model.time import seconds
+from temporal.query.declarations import Declaration
 
 __all__ = [
     "PARCELS",

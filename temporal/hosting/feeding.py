@@ -8,28 +8,15 @@ import pyarrow as pa
 
 from temporal.model.time import Duration, DurationLike
 from temporal.query import steps
+from temporal.query.declarations import Declaration, declared_by
 from temporal.query.nodes import Source, Transform, replace_all
 from temporal.query.stream import Stream, plan_of
 from temporal.runtime.engine import Engine
 from temporal.runtime.running import bind_inputs, watermark_of
 
 
-@attrs.frozen
-class Declaration:
-    kind: str
-    """One of "points", "intervals", "changes" and "table"."""
-    times: tuple[str, ...]
-    """The columns that hold its times."""
-    schema: pa.Schema | None
-    unit: str | None
-    timezone: str | None
-    refuses_invalid: bool
-    follows_starts: bool
-    """Whether its CTI follows the greatest start of all its rows."""
-
-
 def declarations(stream: Stream) -> dict[str, Declaration]:
-    return {node.name: _declared(node) for node in plan_of(stream).walk() if isinstance(node, Source)}
+    return declared_by(plan_of(stream))
 
 
 def named_inputs(stream: Stream, inputs: Any) -> dict[str, Any]:
@@ -55,16 +42,3 @@ def with_partitions(
         return Transform(node, (steps.Drop((column,)),))
 
     return Stream(replace_all(plan_of(stream), Source, partitioned))
-
-
-def _declared(source: Source) -> Declaration:
-    times = ("_start", "_end", "_new_end") if source.kind == "changes" else (source.start, source.end)
-    return Declaration(
-        source.kind,
-        tuple(filter(None, times)),
-        source.schema,
-        source.unit,
-        source.timezone,
-        refuses_invalid=source.invalid == "error",
-        follows_starts=source.lateness is not None and source.progress_by is None,
-    )

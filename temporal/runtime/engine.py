@@ -8,12 +8,14 @@ from typing import Any
 import udm
 from temporal.model.errors import QueryError, SnapshotError, TemporalError, require_choice, unknown_name
 from temporal.query import optimizer
+from temporal.query.declarations import declared_by
 from temporal.query.explain import explain
 from temporal.query.nodes import EMIT_MODES
 from temporal.query.stream import Stream, plan_of
 from temporal.query.windows import require_count
 from temporal.runtime import persistence, snapshots
 from temporal.runtime.dispatch import Dispatcher
+from temporal.runtime.ingress.data import can_fit
 from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.ingress.source import Ingress, shown_cti
 from temporal.runtime.jobs import Job
@@ -96,7 +98,11 @@ class Engine:
         With `backfill`, rows may come in any order, and `lateness` applies only after the last of them.
         """
         with self._lock:
-            push = self._source(source).prepare(data, self._dispatcher.pushes, backfill=backfill)
+            ingress = self._source(source)
+            if can_fit(data):
+                readers = [job.resolved for job in self._dispatcher.jobs if source in job.sources]
+                data = data.fitted_to(declared_by(*readers or [ingress.source])[source])
+            push = ingress.prepare(data, self._dispatcher.pushes, backfill=backfill)
             self._dispatcher.dispatch(source, push)
 
     def advance(self, source: str, time: Any) -> None:

@@ -9,11 +9,12 @@ import udm
 from temporal.model.batch import Batch, Shape
 from temporal.model.changes import Changes, history_table
 from temporal.model.errors import QueryError, unknown_name
+from temporal.query.declarations import declared_by
 from temporal.query.nodes import Source
 from temporal.query.sources import changes as changes_source
 from temporal.query.stream import Stream, plan_of
 from temporal.runtime.engine import Engine
-from temporal.runtime.ingress.data import CHUNK_ROWS, Chunk, chunks
+from temporal.runtime.ingress.data import CHUNK_ROWS, Chunk, can_fit, chunks
 from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.planner import MAX_WINDOWS
 from temporal.runtime.query import Query
@@ -110,11 +111,13 @@ def history(changes: Any) -> pa.Table:
 
 
 def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
-    sources = {node.name: node for node in plan_of(stream).walk() if isinstance(node, Source)}
+    """Tables come first. Data that can fit itself to the query does so."""
+    plan = plan_of(stream)
+    sources = {node.name: node for node in plan.walk() if isinstance(node, Source)}
     if not isinstance(inputs, Mapping):
         if len(sources) > 1:
             raise QueryError(f"The query has the sources {list(sources)}. Give its inputs as {{name: data}}.")
-        return dict.fromkeys(sources.values(), inputs)
+        inputs = dict.fromkeys(sources, inputs)
     if missing := [name for name in sources if name not in inputs]:
         unknown = [name for name in inputs if name not in sources]
         if len(unknown) == 1:
@@ -124,7 +127,8 @@ def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
             "if this one holds columns, wrap it in pyarrow.table(...)."
         )
     tables_first = sorted(sources.values(), key=lambda source: not source.is_static)
-    return {source: inputs[source.name] for source in tables_first}
+    bound = {source: inputs[source.name] for source in tables_first}
+    return {s: data.fitted_to(declared_by(plan)[s.name]) if can_fit(data) else data for s, data in bound.items()}
 
 
 def watermark_of(engine: Engine, source: str) -> int:

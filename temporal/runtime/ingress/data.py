@@ -51,6 +51,11 @@ def _mend(data: Any) -> str:
     return " Collect it first." if type(data).__name__ == "LazyFrame" else ""
 
 
+def can_fit(data: Any) -> bool:
+    """Whether it has `fitted_to(declaration)`, which gives its rows as a query expects them."""
+    return hasattr(type(data), "fitted_to")
+
+
 def _as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader | None:
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
