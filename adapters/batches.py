@@ -80,6 +80,11 @@ def count_events(rows: pa.Table) -> int:
     return len(rows) - int(ctis or 0)
 
 
+def shown(value: Any) -> str:
+    """For people to read."""
+    return f"{value:.10g}" if isinstance(value, float) else "null" if value is None else str(value)
+
+
 def _flattened(result: Any) -> Iterator[pa.RecordBatch]:
     if isinstance(result, pa.RecordBatch):
         yield result

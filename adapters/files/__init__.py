@@ -8,7 +8,7 @@ from adapters.batches import BatchData
 from adapters.files.locating import locate
 from adapters.files.options import ReadOptions, read_options
 from adapters.files.reading import FileData
-from adapters.files.writing import write_file
+from adapters.files.writing import layout_of, write_file
 
 __all__ = ["read", "write"]
 
@@ -27,10 +27,16 @@ def read(path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], **opti
 
 
 def write(
-    result: Any, path: str | os.PathLike[str], *, format: str | None = None, delimiter: str | None = None
+    result: Any,
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    delimiter: str | None = None,
+    escape_formulas: bool = False,
 ) -> None:
     """Writes a CHT, `Changes` or an iterable of them, batch by batch, in the format of the path's extension.
 
-    The file appears whole or not at all: after an error, what was there before is still there.
+    The file appears whole or not at all: after an error, what was there before is still there. With
+    `escape_formulas`, text in a CSV that a spreadsheet would run gets a `'` before it.
     """
-    write_file(result, path, format, delimiter)
+    write_file(result, layout_of(path, format, delimiter, escape_formulas=escape_formulas))

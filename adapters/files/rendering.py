@@ -8,18 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _TEXT = pa.large_string()  # a batch's lines together may pass 2 GB
+_FORMULA = r"^(\s*[-=+@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]|[\t\r])"
 _FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity"}
 
 
-def delimited_header(schema: pa.Schema, delimiter: str) -> pa.Buffer:
-    return delimited_lines(pa.record_batch([[name] for name in schema.names], schema.names), delimiter)
-
-
-def delimited_lines(batch: pa.RecordBatch, delimiter: str) -> pa.Buffer:
+def delimited_lines(batch: pa.RecordBatch, delimiter: str, *, escapes_formulas: bool) -> pa.Buffer:
     """Null is an empty field, and empty text is quoted. Lists and structs are JSON."""
     fields = []
     for column in batch.columns:
         text = _json(column) if pa.types.is_nested(column.type) else plain_text(column)
+        if escapes_formulas and _is_free_text(column.type):
+            text = pc.replace_substring_regex(text, _FORMULA, r"'\0")
         is_special = pc.match_substring_regex(text, rf'^$|^ | $|["\r\n\x{ord(delimiter):02x}]')
         if pc.any(is_special).as_py():
             text = pc.if_else(is_special, _joined('"', pc.replace_substring(text, '"', '""'), '"'), text)
@@ -39,7 +38,8 @@ def plain_text(column: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(kind):
         # Arrow writes offsets in whole minutes, which not all have been. UTC is exact.
         utc = column.cast(pa.timestamp(kind.unit, "UTC")) if kind.tz else column
-        return pc.replace_substring(utc.cast(_TEXT), " ", "T", max_replacements=1)
+        text = pc.replace_substring(utc.cast(_TEXT), " ", "T", max_replacements=1)
+        return pc.replace_substring(text, "." + "0" * {"ms": 3, "us": 6}.get(kind.unit, 9), "")
     text = column.cast(_TEXT)
     if pa.types.is_floating(kind):
         for word, spelling in _FLOAT_WORDS.items():
@@ -47,6 +47,11 @@ def plain_text(column: pa.Array) -> pa.Array:
         # Else a column of whole floats would be read back as integers.
         return pc.if_else(pc.match_substring_regex(text, r"^-?\d+$"), _joined(text, ".0"), text)
     return text
+
+
+def _is_free_text(kind: pa.DataType) -> bool:
+    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_temporal)
+    return _is_free_text(kind.value_type) if pa.types.is_dictionary(kind) else not any(test(kind) for test in numeric)
 
 
 def _json(column: pa.Array) -> pa.Array:

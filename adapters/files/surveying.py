@@ -54,6 +54,8 @@ class Surveyor:
         for place, name in enumerate(names):
             reading = self._settled(name, columns[name], settled) if name in columns else Reading(pa.null())
             reading = reading._replace(type=self._type(name, reading.type))
+            if self._source and reading.type == pa.null() and (name,) == self._times[:1]:  # so the query has a clock
+                reading = Reading(pa.timestamp("us") if self._source.needs_timestamps else pa.int64())
             if reading.type != pa.null() or name != unnamed(place):  # left by a delimiter at the end of each line
                 readings[name] = reading
         return readings

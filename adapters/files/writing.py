@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import attrs
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -22,49 +23,67 @@ _WRITTEN = tuple(each for each in FORMATS if each != "xlsx")
 _ROWS_AT_ONCE = 1 << 16
 
 
-def target_format(
-    target: str | os.PathLike[str], format: str | None, delimiter: str | None
-) -> tuple[Path, str, str | None, bool]:
-    """The path, its format, its delimiter if the format has one, and whether it goes through gzip."""
+@attrs.frozen
+class Layout:
+    path: Path
+    format: str
+    delimiter: str | None
+    """If the format has one."""
+    is_gzip: bool
+    escapes_formulas: bool
+
+    @property
+    def is_text(self) -> bool:
+        return self.format not in ("parquet", "arrow")
+
+    def columnar_writer(self, file: Any, schema: pa.Schema) -> Any:
+        return (pq.ParquetWriter if self.format == "parquet" else pa.ipc.new_file)(file, schema)
+
+    def header(self, schema: pa.Schema) -> pa.Buffer:
+        return self.lines(pa.record_batch([[name] for name in schema.names], schema.names)) if self.delimiter else b""
+
+    def lines(self, batch: pa.RecordBatch) -> pa.Buffer:
+        try:
+            if self.delimiter:
+                return rendering.delimited_lines(batch, self.delimiter, escapes_formulas=self.escapes_formulas)
+            return rendering.json_lines(batch)
+        except pa.ArrowException as error:
+            raise tp.DataError(
+                f"{str(self.path)!r}: a column cannot be written as text ({error}). Use Parquet."
+            ) from None
+
+
+def layout_of(
+    target: str | os.PathLike[str], format: str | None, delimiter: str | None = None, *, escape_formulas: bool = False
+) -> Layout:
     if not isinstance(target, str | os.PathLike):
         raise tp.QueryError(f"write() takes the result and then the path, not a {type(target).__name__}.")
     path = Path(target).expanduser()
     format = format_of(path) if format is None else format_name(format)
-    if format in (None, "xlsx"):
-        raise tp.QueryError(
-            f"{str(path)!r} tells no format that is written. End it in one of {_WRITTEN}, or give format=."
-        )
-    assert format is not None
-    is_gzip = path.suffix.lower() == ".gz"
-    if is_gzip and format in ("parquet", "arrow"):
-        raise tp.QueryError(f"Only text formats are written through gzip. Take '.gz' off {str(path)!r}.")
+    if format is None or format not in _WRITTEN:
+        raise tp.QueryError(f"{str(path)!r} tells no format that is written. End it in one of {_WRITTEN}.")
     delimiter = character("delimiter", delimiter or ("\t" if format == "tsv" else ","))
-    return path, format, delimiter if format in ("csv", "tsv") else None, is_gzip
+    is_gzip = path.suffix.lower() == ".gz"
+    layout = Layout(path, format, delimiter if format in ("csv", "tsv") else None, is_gzip, escape_formulas)
+    if is_gzip and not layout.is_text:
+        raise tp.QueryError(f"Only text formats are written through gzip. Take '.gz' off {str(path)!r}.")
+    return layout
 
 
-def write_file(result: Any, target: str | os.PathLike[str], format: str | None, delimiter: str | None) -> None:
-    path, format, delimiter, is_gzip = target_format(target, format, delimiter)
-    with replacing(path) as file:
+def write_file(result: Any, layout: Layout) -> None:
+    with replacing(layout.path) as file:
         batches = result_batches(result)
         first = next(batches)
         tables = _gathered(itertools.chain([first], batches))
-        if format in ("parquet", "arrow"):
-            with (pq.ParquetWriter if format == "parquet" else pa.ipc.new_file)(file, first.schema) as writer:
+        if layout.is_text:
+            with gzip.GzipFile("", "wb", 6, file) if layout.is_gzip else contextlib.nullcontext(file) as stream:
+                stream.write(layout.header(first.schema))
+                for batch in (batch for table in tables for batch in table.to_batches(_ROWS_AT_ONCE)):
+                    stream.write(layout.lines(batch))
+        else:
+            with layout.columnar_writer(file, first.schema) as writer:
                 for table in tables:
                     writer.write_table(table)
-        else:
-            with gzip.GzipFile("", "wb", 6, file) if is_gzip else contextlib.nullcontext(file) as stream:
-                if delimiter:
-                    stream.write(rendering.delimited_header(first.schema, delimiter))
-                for batch in (batch for table in tables for batch in table.to_batches(_ROWS_AT_ONCE)):
-                    stream.write(text_lines(batch, path, delimiter))
-
-
-def text_lines(batch: pa.RecordBatch, path: Path, delimiter: str | None) -> pa.Buffer:
-    try:
-        return rendering.delimited_lines(batch, delimiter) if delimiter else rendering.json_lines(batch)
-    except pa.ArrowException as error:
-        raise tp.DataError(f"{str(path)!r}: a column cannot be written as text ({error}). Use Parquet.") from None
 
 
 def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +11,22 @@ import temporal as tp
 from adapters.files import rendering
 from adapters.runner.file_sinks import Appender
 from adapters.runner.ports import PARTITION, Staged, Unreadable
+
+
+def rejected_lines(rejected: tp.Rejected) -> bytes:
+    heads = {"source": rejected.source, "reason": rejected.reason, "detail": f"it {rejected.detail}"}
+    rows, lines = rejected.rows.drop_columns(list({PARTITION} & set(rejected.rows.schema.names))), []
+    for batch in rows.to_batches(1 << 16):
+        try:
+            letters = {name: pa.repeat(text, len(batch)) for name, text in heads.items()}
+            lines.append(rendering.json_lines(pa.record_batch(letters | {"row": batch.to_struct_array()})))
+        except pa.ArrowException:  # such as bytes that are no text
+            lines += (_line(heads | {"row": row}) for row in batch.to_pylist())
+    return b"".join(lines)
+
+
+def _line(letter: Mapping[str, object]) -> bytes:
+    return json.dumps(letter, default=repr, separators=(",", ":")).encode() + b"\n"
 
 
 class DeadLetters:
@@ -26,24 +43,20 @@ class DeadLetters:
         self._file.open(staged)
 
     def add_rejected(self, rejected: tp.Rejected) -> None:
-        self.add_rows(rejected.source, rejected.reason, f"it {rejected.detail}", rejected.rows)
+        self._waiting += rejected_lines(rejected)
+        self.count += len(rejected.rows)
 
-    def add_rows(self, source: str, reason: str, detail: str, rows: pa.Table) -> None:
-        rows = rows.drop_columns([PARTITION] if PARTITION in rows.schema.names else [])
-        for batch in rows.to_batches(1 << 16):
-            heads = {"source": source, "reason": reason, "detail": detail}
-            try:
-                letters = {name: pa.repeat(text, len(batch)) for name, text in heads.items()}
-                self._waiting += rendering.json_lines(pa.record_batch(letters | {"row": batch.to_struct_array()}))
-            except pa.ArrowException:  # such as bytes that are no text
-                for row in batch.to_pylist():
-                    self._add(heads | {"row": row})
-        self._note(source, reason, detail, len(rows))
+    def add_refused(self, source: str, error: Exception, row: pa.Table) -> None:
+        self.add_rejected(tp.Rejected(source, "invalid", f"is refused: {error}", row))
+        self._warn(f"Source {source!r} has invalid input ({error}).")
 
     def add_unreadable(self, source: str, unreadable: Unreadable) -> None:
         place, problem, text = unreadable
-        self._add({"source": source, "reason": "unreadable", "detail": problem, "place": place, "text": text})
-        self._note(source, "unreadable", f"{place}: {problem}", 1)
+        self._waiting += _line(
+            {"source": source, "reason": "unreadable", "detail": problem, "place": place, "text": text}
+        )
+        self.count += 1
+        self._warn(f"Source {source!r} has unreadable input ({place}: {problem}).")
 
     def stage(self) -> Staged:
         return self._file.stage(bytes(self._waiting))
@@ -52,12 +65,7 @@ class DeadLetters:
         self._waiting.clear()
         self._file.publish(staged)
 
-    def _add(self, letter: dict[str, object]) -> None:
-        self._waiting += json.dumps(letter, default=repr, separators=(",", ":")).encode() + b"\n"
-
-    def _note(self, source: str, reason: str, detail: str, count: int) -> None:
-        self.count += count
-        if reason != "late" and not self._has_warned:
+    def _warn(self, message: str) -> None:
+        if not self._has_warned:
             self._has_warned = True
-            message = f"Source {source!r} has {reason} input ({detail}). All such goes to {str(self._path)!r}."
-            warnings.warn(message, tp.TemporalWarning, stacklevel=2)
+            warnings.warn(f"{message} This is said once. All such goes to {str(self._path)!r}.", tp.TemporalWarning, 3)

@@ -5,13 +5,11 @@ import os
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 import temporal as tp
 from adapters.batches import count_events, output_rows
-from adapters.files import rendering
 from adapters.files.replacing import DRAFTS, replacing, sync_folder
-from adapters.files.writing import target_format, text_lines
+from adapters.files.writing import layout_of
 from adapters.runner.ports import Sink, Staged
 
 
@@ -55,14 +53,19 @@ class Appender:
 class FileSink(Sink):
     """CSV, TSV or JSON Lines in one growing file. For Parquet or Arrow, `path` is a folder of numbered files.
 
-    The extension tells the format, unless `format` does. Final output is written as a CHT, and any other as changes.
+    The options are those of `files.write`. Final output is written as a CHT, and any other as changes.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, format: str | None = None, delimiter: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        delimiter: str | None = None,
+        escape_formulas: bool = False,
     ) -> None:
-        self._path, self._format, self._delimiter, self._is_gzip = target_format(path, format, delimiter)
-        self._is_text, self._appender = self._format not in ("parquet", "arrow"), Appender(self._path)
+        self._layout = layout = layout_of(path, format, delimiter, escape_formulas=escape_formulas)
+        self._path, self._is_text, self._appender = layout.path, layout.is_text, Appender(layout.path)
         self._emit, self._parts, self._waiting_bytes = "final", 0, 0
         self._waiting: list[pa.Table] = []
 
@@ -108,18 +111,18 @@ class FileSink(Sink):
             self._appender.publish(staged)
             return
         if staged.data:
-            with replacing(self._path / f"part-{staged.position['part']:09}.{self._format}") as file:
+            with replacing(self._path / f"part-{staged.position['part']:09}.{self._layout.format}") as file:
                 file.write(staged.data)
         self._parts = staged.position["part"] + bool(staged.data)
 
     def _as_text(self, rows: pa.Table) -> bytes:
-        lines = [text_lines(batch, self._path, self._delimiter) for batch in rows.to_batches(1 << 16)]
-        if self._delimiter and not self._appender.length:
-            lines.insert(0, rendering.delimited_header(rows.schema, self._delimiter))
-        return gzip.compress(b"".join(lines), 6, mtime=0) if self._is_gzip else b"".join(lines)
+        lines = [self._layout.lines(batch) for batch in rows.to_batches(1 << 16)]
+        if not self._appender.length:
+            lines.insert(0, self._layout.header(rows.schema))
+        return gzip.compress(b"".join(lines), 6, mtime=0) if self._layout.is_gzip else b"".join(lines)
 
     def _as_part(self, rows: pa.Table) -> bytes:
         stream = pa.BufferOutputStream()
-        with (pq.ParquetWriter if self._format == "parquet" else pa.ipc.new_file)(stream, rows.schema) as writer:
+        with self._layout.columnar_writer(stream, rows.schema) as writer:
             writer.write_table(rows)
         return bytes(stream.getvalue())

@@ -189,7 +189,7 @@ class Runner:
             if isinstance(fault, tp.LateError):
                 raise fault
             if fault is not None:
-                self._dead_letters.add_rows(name, "invalid", str(fault), rows[row : row + 1])
+                self._dead_letters.add_refused(name, fault, rows[row : row + 1])
 
     def _write(self) -> None:
         while changes := self._query.read(_ROWS_AT_ONCE):

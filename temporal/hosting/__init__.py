@@ -11,14 +11,21 @@ Arrow, so a host needs to know nothing of plans or operators. It does three thin
         rows -> [read, filter, compute keys] -> parcels, by key -> [window, filter] -> CHT
 
 `live` is the same for a continuous query in micro-batches, and `describe` gives the stages of either as text.
-`feeding` serves a host that pushes to an engine itself. `arrow_type`, `seconds` and `unknown_name` let an adapter read
-its options as the engine does.
+`feeding` serves a host that pushes to an engine itself, and `tracing` a debugger. `arrow_type`, `seconds` and
+`unknown_name` let an adapter read its options as the engine does.
 """
 
 from temporal.hosting.combining import Combining
 from temporal.hosting.cutting import cut
 from temporal.hosting.describing import describe
-from temporal.hosting.feeding import declarations, in_order_of_progress, named_inputs, with_partitions
+from temporal.hosting.feeding import (
+    declarations,
+    evaluated_in_parts,
+    in_order_of_progress,
+    named_inputs,
+    outermost,
+    with_partitions,
+)
 from temporal.hosting.parcels import PARCELS
 from temporal.hosting.running import run_stage
 from temporal.hosting.stages import SourceFeed, Stage
@@ -37,8 +44,10 @@ __all__ = [
     "cut",
     "declarations",
     "describe",
+    "evaluated_in_parts",
     "in_order_of_progress",
     "named_inputs",
+    "outermost",
     "run_stage",
     "seconds",
     "unknown_name",

@@ -1,6 +1,6 @@
 """For a host that feeds an engine itself: what a query declares about its sources, and how far each has come."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -12,7 +12,7 @@ from temporal.query.declarations import Declaration, declared_by
 from temporal.query.nodes import Source, Transform, replace_all
 from temporal.query.stream import Stream, plan_of
 from temporal.runtime.engine import Engine
-from temporal.runtime.running import bind_inputs, watermark_of
+from temporal.runtime.running import HistoryEngine, OnReject, bind_inputs, watermark_of
 
 
 def declarations(stream: Stream) -> dict[str, Declaration]:
@@ -22,6 +22,17 @@ def declarations(stream: Stream) -> dict[str, Declaration]:
 def named_inputs(stream: Stream, inputs: Any) -> dict[str, Any]:
     """Reads `inputs` as `tp.evaluate` does. Tables come first."""
     return {source.name: data for source, data in bind_inputs(stream, inputs).items()}
+
+
+def outermost(streams: Mapping[str, Stream]) -> list[str]:
+    """The names of those that no other builds on, each stream once."""
+    inner = {upstream for stream in streams.values() for node in plan_of(stream).walk() for upstream in node.inputs}
+    return list({plan_of(stream): name for name, stream in streams.items() if plan_of(stream) not in inner}.values())
+
+
+def evaluated_in_parts(stream: Stream, inputs: Any, on_reject: OnReject) -> Iterator[pa.Table]:
+    """As `tp.evaluate`, but results that are final early are not all held. Each part is ordered by start."""
+    return HistoryEngine(on_reject=on_reject).tables(stream, inputs, None, rows_at_once=1 << 19)
 
 
 def in_order_of_progress(engine: Engine, sources: Sequence[str]) -> list[str]:

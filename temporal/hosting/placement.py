@@ -53,14 +53,21 @@ def _is_together(plan: Node, columns: frozenset[str], shape_of: ShapeOf) -> bool
     if isinstance(plan, Exchange):
         return isinstance(plan.placement, tuple) and columns.issuperset(plan.placement)
     if isinstance(plan, nodes.Transform):
-        for step in reversed(plan.steps):
-            columns = frozenset(origin for name in columns if (origin := _origin(step, name)) is not None)
+        columns = frozenset(origin for name in columns if (origin := copied_from(plan, name)) is not None)
     elif not isinstance(plan, _EVENT_BY_EVENT):
         if not plan.inputs or not isinstance(keys := placements(plan, shape_of)[0], tuple):
             return False
         # A node's output has the keys of its first input under the same names.
         columns &= frozenset(keys)
     return _is_together(plan.inputs[0], columns, shape_of)
+
+
+def copied_from(transform: nodes.Transform, name: str) -> str | None:
+    """The input column that an output column is a copy of."""
+    origin: str | None = name
+    for step in reversed(transform.steps):
+        origin = origin and _origin(step, origin)
+    return origin
 
 
 def _origin(step: steps.Step, name: str) -> str | None:

@@ -67,10 +67,10 @@ class Changes:
                     yield Retract(start, end, new_end, row) if kind == "retract" else Cti(start)
 
     def __repr__(self) -> str:
-        shown = [repr(change) for change in itertools.islice(self, 10)]
-        if len(self) > len(shown):
-            shown.append(f"... and {len(self) - len(shown):,} more")
-        return f"Changes([{', '.join(shown)}])"
+        lines = [_line(change) for change in itertools.islice(self, 20)]
+        if len(self) > len(lines):
+            lines.append(f"... and {len(self) - len(lines):,} more")
+        return "\n  ".join([f"{len(self):,} change{'s' * (len(self) != 1)}", *lines])
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.table.__arrow_c_stream__(requested_schema)
@@ -96,6 +96,17 @@ class Changes:
             end = clock.column(np.where(retracts, part.was, part.end))
             new_end = clock.column(np.where(retracts, part.end, INFINITY))
         return [kinds, columns.from_numpy(part.start, clock.type), end, new_end, *part.payload.values()]
+
+
+def _line(change: Insert | Retract | Cti) -> str:
+    if isinstance(change, Cti):
+        return f"cti      {'the end of time' if change.time is None else change.time}"
+    lifetime = f"[{change.start}, {'open' if change.end is None else change.end})"
+    if isinstance(change, Retract):
+        new_end = "open" if change.new_end is None else change.new_end
+        lifetime += " deleted" if new_end == change.start else f" now ends {new_end}"
+    values = (f"{name}={repr(value) if isinstance(value, str) else value}" for name, value in change.payload.items())
+    return f"{type(change).__name__.lower():8} {lifetime}  {', '.join(values)}".rstrip()
 
 
 class _Layout(NamedTuple):

@@ -1,5 +1,6 @@
 """Running one query from start to end: over a whole history, or continuously over a feed."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -34,6 +35,23 @@ class HistoryEngine(Engine):
             self.push(source.name, chunk)
             yield from final_events(query)
 
+    def tables(self, stream: Stream, inputs: Any, until: Any, rows_at_once: float) -> Iterator[pa.Table]:
+        """A query's CHT in parts, each ordered by start. The last may be empty."""
+        query, feeds, events, rows = self.start(stream), bind_inputs(stream, inputs), [], 0
+        for batch in (batch for source, data in feeds.items() for batch in self.load(query, source, data)):
+            events.append(batch)
+            if (rows := rows + len(batch)) >= rows_at_once:
+                yield history_table(Batch.concatenate(events), output_shape(query))
+                events, rows = [], 0
+        if until is None:
+            self.finish()
+        else:
+            for source in feeds:
+                self.advance(source.name, None if source.is_static else until)
+        events += final_events(query)
+        shape = output_shape(query)
+        yield history_table(Batch.concatenate(events or [Batch.empty(shape.schema)]), shape)
+
     def reach_horizon(self, source: str, horizon: int) -> None:
         """For an engine that sees only a part of a history, whose horizon is that of the whole."""
         self._dispatcher.dispatch(source, self._source(source).prepare_horizon(horizon))
@@ -66,16 +84,8 @@ def evaluate(
     order, and none is late. `until` gives only what a CTI at that time would make final.
     """
     engine = HistoryEngine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
-    query, feeds = engine.start(stream), bind_inputs(stream, inputs)
-    events = [batch for source, data in feeds.items() for batch in engine.load(query, source, data)]
-    if until is None:
-        engine.finish()
-    else:
-        for source in feeds:
-            engine.advance(source.name, None if source.is_static else until)
-    events += final_events(query)
-    shape = output_shape(query)
-    return history_table(Batch.concatenate(events or [Batch.empty(shape.schema)]), shape)
+    (table,) = engine.tables(stream, inputs, until, rows_at_once=math.inf)
+    return table
 
 
 def run(

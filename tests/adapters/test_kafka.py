@@ -5,9 +5,11 @@ import socket
 
 import confluent_kafka
 import pytest
+from typer.testing import CliRunner
 
 import temporal as tp
 from adapters import kafka
+from adapters.cli.commands import app
 from adapters.runner import FileSink, Runner
 from tests.adapters.runner.support import TOTALS, clicks, lines, multiset
 
@@ -42,6 +44,14 @@ def cluster():
 
 def run(cluster, folder, until, query=TOTALS, **options):
     return Runner(query, cluster.topic(**options), FileSink(folder / "out.jsonl"), folder / "state").run(until)
+
+
+def test_the_command_reads_a_topic_to_its_end(cluster, tmp_path):
+    cluster.send(0, clicks(40))
+    (tmp_path / "q.py").write_text("from tests.adapters.runner.support import TOTALS")
+    arguments = ["run", f"{tmp_path}/q.py", f"kafka://{cluster.servers}/in", "-o", f"{tmp_path}/out.jsonl"]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert multiset(lines(tmp_path / "out.jsonl")) == multiset(tp.evaluate(TOTALS, clicks(40)))
 
 
 def test_a_partition_that_is_far_behind_makes_no_row_late(cluster, tmp_path):

@@ -1,0 +1,207 @@
+"""The commands and their flags."""
+
+import enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from adapters.cli.reporting import reported
+
+app = typer.Typer(
+    help="Runs temporal queries over files, pipes and Kafka.",
+    epilog="Exit codes: 0 done; 1 the data or a module failed; 2 a mistake in the command or the query; "
+    "3 rows were rejected under --strict; 130 interrupted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+modules_app = typer.Typer(help="List, describe and check modules.")
+app.add_typer(modules_app, name="modules")
+
+Emit = enum.StrEnum("Emit", "final speculative eager")
+Format = enum.StrEnum("Format", "table csv tsv jsonl parquet arrow")
+
+
+def _reading(*flags: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*flags, help=help, metavar=metavar, rich_help_panel="Reading files (seldom needed)")
+
+
+Query = Annotated[
+    str, typer.Argument(metavar="QUERY.py", help="A script that builds a stream. QUERY.py:NAME picks one.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="INPUT",
+        help="A file, folder or glob, - for standard input, or kafka://HOST:PORT/TOPIC. "
+        "Write SOURCE=INPUT if the query has several sources.",
+    ),
+]
+Mode = Annotated[Emit, typer.Option(help="How early results are given.")]
+Load = Annotated[list[str] | None, typer.Option(metavar="FILE|PACKAGE", help="Load the modules in it first.")]
+InputFormat = Annotated[str | None, _reading(help="csv, tsv, jsonl, parquet, arrow or xlsx.", metavar="FORMAT")]
+Delimiter = Annotated[str | None, _reading(help="Between fields; 'tab' for a tab.", metavar="CHAR")]
+Quote = Annotated[str | None, _reading(help="Around fields; '' for none.", metavar="CHAR")]
+Encoding = Annotated[str | None, _reading(help="Such as cp1251.", metavar="NAME")]
+Decimal = Annotated[str | None, _reading(help="The decimal mark: . or ,", metavar="CHAR")]
+DayFirst = Annotated[bool | None, _reading("--day-first/--month-first", help="What 01/02/2024 means.")]
+Timezone = Annotated[str | None, _reading(help="Of times without an offset.", metavar="ZONE")]
+RepeatedHour = Annotated[str | None, _reading(help="Which pass of the autumn hour is meant.", metavar="first|second")]
+Missing = Annotated[list[str] | None, _reading(help="Another spelling of null.", metavar="TEXT")]
+Types = Annotated[
+    list[str] | None, _reading("--type", help="str, int, float, bool or datetime.", metavar="COLUMN=TYPE")
+]
+SkipRows = Annotated[int | None, _reading(help="The lines above the header.", metavar="N")]
+Sheet = Annotated[str | None, _reading(help="Of a workbook.", metavar="TITLE")]
+
+
+@app.callback(invoke_without_command=True)
+def spanwise(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if version:
+        from importlib import metadata
+
+        print(f"spanwise {metadata.version('spanwise')}")
+        raise typer.Exit
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    query: Query,
+    inputs: Inputs = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A file, whose extension tells the format.")
+    ] = None,
+    to_kafka: Annotated[str | None, typer.Option(metavar="kafka://…", help="Send the results to a topic.")] = None,
+    format: Annotated[Format | None, typer.Option(help="Default: a table on a terminal, and CSV in a pipe.")] = None,
+    emit: Mode = Emit.final,
+    live: Annotated[
+        bool, typer.Option("--live", help="Take the rows as a feed, in their order: some may be late.")
+    ] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on as input arrives, until Ctrl-C.")] = False,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep state here, and take up from it.")
+    ] = None,
+    spark: Annotated[str | None, typer.Option(metavar="MASTER", help="Run on Spark, such as 'local[*]'.")] = None,
+    rejects: Annotated[Path | None, typer.Option(help="Write rejected rows here, as JSON Lines.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if any row is rejected.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="In CSV, put no ' before text that looks like a formula.")] = False,
+    load: Load = None,
+    input_format: InputFormat = None,
+    delimiter: Delimiter = None,
+    quote: Quote = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    timezone: Timezone = None,
+    repeated_hour: RepeatedHour = None,
+    missing: Missing = None,
+    types: Types = None,
+    skip_rows: SkipRows = None,
+    sheet: Sheet = None,
+) -> None:
+    """Run a query, once or continuously."""
+    with reported(query):
+        from adapters.cli import inputs as given
+        from adapters.cli import outputs, running, scripts
+
+        stream = scripts.stream_in(query, load or [])
+        target = outputs.Target(output, to_kafka, format, escapes_formulas=not raw)
+        request = running.Request(emit.value, live, follow, checkpoint, spark, rejects)
+        summary = running.run(stream, given.Inputs(stream, inputs or [], context.params), target, request)
+    raise typer.Exit(3 if strict and summary.rejected else 0)
+
+
+@app.command()
+def explain(query: Query, emit: Mode = Emit.final, load: Load = None) -> None:
+    """Show a query's plan, and why each window gets its strategy."""
+    with reported(query):
+        from adapters.cli import scripts
+
+        print(scripts.stream_in(query, load or []).explain(emit=emit.value))
+
+
+@app.command()
+def trace(
+    context: typer.Context,
+    query: Query,
+    inputs: Inputs = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("trace.html"),
+    key: Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Trace only these rows.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Trace only from this time.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Trace only up to this time.")] = None,
+    max_events: Annotated[int, typer.Option(min=1, help="The most rows to trace.")] = 1000,
+    emit: Mode = Emit.speculative,
+    load: Load = None,
+    input_format: InputFormat = None,
+    delimiter: Delimiter = None,
+    quote: Quote = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    timezone: Timezone = None,
+    repeated_hour: RepeatedHour = None,
+    missing: Missing = None,
+    types: Types = None,
+    skip_rows: SkipRows = None,
+    sheet: Sheet = None,
+) -> None:
+    """Write a page that shows what each operator did, arrival by arrival."""
+    with reported(query):
+        from adapters import timeline
+        from adapters.cli import inputs as given
+        from adapters.cli import reporting, scripts
+
+        stream = scripts.stream_in(query, load or [])
+        sources, chosen = given.Inputs(stream, inputs or [], context.params), given.pairs("--key", key or [])
+        sources.require_untouched(output)
+        with reporting.progress(lambda: "tracing"), sources.whole() as data:
+            first, stop = map(given.time, (since, until))
+            page = timeline.trace(stream, data, emit.value, key=chosen, since=first, until=stop, max_events=max_events)
+        page.save(output)
+        reporting.say(f"Wrote {output}. Open it in a browser.")
+
+
+@modules_app.callback(invoke_without_command=True)
+def modules(context: typer.Context, load: Load = None) -> None:
+    """List, describe and check modules."""
+    with reported():
+        from adapters.cli import scripts
+
+        scripts.load_modules(load or [])
+    if context.invoked_subcommand is None:
+        list_modules()
+
+
+@modules_app.command("list")
+def list_modules(load: Load = None) -> None:
+    """List the modules that queries can name."""
+    with reported():
+        from adapters.cli import catalogue
+
+        catalogue.show_all(load or [])
+
+
+@modules_app.command()
+def describe(name: str, load: Load = None) -> None:
+    """Show a module's parameters, properties and documentation."""
+    with reported():
+        from adapters.cli import catalogue
+
+        catalogue.describe(name, load or [])
+
+
+@modules_app.command()
+def check(
+    names: Annotated[list[str], typer.Argument(metavar="NAME|FILE.py", help="Modules, or files of them.")],
+    param: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For the module's __init__.")] = None,
+    load: Load = None,
+) -> None:
+    """Try modules' laws on generated input."""
+    with reported():
+        from adapters.cli import catalogue
+
+        have_passed = catalogue.check(names, param or [], load or [])
+    raise typer.Exit(0 if have_passed else 1)

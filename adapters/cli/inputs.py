@@ -1,0 +1,168 @@
+"""Binds what the command line names to the query's sources."""
+
+import contextlib
+import datetime
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+import temporal as tp
+from adapters import files, kafka
+from adapters.batches import BatchData
+from adapters.cli.reporting import UsageError
+from adapters.files.options import read_options
+from adapters.runner import Folder, GrowingFile
+from adapters.runner.pipe import Pipe
+from temporal import hosting
+
+STANDARD_INPUT = "-"
+_TYPES = {"str": str, "int": int, "float": float, "bool": bool, "datetime": datetime.datetime}
+_SAME_NAMES = (
+    "delimiter",
+    "quote",
+    "encoding",
+    "decimal",
+    "day_first",
+    "timezone",
+    "repeated_hour",
+    "skip_rows",
+    "sheet",
+)
+_FOR_GROWING_FILES = {"format", "delimiter", "encoding", "decimal", "day_first"}
+
+
+def pairs(flag: str, given: Sequence[str]) -> dict[str, str]:
+    for each in given:
+        if "=" not in each:
+            raise UsageError(f"{flag} takes a column, '=' and a value, not {each!r}.")
+    return dict(each.split("=", 1) for each in given)
+
+
+def time(text: str | None) -> int | str | None:
+    return int(text) if text and re.fullmatch(r"-?\d+", text) else text
+
+
+def topic_at(address: str) -> tuple[str, str]:
+    """The servers and the topic."""
+    if not (found := re.fullmatch(r"kafka://([^/]+)/([^/]+)", address)):
+        raise UsageError(f"Write a topic as kafka://HOST:PORT/TOPIC, not {address!r}.")
+    return found[1], found[2]
+
+
+class Inputs:
+    def __init__(self, stream: tp.Stream, arguments: Sequence[str], flags: Mapping[str, Any]) -> None:
+        self._sources, self._options = hosting.declarations(stream), _reading_options(flags)
+        self.places: dict[str, list[str]] = {name: [] for name in self._sources}
+        self.rows_read = 0
+        for argument in arguments or ([] if sys.stdin.isatty() else [STANDARD_INPUT]):
+            name, has_name, place = argument.partition("=")
+            if has_name and name in self.places:
+                self.places[name].append(place)
+            elif has_name and name.isidentifier() and not Path(argument).exists():
+                raise hosting.unknown_name("source", name, self.places)
+            elif len(self.places) == 1:
+                next(iter(self.places.values())).append(argument)
+            else:
+                example = " ".join(f"{each}=FILE" for each in self.places)
+                raise UsageError(f"The query has several sources, so name the input of each: {example}")
+        for name, places in self.places.items():
+            if not places:
+                raise UsageError(f"The source {name!r} has no input. Give a file after the script, as in {name}=FILE.")
+        if self._all.count(STANDARD_INPUT) > 1:
+            raise UsageError("Standard input can be read only once.")
+
+    @property
+    def _all(self) -> list[str]:
+        return [place for places in self.places.values() for place in places]
+
+    @property
+    def has_topics(self) -> bool:
+        return any(place.startswith("kafka://") for place in self._all)
+
+    @property
+    def has_pipe(self) -> bool:
+        return STANDARD_INPUT in self._all
+
+    def require_untouched(self, *outputs: Path | None) -> None:
+        for output in outputs:
+            if output and output.resolve() in {Path(place).resolve() for place in self._all}:
+                raise UsageError(f"{output} is an input. Write the output elsewhere.")
+
+    @contextlib.contextmanager
+    def whole(self) -> Iterator[dict[str, BatchData]]:
+        """Standard input is first put into a file, because text is read twice."""
+        if self.has_topics:
+            raise UsageError("A topic can only be run in process. For this, save its messages to a file first.")
+        with tempfile.TemporaryDirectory() as folder:
+            spooled = Path(folder) / "standard input"
+            if self.has_pipe:
+                with spooled.open("wb") as file:
+                    shutil.copyfileobj(sys.stdin.buffer, file)
+            try:
+                yield {
+                    name: self._read(name, [spooled if each == STANDARD_INPUT else each for each in places])
+                    for name, places in self.places.items()
+                }
+            except tp.DataError as error:
+                error.args = (str(error).replace(repr(str(spooled)), spooled.name),)
+                raise
+
+    def feeds(self) -> dict[str, Any]:
+        return {
+            name: self._read(name, places) if self._sources[name].kind == "table" else self._feed(name, places)
+            for name, places in self.places.items()
+        }
+
+    def _read(self, name: str, paths: Sequence[str | Path]) -> BatchData:
+        options, source = dict(self._options), self._sources[name]
+        if len(self.places) > 1 and "schema" in options:  # each column is in only some of the files
+            options["schema"] = {column: kind for column, kind in options["schema"].items() if column in source.named}
+        return _Counted(files.read(paths, **options).fitted_to(source), self)
+
+    def _feed(self, name: str, places: list[str]) -> Any:
+        if len(places) > 1:
+            raise UsageError(f"The source {name!r} can follow only one file, folder or topic.")
+        if places[0].startswith("kafka://"):
+            return kafka.Topic(*topic_at(places[0]))
+        if Path(places[0]).is_dir():
+            return Folder(places[0], **self._options)
+        if others := self._options.keys() - _FOR_GROWING_FILES:
+            raise UsageError(
+                f"A growing file or a pipe does not take the option {min(others)!r}. Follow a folder instead."
+            )
+        if places[0] == STANDARD_INPUT:
+            return Pipe(sys.stdin.fileno(), read_options(self._options))  # type: ignore[arg-type]
+        if not Path(places[0]).exists():
+            files.read(places[0])  # says what was meant
+        return GrowingFile(places[0], **self._options)
+
+
+class _Counted(BatchData):
+    def __init__(self, data: BatchData, inputs: Inputs) -> None:
+        self._data, self._inputs = data, inputs
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._data.schema
+
+    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        for batch in self._data:
+            self._inputs.rows_read += len(batch)
+            yield batch
+
+
+def _reading_options(flags: Mapping[str, Any]) -> dict[str, Any]:
+    options = {name: flags[name] for name in _SAME_NAMES} | {"format": flags["input_format"]}
+    types = pairs("--type", flags["types"] or [])
+    for kind in types.values():
+        if kind not in _TYPES:
+            raise hosting.unknown_name("type", kind, _TYPES)
+    options |= {"missing": flags["missing"] or None, "schema": {name: _TYPES[k] for name, k in types.items()} or None}
+    options |= {"delimiter": "\t"} if options["delimiter"] in ("tab", r"\t") else {}
+    return {name: value for name, value in options.items() if value is not None}

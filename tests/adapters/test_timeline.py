@@ -1,0 +1,114 @@
+import os
+import shutil
+
+import pyarrow as pa
+import pytest
+from selenium import webdriver
+
+import temporal as tp
+from adapters import timeline
+from temporal import agg, col
+from tests.adapters.browser import Page, chromium
+from tests.adapters.queries import OPERATORS, TWO_INPUTS, several_inputs
+from tests.temporal.support import INTERVALS, at, counted, quiet, refused
+
+pytestmark = [pytest.mark.xdist_group("browser"), quiet]
+CLICKS = tp.points("s", time="t", lateness=5)
+MEMBERS = [{"a": 1, "b": 4, "k": "x"}, {"a": 7, "b": 14, "k": "x"}, {"a": 12, "b": 13, "k": "y"}]
+SPANS = ["[1, 4)  a=1, b=4, k=x", "[7, 14)  a=7, b=14, k=x", "[12, 13)  a=12, b=13, k=y"]
+
+
+@pytest.fixture(scope="module")
+def driver():
+    if not (shutil.which("chromedriver") or os.environ.get("SPANWISE_REQUIRE_BROWSER")):
+        pytest.skip("needs chromium and chromedriver")
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def traced(driver, tmp_path):
+    def trace(*arguments, **options):
+        timeline.trace(*arguments, **options).save(tmp_path / "trace.html")
+        return Page(driver, tmp_path / "trace.html")
+
+    yield trace
+    assert driver.get_log("browser") == []
+
+
+def test_the_slider_shows_inserts_retractions_and_results_turning_final(traced):
+    page = traced(counted(CLICKS), at(1, 12, 8, 21, 2))
+    page.go_to(2)
+    assert page.bars(2, ".fresh.tentative") == ["[0, 10)  n=1"]
+    page.go_to(3)
+    assert (page.bars(2, ".retracted"), page.bars(2, ".fresh")) == (["[0, 10)  n=1"], ["[0, 10)  n=2"])
+    page.driver.find_element("id", "forward").click()
+    assert (page.bars(2, ".final"), page.bars(2, ".tentative")) == (["[0, 10)  n=2"], ["[10, 20)  n=1"])
+    assert len(page.driver.find_elements("css selector", "section:nth-child(2) .bound")) == 3
+    page.go_to(5)
+    assert "Rejected as late" in page.text("rejected")
+    assert "strategy: sliced" in page.text("plan")
+
+
+@pytest.mark.parametrize(
+    ("query", "result", "behind"),
+    [
+        (counted(INTERVALS), "[10, 20)", [1, 2]),
+        (counted(INTERVALS, members="start"), "[10, 20)", [2]),
+        (counted(INTERVALS, timestamps="end"), "n=2", [0, 1]),
+        (counted(INTERVALS.shift_time(5).select(j="k").group_by("j")), "[10, 20)  j=x", [1]),
+        (INTERVALS.where(col("k") == "x").join(INTERVALS.where(col("k") == "y")), "[12, 13)", [1, 2]),
+        (INTERVALS.to_points("end").select("k"), "k=y", [2]),
+    ],
+)
+def test_a_click_highlights_the_events_behind_a_result(traced, query, result, behind):
+    page = traced(query, MEMBERS)
+    page.click(len(page.driver.find_elements("tag name", "section")), result)
+    assert page.bars(1, ".behind") == sorted(SPANS[number] for number in behind)
+
+
+@pytest.mark.parametrize("name", OPERATORS | TWO_INPUTS)
+def test_every_operator_shows_its_results_and_where_they_are_from(traced, name):
+    query, data = (OPERATORS | TWO_INPUTS)[name], {source: rows[:25] for source, rows in several_inputs().items()}
+    page = traced(query, data, "eager")
+    last = len(page.driver.find_elements("tag name", "section"))
+    assert len(page.bars(last, ":not(.retracted)")) == len(tp.evaluate(query, data))
+    orphans = """const last = trace.operators.at(-1);
+        return alive(last).filter((bar) => !collectBehind(last, bar, new Set()).size).length"""
+    assert page.driver.execute_script(orphans) == 0
+
+
+def test_text_stays_text(traced):
+    text = "</script><script>document.title='x'</script><img src=x onerror=alert(1)>/*script*/"
+    page = traced(tp.points(text, time="t").where(col(text) != "<!--"), [{"t": 1, text: text}])
+    page.go_to(1)
+    assert page.bars(2) == [f"[1, 2)  t=1, {text}={text}"]
+    assert (page.driver.title, page.driver.find_elements("tag name", "img")) == ("Spanwise trace", [])
+
+
+def test_large_input_is_traced_for_a_key_and_a_range(traced):
+    data = pa.table({"t": range(500_000), "k": [n % 5 for n in range(500_000)]})
+    query = CLICKS.group_by("k").window(tp.Tumbling(10)).aggregate(n=agg.count())
+    page = traced(query, data, key={"k": "3"}, since=400_000, until=400_015)
+    assert page.bars(2) == ["[400000, 400010)  k=3, n=2"]  # the range cuts the next window off
+    assert "stops after 20 arrivals" in traced(query, data, max_events=20).text("notes")
+    with refused(tp.QueryError, "Did you mean 'k'"):
+        timeline.trace(query, data, key={"kk": 1}, max_events=2)
+
+
+def test_dragging_along_the_axis_zooms(traced):
+    page = traced(CLICKS, at(0, 50, 100))
+    axis = page.driver.find_element("id", "axis")
+    drag = webdriver.ActionChains(page.driver, duration=0).move_to_element_with_offset(axis, -150, 0).click_and_hold()
+    drag.move_by_offset(300, 0).release().perform()
+    assert page.bars(1) == ["[50, 51)  t=50"]
+
+
+def test_a_notebook_shows_it_in_a_frame(driver, tmp_path):
+    (tmp_path / "notebook.html").write_text(
+        "<meta charset=utf-8>" + timeline.trace(CLICKS, at(1))._repr_html_(), "utf-8"
+    )
+    page = Page(driver, tmp_path / "notebook.html")
+    driver.switch_to.frame(0)
+    assert page.bars(1) == ["[1, 2)  t=1"]
+    driver.switch_to.default_content()
