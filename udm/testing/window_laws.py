@@ -59,13 +59,18 @@ class WindowLaws:
         _require_equal(self._spans(events), self._spans(swapped), "With ties reversed")
 
     def _keeps_promise(self, events: list[Event], now: int) -> None:
+        """A broken promise mostly shows right after an event, where a random time seldom falls."""
+        for each in (now, *sorted({event.start + 1 for event in events})):
+            self._keeps_promise_at(events, each)
+
+    def _keeps_promise_at(self, events: list[Event], now: int) -> None:
         past = [each if each.end < now else each._replace(end=INFINITY) for each in events if each.start < now]
         with _as_broken():
             settled = checked_settled(
                 self.subject.module.settled, self._handed_over(past, events), now, self.subject.clock
             )
         final, rest = _split(self._spans(events), settled)
-        said = f"It settled up to {settled}, but"
+        said = f"At {now} it settled up to {settled}, but"
         if final and final[-1][1] > now:
             raise Broken(f"{said} the span {final[-1]} is not over.")
         _require_equal(final, _split(self._spans(past), settled)[0], f"{said} before that, without what came later")
