@@ -82,7 +82,7 @@ def count_events(rows: pa.Table) -> int:
 
 def shown(value: Any) -> str:
     """For people to read."""
-    return f"{value:.10g}" if isinstance(value, float) else "null" if value is None else str(value)
+    return f"{value + 0.0:.10g}" if isinstance(value, float) else "null" if value is None else str(value)
 
 
 def _flattened(result: Any) -> Iterator[pa.RecordBatch]:

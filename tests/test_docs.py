@@ -1,7 +1,7 @@
 """Runs the manual's examples, and follows its links.
 
-A page's `python` blocks run in order in one namespace, and a `py` block is only shown. A `text` block
-right after a `python` block is what that block must print.
+A page runs in a copy of `samples/first_steps`. Its `python` blocks run in order in one namespace, and a `text` block
+right after one is what it must print. In a `console` block, each command must print the lines below it.
 """
 
 import contextlib
@@ -22,6 +22,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 FENCED = re.compile(r"^ *```.*?^ *```$", re.MULTILINE | re.DOTALL)
 EXAMPLE = re.compile(r"^```python\n(?P<code>.*?)^```$(?:\n+```text\n(?P<printed>.*?)^```$)?", re.MULTILINE | re.DOTALL)
+SESSION = re.compile(r"^```console\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 LINK = re.compile(r"\]\((?![a-z]+:)([^)\s]+)\)")
 
 
@@ -35,6 +37,9 @@ def trimmed_lines(text):
 
 def run_examples(page):
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for command, expected in COMMAND.findall("".join(SESSION.findall(text))):
+        done = subprocess.run(command, shell=True, capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (0, expected), f"{command}\n{done.stdout}{done.stderr}"
     for example in EXAMPLE.finditer(text):
         lines_above = text.count("\n", 0, example.start("code"))
         # The padding makes a traceback point at the page's own lines.
@@ -53,7 +58,9 @@ def run_in_new_process(page, folder):
         "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "PYSPARK_PYTHON": sys.executable,
         "SPARK_LOCAL_IP": "127.0.0.1",
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
     }
+    shutil.copytree(ROOT / "samples" / "first_steps", folder, dirs_exist_ok=True)
     # Without -P, this folder's `udm` and `adapters` could hide the real ones.
     command = [sys.executable, "-P", __file__, str(page)]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=900)
@@ -65,7 +72,7 @@ def starts_spark(page):
 
 def as_case(page):
     has_java = shutil.which("java") or os.environ.get("JAVA_HOME")
-    marks = [pytest.mark.xdist_group("spark"), pytest.mark.skipif(not has_java, reason="Spark needs Java")]
+    marks = [pytest.mark.xdist_group("spark scripts"), pytest.mark.skipif(not has_java, reason="Spark needs Java")]
     return pytest.param(page, id=name_of(page), marks=marks if starts_spark(page) else [])
 
 
@@ -106,7 +113,7 @@ def test_readme_lists_every_page():
 def test_a_wrong_page_is_caught(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(
-        "# Title\n\n[a](#title) [b](#other) [c](gone.md)\n\n```py\nnot run\n```\n\n"
+        "# Title\n\n[a](#title) [b](#other) [c](gone.md)\n\n```sh\nnot run\n```\n\n"
         "```python\nx = 1\n```\n\n```python\nprint(x)\n```\n\n```text\n2\n```\n"
     )
     assert broken_links(page) == ["#other", "gone.md"]
