@@ -22,7 +22,10 @@ def new_survey(name: str, source: hosting.Declaration | None, timezone: str | No
 
 class Conventions:
     def __init__(self, surveys: Collection[Survey], options: Options, delimiters: Collection[str | None]) -> None:
-        self._delimiters, shown = delimiters, {spelling for survey in surveys for spelling in _shown_by(survey)}
+        shown = {spelling for survey in surveys for spelling in _shown_by(survey)}
+        if COMMA in shown and not any(delimiters):  # the points are then those of cells that hold real numbers
+            shown.discard(POINT)
+        self._has_commas = COMMA in shown or ";" in delimiters  # which is used where the comma is the decimal mark
         self._chosen: set[Spelling] = set()
         for pair, given in [
             ((POINT, COMMA), {".": POINT, ",": COMMA}.get(options.decimal or "")),
@@ -41,12 +44,9 @@ class Conventions:
             return Reading(pa.string())
         if not (survey.doubt and any({one, other} <= fitting.keys() for one, other in RIVALS.items())):
             return first
-        if first.spelling is PLAIN and not any(self._delimiters):  # cells and JSON have real numbers
-            return first
         if chosen := self._chosen & fitting.keys():
             return first if chosen == {POINT} else fitting[chosen.pop()]
-        # Semicolons are used where the comma is the decimal mark.
-        return first if first.spelling is PLAIN and ";" not in self._delimiters else None
+        return first if first.spelling is PLAIN and not self._has_commas else None
 
 
 def question(name: str, survey: Survey) -> str:

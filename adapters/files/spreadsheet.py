@@ -111,4 +111,6 @@ def _text(cell: Any) -> str:
         return value.date().isoformat() if is_date else value.isoformat()
     if type(value) is int and re.fullmatch("00+", cell.number_format):  # shown with leading zeros
         return f"{value:0{len(cell.number_format)}}"
+    if isinstance(value, float) and re.search(r"\.\d{3}$", str(value)):  # which could pass for thousands
+        return f"{value}0"
     return "" if value is None else str(value).strip()

@@ -167,6 +167,8 @@ def test_a_workbook_keeps_dates_and_leading_zeros(saved):
     assert table(saved(content, "a.xlsx")).to_pylist() == [
         {"at": datetime(2024, 1, 2, 3, 4, 5), "day": date(2024, 1, 2), "zip": "007", "v": 1.234}
     ]
+    typed_in = workbook([["a", "b", "c"], ["1.200", "0,5", 1.234]])
+    assert table(saved(typed_in, "a.xlsx")).to_pylist() == [{"a": 1200, "b": 0.5, "c": 1.234}]
     with pytest.raises(tp.DataError, match=r"\['0', '1'\] all hold tables.*sheet="):
         table(saved(workbook([["a", "b"], [1, 2]], [["a", "b"], [3, 4]]), "a.xlsx"))
 
