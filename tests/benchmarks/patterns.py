@@ -14,7 +14,7 @@ import pyarrow as pa
 import temporal as tp
 from temporal import agg, col
 from temporal.operators.patterns.speculation import dispatch
-from tests.benchmarks.feeds import BATCH
+from tests.benchmarks.timing import BATCH
 
 SYMBOLS, LEADING, WINDOW = 300, 16, 8000
 QUOTES = tp.points("quotes", time="n", lateness=0)

@@ -18,7 +18,7 @@ import temporal as tp
 from adapters import spark
 from temporal import agg
 from tests.adapters.cluster import SETTINGS
-from tests.benchmarks.feeds import readings
+from tests.benchmarks.timing import readings
 
 ROWS = 10_000_000
 # The seconds of a window and of its hop, and how often each is timed.

@@ -1,0 +1,61 @@
+"""What the speed benchmarks share: a disordered feed, a continuous run over it, and a fair way to time rivals."""
+
+import statistics
+import time
+
+import numpy as np
+import pyarrow as pa
+
+import temporal as tp
+
+BATCH, LATENESS, EVENTS_PER_TICK = 65_536, 2000, 10
+
+
+def readings(count, keys=100, seed=7, *, text_keys=False, longest=5000):
+    """10,000 events a second, on a clock of milliseconds, in arrival order. A fifth come up to 2 s late."""
+    rng = np.random.default_rng(seed)
+    ms = 1_700_000_040_000 + np.arange(count) // EVENTS_PER_TICK
+    ms = ms[np.argsort(ms + np.where(rng.random(count) < 0.2, rng.integers(0, LATENESS, count), 0), kind="stable")]
+    key = pa.array(rng.integers(0, keys, count))
+    key = pa.array([f"device-{number}" for number in range(keys)]).take(key) if text_keys else key
+    return pa.table({"ms": ms, "until": ms + rng.integers(1, longest + 1, count), "key": key, "value": rng.random(count) * 100})
+
+
+def streamed(query, feeds, emit="final"):
+    """Pushes a batch of each feed in turn, and reads the output as a table after each round."""
+    engine = tp.Engine()
+    running, output = engine.start(query, emit), []
+    for batches in zip(*feeds.values(), strict=True):
+        for source, batch in zip(feeds, batches, strict=True):
+            engine.push(source, batch)
+        output.append(running.read().table)
+    engine.finish()
+    return [*output, running.read().table]
+
+
+def raced(*runs, rounds=3):
+    """Each one's median seconds and its result. They take turns after a warm-up, so that noise hits all alike."""
+    seconds, results = [[] for _ in runs], [None] * len(runs)
+    for _ in range(rounds + 1):
+        for number, run in enumerate(runs):
+            began = time.perf_counter()
+            result = run()
+            seconds[number].append(time.perf_counter() - began)
+            results[number] = result
+    return [(statistics.median(times[1:]), result) for times, result in zip(seconds, results, strict=True)]
+
+
+def digest(output, column="total"):
+    """The number of results that stand, and their sum."""
+    count = total = 0
+    for table in filter(len, output):
+        kinds = table["_kind"].to_numpy(zero_copy_only=False) if "_kind" in table.schema.names else "insert"
+        signs = np.broadcast_to((kinds == "insert") * 1 - (kinds == "retract"), len(table))
+        if column in table.schema.names:
+            count, total = count + int(signs.sum()), total + float(signs @ table[column].fill_null(0).to_numpy())
+    return count, total
+
+
+def require_equal(found, expected):
+    assert found[0] == expected[0] > 0, (found, expected)
+    assert abs(found[1] - expected[1]) <= 1e-9 * abs(expected[1]), (found, expected)
