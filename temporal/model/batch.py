@@ -1,6 +1,5 @@
 """What passes between operators: a columnar batch of changes, and the progress of time."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from temporal.model.compiled import NO_INTS, Bools, Ints, kernel
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 
 
-@attrs.define(eq=False, slots=False)
+@attrs.define(eq=False)
 class Batch:
     """Changes in stream order. Each one moves an event's end from `was` to `end`.
 
@@ -32,6 +31,7 @@ class Batch:
     new_ends: Ints | None
     old_ends: Ints | None
     payload: Columns
+    known_extent: tuple[int, int] | None = attrs.field(default=None, init=False)
 
     @classmethod
     def empty(cls, schema: pa.Schema) -> "Batch":
@@ -65,17 +65,20 @@ class Batch:
     def sync(self) -> Ints:
         return self.start if self.old_ends is None else np.minimum(self.old_ends, self.end)
 
-    @functools.cached_property
+    @property
     def extent(self) -> tuple[int, int]:
         """The least and the greatest start."""
-        return extent(self.start)
+        self.known_extent = self.known_extent or extent(self.start)
+        return self.known_extent
 
     @property
     def retractions(self) -> int:
         return 0 if self.old_ends is None else int(np.count_nonzero(self.old_ends != self.start))
 
     def with_payload(self, payload: Columns) -> "Batch":
-        return Batch(self.start, self.new_ends, self.old_ends, payload)
+        batch = Batch(self.start, self.new_ends, self.old_ends, payload)
+        batch.known_extent = self.known_extent
+        return batch
 
     def take(self, rows: Ints) -> "Batch":
         return Batch(

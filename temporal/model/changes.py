@@ -98,6 +98,12 @@ class Changes:
         return [kinds, columns.from_numpy(part.start, clock.type), end, new_end, *part.payload.values()]
 
 
+@lru_cache(maxsize=256)
+def no_changes(shape: Shape) -> Changes:
+    """Most reads after a small push get this, and so its table is made once."""
+    return Changes([], shape)
+
+
 def _line(change: Insert | Retract | Cti) -> str:
     if isinstance(change, Cti):
         return f"cti      {'the end of time' if change.time is None else change.time}"

@@ -143,12 +143,10 @@ def columns_of(table: pa.Table | pa.RecordBatch) -> Columns:
 
 
 def take(columns: Columns, rows: Ints) -> Columns:
-    indices = from_numpy(rows, pa.int64())
-
     def taken(column: pa.Array) -> pa.Array:
-        if len(rows) > _FEW_ROWS and column.type.id in _WORD_TYPES and not column.null_count:
-            return from_numpy(gather(raw_values(column, np.int64), rows), column.type)
-        return pc.call_function("array_take", [column, indices])
+        if (kind := column.type).id in _WORD_TYPES and not column.null_count:
+            return from_numpy(gather(raw_values(column, np.int64), rows), kind)
+        return pc.call_function("array_take", [column, from_numpy(rows, pa.int64())])
 
     return {name: taken(column) for name, column in columns.items()}
 

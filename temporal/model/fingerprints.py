@@ -79,7 +79,20 @@ def mix(state: int, word: int) -> int:
 
 
 @helper
+def _eight_bytes(data: Bytes, first: int) -> np.uint64:
+    """The compiler makes one load of this."""
+    word = np.uint64(0)
+    for place in range(8):
+        word |= np.uint64(data[np.uint64(first) + np.uint64(place)]) << np.uint64(8 * place)
+    return word
+
+
+@helper
 def _word_at(data: Bytes, first: int, stop: int) -> int:
+    """Up to eight bytes, in little-endian order."""
+    if first + 8 <= len(data):
+        beyond = np.uint64(4 * min(max(first + 8 - stop, 0), 8))  # in two shifts, since one of 64 is undefined
+        return np.int64(_eight_bytes(data, first) & (~np.uint64(0) >> beyond >> beyond))  # type: ignore[return-value]
     word = 0
     for at in range(first, min(first + 8, stop)):
         word |= np.int64(data[np.uint64(at)]) << (8 * (at - first))  # type: ignore[assignment]

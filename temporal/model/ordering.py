@@ -18,7 +18,7 @@ SortKey: TypeAlias = tuple[pa.Array, bool]
 
 
 def sort_order(groups: Ints, times: Ints) -> Ints:
-    """The stable permutation that sorts rows by group, and then by time."""
+    """The stable permutation that sorts rows by group, and then by time. Empty `groups` are all one."""
     return _radix_sort(groups, times)
 
 
@@ -136,14 +136,14 @@ def _distribute(
 def _radix_sort(groups: Ints, times: Ints) -> Ints:
     """NumPy's own sorts are several times slower for this, and much more so on some processors."""
     order, spare = np.arange(len(times)), np.empty(len(times), np.int64)
-    in_order = True
-    for row in range(1, len(times)):
-        in_order &= (groups[row] > groups[row - 1]) | (
-            (groups[row] == groups[row - 1]) & (times[row] >= times[row - 1])
-        )
+    in_order = len(groups) > 0
+    for row in range(1, len(groups)):
+        if groups[row] < groups[row - 1] or (groups[row] == groups[row - 1] and times[row] < times[row - 1]):
+            in_order = False
+            break
     if in_order:
         return order
-    widest = min(max(_bit_length(np.uint64(len(times))) - 2, 4), 14)
+    widest = min(max(_bit_length(np.uint64(len(times))) - 1, 4), 16)
     for values in (times, groups):
         least, most, is_sorted = INFINITY, -INFINITY - 1, True
         for row in range(len(values)):

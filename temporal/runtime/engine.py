@@ -19,6 +19,7 @@ from temporal.runtime.ingress.data import can_fit
 from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.ingress.source import Ingress, shown_cti
 from temporal.runtime.jobs import Job
+from temporal.runtime.lobby import Lobby, is_small
 from temporal.runtime.planner import MAX_WINDOWS, Planner
 from temporal.runtime.query import Query, Sink
 
@@ -55,6 +56,7 @@ class Engine:
         self._dispatcher = Dispatcher(planner, on_reject, whole_history=self._whole_history)
         self._queries: list[Query] = []
         self._finished = False
+        self._lobby: Lobby | None = None
 
     def start(
         self,
@@ -98,12 +100,20 @@ class Engine:
         With `backfill`, rows may come in any order, and `lateness` applies only after the last of them.
         """
         with self._lock:
+            lobby = self._lobby
+            if lobby and lobby.source == source and not backfill and lobby.admit(data):
+                if lobby.is_due:
+                    self._empty_lobby()
+                    self._open_lobby(source, lobby)
+                return
             ingress = self._source(source)
             if can_fit(data):
                 readers = [job.resolved for job in self._dispatcher.jobs if source in job.sources]
                 data = data.fitted_to(declared_by(*readers or [ingress.source])[source])
             push = ingress.prepare(data, self._dispatcher.pushes, backfill=backfill)
             self._dispatcher.dispatch(source, push)
+            if is_small(data) and not self._whole_history and self._dispatcher.planner.optimize:
+                self._open_lobby(source, lobby)
 
     def advance(self, source: str, time: Any) -> None:
         """Promises that nothing more will come for the source before `time`. None ends the source."""
@@ -114,6 +124,7 @@ class Engine:
         """Declares the end of time, and flushes every window. Nothing else does."""
         with self._lock:
             if not self._finished:
+                self._empty_lobby()
                 self._dispatcher.settle_types()
                 for source in list(self._dispatcher.sources):
                     self.advance(source, None)
@@ -147,6 +158,7 @@ class Engine:
     def stats(self) -> dict[str, Any]:
         """Counts, CTIs and state sizes, under "sources" and "queries" by name and "operators" in a list."""
         with self._lock:
+            self._empty_lobby()
             dispatcher = self._dispatcher
             operators = [
                 {
@@ -177,8 +189,26 @@ class Engine:
 
     def _stop(self, query: Query) -> None:
         with self._lock:
+            self._empty_lobby()
             for job in [job for job in self._dispatcher.jobs if job.query is query]:
                 self._dispatcher.stop(job)
+
+    def _open_lobby(self, source: str, last: Lobby | None) -> None:
+        ingress, until = self._dispatcher.sources[source], self._dispatcher.idle_until(source)
+        if until > ingress.progress.cti and (shape := ingress.decoder.shape):
+            if last and last.source == source:
+                self._lobby = last
+            elif Lobby.suits(ingress.source, shape):
+                self._lobby = Lobby(ingress.source, shape)
+            if self._lobby:
+                self._lobby.open(ingress.pace, until)
+
+    def _empty_lobby(self) -> None:
+        """It is closed afterwards."""
+        lobby, self._lobby = self._lobby, None
+        if lobby and (rows := lobby.take()) is not None:
+            dispatcher = self._dispatcher
+            dispatcher.dispatch(lobby.source, dispatcher.sources[lobby.source].prepare(rows, dispatcher.pushes))
 
     def _source(self, name: str) -> Ingress:
         self._require_running()
@@ -194,6 +224,7 @@ class Engine:
             raise QueryError("This engine has finished. Make a new one for more queries or input.")
 
     def _require_whole(self) -> None:
+        self._empty_lobby()
         if self._dispatcher.is_torn:
             raise TemporalError(
                 "The engine is in the middle of a step: either a sink called it, or a step was interrupted. "

@@ -90,7 +90,7 @@ class Planner:
             case binary.Union():
                 return UnionOperator(node, *inputs)
             case binary.Join():
-                return JoinOperator(node, inputs[0], inputs[1], emit)
+                return JoinOperator(node, inputs[0], inputs[1], emit, self.workers, optimize=self.optimize)
             case binary.ClipBy():
                 return ClipOperator(node, *inputs)
             case Slices():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from temporal.model.batch import Batch, Progress, Shape
-from temporal.model.changes import Changes, Part
+from temporal.model.changes import Changes, Part, no_changes
 from temporal.model.errors import QueryError
 from temporal.model.time import BEGINNING, Clock
 from temporal.operators.base import Saved, load_batch, save_batch
@@ -88,7 +88,8 @@ class Query:
         with self._lock:
             if self.error is not None:
                 raise self.error
-            return Changes(self._mailbox.take(max_rows), self._mailbox.shape)
+            mailbox = self._mailbox
+            return Changes(mailbox.take(max_rows), mailbox.shape) if mailbox else no_changes(mailbox.shape)
 
     def current(self) -> pa.Table:
         """The results that are alive at the watermark, as a CHT. The query must be started with `current=True`."""

@@ -142,6 +142,7 @@ def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
 
 
 def watermark_of(engine: Engine, source: str) -> int:
+    """It may lag behind small pushes that have had no effect yet."""
     return engine._dispatcher.sources[source].progress.watermark
 
 

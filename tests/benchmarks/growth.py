@@ -71,7 +71,9 @@ def main():
     tenfold("interval length, hopping", (hopping(SPANS), feed), (hopping(SPANS), long))
     tenfold("interval length, snapshots", *((QUERIES["snapshots"], each[:3_000_000]) for each in (feed, long)))
     with tempfile.TemporaryDirectory() as cache:
-        print(f"\nFirst result: {first_result(cache):.1f} s with an empty kernel cache, then {first_result(cache):.1f} s.")
+        print(
+            f"\nFirst result: {first_result(cache):.1f} s with an empty kernel cache, then {first_result(cache):.1f} s."
+        )
 
 
 if __name__ == "__main__":

@@ -59,9 +59,15 @@ def single_events():
 
 def main():
     feed = readings(ROWS)
-    large, small, (changes, remaining) = {"a": feed.to_batches(BATCH)}, {"a": feed.to_batches(1000)}, with_retractions(feed)
+    large, small, (changes, remaining) = (
+        {"a": feed.to_batches(BATCH)},
+        {"a": feed.to_batches(1000)},
+        with_retractions(feed),
+    )
     print("| case | million events/s | the usual way | ratio |\n|---|---|---|---|")
-    compare("hopping, speculative", lambda: streamed(hopping(), large), lambda: streamed(hopping(), large, "speculative"))
+    compare(
+        "hopping, speculative", lambda: streamed(hopping(), large), lambda: streamed(hopping(), large, "speculative")
+    )
     corrected = hopping(tp.changes("a", lateness=LATENESS))
     compare(
         "hopping, 10% retractions",

@@ -18,7 +18,9 @@ def readings(count, keys=100, seed=7, *, text_keys=False, longest=5000):
     ms = ms[np.argsort(ms + np.where(rng.random(count) < 0.2, rng.integers(0, LATENESS, count), 0), kind="stable")]
     key = pa.array(rng.integers(0, keys, count))
     key = pa.array([f"device-{number}" for number in range(keys)]).take(key) if text_keys else key
-    return pa.table({"ms": ms, "until": ms + rng.integers(1, longest + 1, count), "key": key, "value": rng.random(count) * 100})
+    return pa.table(
+        {"ms": ms, "until": ms + rng.integers(1, longest + 1, count), "key": key, "value": rng.random(count) * 100}
+    )
 
 
 def streamed(query, feeds, emit="final"):

@@ -1,20 +1,24 @@
-"""Holds the engine to the oracle, through the public API alone.
+"""Holds the engine to the oracle, through the public API.
 
 SPANWISE_EXAMPLES multiplies the number of examples, and SPANWISE_SEED picks other ones. A failure ends with a
 script that replays it. Shrinking one can take minutes, and SPANWISE_SHRINK=0 skips that.
 """
 
+import contextlib
 import math
 import os
 import random
 import warnings
 from collections import Counter
 from dataclasses import astuple, replace
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 import temporal as tp
+from temporal.operators import crew
+from temporal.operators.shortcuts import budget
 from tests import oracle
 from tests.oracle import Due
 from tests.oracle.changes import Fold, ticks
@@ -52,13 +56,22 @@ def assert_matches_oracle(query, examples, kinds=USUAL_KINDS, feeds=FEEDS, **fix
 
 def check(scenario):
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, _with_other_thresholds(scenario):
             warnings.simplefilter("always", tp.TemporalWarning)
             Trial(scenario, caught).run()
             check_evaluate(scenario)
     except (Exception, pytest.fail.Exception) as error:
         error.add_note(f"To replay:\n{scenario.replay_script()}")
         raise
+
+
+@contextlib.contextmanager
+def _with_other_thresholds(scenario):
+    """Feeds this small would always take the one shortcut, and never the others, nor a second thread."""
+    draw = random.Random(f"{scenario.shuffle} {len(scenario.steps)}")
+    limits = {"LEAST_EVENTS": draw.choice([1, 1, 4096]), "MOST_CELLS": draw.choice([0, 512, 1 << 21, 1 << 21])}
+    with mock.patch.multiple(budget, **limits), mock.patch.object(crew, "ROWS_FOR_A_THREAD", draw.choice([1, 99, 99])):
+        yield
 
 
 class Trial:

@@ -37,6 +37,7 @@ QUERIES = {
     "sessions": counted(BY_KEY, tp.Session(3)),
     "sessions-intervals": counted(SPANS.group_by("k"), tp.Session(2)),
     "snapshots": SPANS.group_by("k").window(tp.Snapshot()).aggregate(**SUMS),
+    "counted-snapshots": counted(SPANS.group_by("k"), tp.Snapshot()),
     "count": counted(POINTS.group_by("k", expire=9), tp.Count(3)),
     "rows": BY_KEY.window(tp.Rows(3, 2)).aggregate(**SUMS),
     "trailing": BY_KEY.window(tp.Trailing(8)).aggregate(**SUMS),
@@ -72,6 +73,7 @@ QUERIES = {
     "clip": SPANS.clip_by(OTHERS, on="k"),
 }
 CASES = [(name, emit) for name in QUERIES for emit in ("final", "eager")]
+CASES += [("hopping", "speculative")]
 
 
 def feed(source):

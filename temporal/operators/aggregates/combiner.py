@@ -68,6 +68,8 @@ class Combiner:
             self._outputs[name] = shared.setdefault(twin, made), function
         self._partials = list(shared.values())
         self.is_built_in = not any(aggregate.uda for aggregate in aggregates.values())
+        self.is_flat = all(isinstance(each, partials.TablePartials | CompiledPartials) for each in self._partials)
+        """Whether a slot is a few numbers, so that one which is not in use costs next to nothing."""
         nothing = np.empty(0, np.int64)
         self.schema = columns.schema_of({k: p.result(f, nothing, str) for k, (p, f) in self._outputs.items()})
 

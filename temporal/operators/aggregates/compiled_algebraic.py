@@ -33,12 +33,13 @@ class CompiledPartials(Partials):
                 "methods may use numbers, tuples of numbers, and such attributes of self. Or drop the declaration."
             ) from error
         self._table = np.empty((0, self._kernels.words), np.int64)
+        self._is_of_its_type = kind != pa.bool_() and kind == pa.from_numpy_dtype(self._kernels.result_type)
 
     def reserve(self, slots: int) -> None:
         self._table = grown(self._table, slots, 0)
 
     def clear(self, slots: Ints) -> None:
-        self._table[slots, 0] = 0
+        self._table[:, 0][slots] = 0
 
     def add(self, slots: Ints, events: Batch, place: Place) -> None:
         events, rows = self._feed.narrowed(events), None
@@ -60,7 +61,10 @@ class CompiledPartials(Partials):
     def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
         results = np.zeros(len(slots), self._kernels.result_type)
         self._call(self._kernels.lower, place, slots, results)
-        values = np.ma.MaskedArray(results, self._table[slots, 0] == 0)
+        has_values = self._table[:, 0][slots] != 0
+        if self._is_of_its_type:
+            return columns.from_numpy(results, self._kind, has_values)
+        values = np.ma.MaskedArray(results, ~has_values)
         return typed_results(self._feed.name, values, self._kind, place)  # type: ignore[arg-type]
 
     @property

@@ -16,6 +16,7 @@ from temporal.operators.aggregates.running_sums import sweep_counts, sweep_float
 from temporal.operators.base import Saved
 from temporal.operators.user_code import Place
 
+_BLOCK = 512
 _INFINITE, _NAN = np.array([np.inf, np.nan]).view(np.int64).tolist()
 
 
@@ -95,8 +96,18 @@ class TablePartials(Partials):
         if len(slots):
             self._add(slots, values)
 
+    def add_counted(self, slots: Ints, events: Batch, place: Place, distinct: Ints, sizes: Ints) -> None:
+        values = events.payload[self._column] if self._column else None
+        if values is not None and values.null_count:
+            self.add(slots, events, place)
+        else:
+            self._add_counted(slots, values, distinct, sizes)
+
     def _add(self, slots: Ints, values: pa.Array) -> None:
         raise NotImplementedError
+
+    def _add_counted(self, slots: Ints, values: pa.Array, distinct: Ints, sizes: Ints) -> None:
+        self._add(slots, values)
 
     def _fields(self, slots: Ints) -> Any:
         return _gather(self._table.view(np.int64), slots).view(self._table.dtype)
@@ -120,11 +131,8 @@ class Counts(TablePartials):
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _count(self._table, slots)
 
-    def add_counted(self, slots: Ints, events: Batch, place: Place, distinct: Ints, sizes: Ints) -> None:
-        if self._column and events.payload[self._column].null_count:
-            self.add(slots, events, place)
-        else:
-            self._table[:, 0][distinct] += sizes
+    def _add_counted(self, slots: Ints, values: pa.Array, distinct: Ints, sizes: Ints) -> None:
+        _add_sizes(self._table, distinct, sizes)
 
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_counts(self._table, steps)
@@ -143,6 +151,9 @@ class FloatSums(TablePartials):
 
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _sum_floats(self._table, slots, as_floats(values))
+
+    def _add_counted(self, slots: Ints, values: pa.Array, distinct: Ints, sizes: Ints) -> None:
+        _sum_counted_floats(self._table, slots, as_floats(values), distinct, sizes)
 
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_floats(self._table, steps)
@@ -217,6 +228,13 @@ class Maxima(TablePartials):
         else:
             _maximise(self._table, slots, columns.order_codes(values), self._flip)
 
+    def _add_counted(self, slots: Ints, values: pa.Array, distinct: Ints, sizes: Ints) -> None:
+        if values.type == pa.float64():
+            _maximise_counted_floats(self._table, slots, columns.raw_values(values, np.int64), self._flip)
+            _add_sizes(self._table, distinct, sizes)
+        else:
+            self._add(slots, values)
+
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_maxima(self._table, steps)
 
@@ -261,6 +279,13 @@ def _step(steps: IntTable, row: int) -> tuple[np.uint64, np.uint64, np.uint64]:
     return np.uint64(steps[row, 0]), np.uint64(steps[row, 1]), np.uint64(steps[row, 2])
 
 
+@helper
+def _float_code(bits: int) -> int:
+    """As `order_codes` gives it, which takes several passes of its own."""
+    size = bits & (2**63 - 1)
+    return int(_NAN if size > _INFINITE else ~size if bits < 0 and size else size)
+
+
 @kernel
 def _fill(table: MutableIntTable, slots: Ints, fields: Ints) -> None:
     for slot in slots:
@@ -284,6 +309,12 @@ def _count(table: MutableIntTable, slots: Ints) -> None:
 
 
 @kernel
+def _add_sizes(table: MutableIntTable, slots: Ints, sizes: Ints) -> None:
+    for row in range(len(slots)):
+        table[np.uint64(slots[row]), 0] += sizes[row]
+
+
+@kernel
 def _combine_counts(table: MutableIntTable, steps: IntTable) -> None:
     for row in range(len(steps)):
         target, left, right = _step(steps, row)
@@ -296,6 +327,15 @@ def _sum_floats(table: MutableFloatTable, slots: Ints, values: Floats) -> None:
         slot = np.uint64(slots[row])
         table[slot, 0] += 1
         table[slot, 1] += values[row]
+
+
+@kernel
+def _sum_counted_floats(table: MutableFloatTable, slots: Ints, values: Floats, distinct: Ints, sizes: Ints) -> None:
+    for row in range(len(distinct)):
+        table[np.uint64(distinct[row]), 0] += sizes[row]
+    sums = table.reshape(-1)[1:]
+    for row in range(len(slots)):
+        sums[np.uint64(2 * slots[row])] += values[row]
 
 
 @kernel
@@ -337,12 +377,23 @@ def _maximise(table: MutableIntTable, slots: Ints, codes: Ints, flip: int) -> No
 
 @kernel
 def _maximise_floats(table: MutableIntTable, slots: Ints, bits: Ints, flip: int) -> None:
-    """`order_codes`, on the way. It takes several passes of its own."""
     for row in range(len(slots)):
-        slot, size = np.uint64(slots[row]), bits[row] & (2**63 - 1)
-        code = _NAN if size > _INFINITE else ~size if bits[row] < 0 and size else size
+        slot = np.uint64(slots[row])
         table[slot, 0] += 1
-        table[slot, 1] = max(table[slot, 1], code ^ flip)
+        table[slot, 1] = max(table[slot, 1], _float_code(bits[row]) ^ flip)
+
+
+@kernel
+def _maximise_counted_floats(table: MutableIntTable, slots: Ints, bits: Ints, flip: int) -> None:
+    """A block's codes are worked out first, as vectors."""
+    codes, greatest = np.empty(_BLOCK, np.int64), table.reshape(-1)[1:]
+    for first in range(0, len(slots), _BLOCK):
+        block, own = bits[first : first + _BLOCK], slots[first : first + _BLOCK]
+        for row in range(len(block)):
+            codes[row] = _float_code(block[row]) ^ flip
+        for row in range(len(block)):
+            at = np.uint64(2 * own[row])
+            greatest[at] = max(greatest[at], codes[row])
 
 
 @kernel

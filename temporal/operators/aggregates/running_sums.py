@@ -7,7 +7,24 @@ import math
 
 import numpy as np
 
-from temporal.model.compiled import Ints, MutableFloatTable, MutableIntTable, kernel
+from temporal.model.compiled import Ints, MutableFloatTable, MutableIntTable, helper, kernel
+
+
+@helper
+def fixed_point_scales(magnitude: float, count: int) -> tuple[float, float]:
+    """For two words that cannot overflow, given the sum of some values' sizes. They are 0 if that is extreme."""
+    if not 1e-100 < magnitude < 1e100:
+        return 0.0, 0.0
+    return 2.0 ** (52 - math.ceil(math.log2(magnitude))), 2.0 ** (61 - math.ceil(math.log2(count + 1)))
+
+
+@helper
+def in_fixed_point(value: float, coarse: float, fine: float) -> tuple[int, int, bool]:
+    """The two words, and whether they hold it exactly."""
+    scaled = value * coarse
+    high = int(scaled)
+    rest = (scaled - high) * fine
+    return high, int(rest), (int(rest) == rest) & ((scaled != 0) | (value == 0))
 
 
 @kernel
@@ -28,18 +45,14 @@ def sweep_floats(table: MutableFloatTable, slots: Ints, first: Ints, stop: Ints,
     magnitude = 0.0
     for slot in slots:
         magnitude += abs(table[np.uint64(slot), 1])
-    if not 1e-100 < magnitude < 1e100:
+    coarse, fine = fixed_point_scales(magnitude, len(slots))
+    if not coarse:
         return False
-    coarse = 2.0 ** (52 - math.ceil(math.log2(magnitude)))
-    fine = 2.0 ** (61 - math.ceil(math.log2(len(slots) + 1)))
     changes, is_exact = np.zeros((windows + 1, 3), np.int64), True
     for row in range(len(slots)):
         slot, enters, leaves = np.uint64(slots[row]), np.uint64(first[row]), np.uint64(stop[row])
-        scaled = table[slot, 1] * coarse
-        count, high = np.int64(table[slot, 0]), np.int64(scaled)
-        rest = (scaled - high) * fine
-        low = np.int64(rest)
-        is_exact &= (low == rest) & ((scaled != 0) | (table[slot, 1] == 0))
+        count, (high, low, fits) = np.int64(table[slot, 0]), in_fixed_point(table[slot, 1], coarse, fine)
+        is_exact &= fits
         changes[enters, 0] += count
         changes[enters, 1] += high
         changes[enters, 2] += low

@@ -48,18 +48,20 @@ def compile_module(cls: type[Any], own: Any, value: Any) -> UserKernels:
     if not isinstance(result, numba.types.Number | numba.types.Boolean):
         raise TypeError(f"lower must return a number, not {result}")
     read_value, read, write = _reader(value, 0), _reader(partial, 1), _writer(partial, 1)
+    words = np.uint64(1 + _numbers_in(partial))
     table, rows = numba.int64[:, ::1], numba.types.Array(numba.int64, 2, "C", readonly=True)
     slots, place = numba.types.Array(numba.int64, 1, "C", readonly=True), numba.int64[::1]
 
     def add(self: Any, partials: Any, slots: Any, values: Any, at: Any) -> None:
+        counts = partials.reshape(-1)
         for row in range(len(slots)):
             at[0], slot = row, np.uint64(slots[row])
-            lifted = lift(self, read_value(values, row))
-            if partials[slot, 0]:
+            lifted, count = lift(self, read_value(values, row)), counts[slot * words]
+            if count:
                 write(partials, slot, combine(self, read(partials, slot), lifted))
             else:
                 write(partials, slot, lifted)
-            partials[slot, 0] += 1
+            counts[slot * words] = count + 1
 
     def run(self: Any, partials: Any, steps: Any, at: Any) -> None:
         for row in range(len(steps)):
@@ -78,7 +80,7 @@ def compile_module(cls: type[Any], own: Any, value: Any) -> UserKernels:
                 results[row] = lower(self, read(partials, slots[row]))
 
     return UserKernels(
-        1 + _numbers_in(partial),
+        int(words),
         np.dtype(result.name),
         numba.njit((own, table, slots, rows, place), nogil=True)(add),
         numba.njit((own, table, rows, place), nogil=True)(run),
@@ -114,8 +116,9 @@ def _numbers_in(kind: Any) -> int:
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, word: int) -> Any:
+    """The value fills its row, from this word on."""
     table, row = context.make_array(signature.args[0])(context, builder, arguments[0]), arguments[1]
-    first = builder.mul(row, builder.extract_value(table.shape, 1))
+    first = builder.mul(row, context.get_constant(numba.int64, word + _numbers_in(kind)))
     address = builder.gep(table.data, [builder.add(first, context.get_constant(numba.int64, word))])
     return builder.bitcast(address, context.get_data_type(kind).as_pointer())
 

@@ -5,6 +5,7 @@ already has none.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from temporal.operators.joins.common import SharedKeys, combined, require_one_cl
 from temporal.operators.joins.layout import Layout
 from temporal.operators.joins.pairings import Band, Overlap, Ranges
 from temporal.operators.sequences.coverage import Coverage, with_origin
+from temporal.operators.shortcuts.bands import BandSweep
 from temporal.operators.spans.evaluation import holds
 from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.event_index import EventIndex
@@ -31,17 +33,19 @@ _PAIRS_AT_ONCE = 1 << 19
 
 
 class JoinOperator(Operator):
-    def __init__(self, node: Join, left: Shape, right: Shape, emit: str) -> None:
+    def __init__(self, node: Join, left: Shape, right: Shape, emit: str, workers: int, *, optimize: bool) -> None:
         self._is_static = node.right.is_static
         if not self._is_static:
             require_one_clock("the join", left, right)
         self._keys, self._layout = SharedKeys("the join", node, left, right), Layout(node, left, right)
         self.shape, self._where, self._how = Shape(self._layout.schema, left.clock), node.where, node.how
         self._pairing = Overlap()
+        self._shortcut: BandSweep | None = None
         if isinstance(node, BandJoin):
-            self._pairing = Band(
-                left.clock.ticks(node.before, "before"), left.clock.ticks(node.after, "after"), node.time
-            )
+            before, after = left.clock.ticks(node.before, "before"), left.clock.ticks(node.after, "after")
+            self._pairing = Band(before, after, node.time)
+            if optimize and node.traits(emit).revisions == Revisions.NONE:
+                self._shortcut = BandSweep(self._keys, before, after, workers)
         self._sides = [
             EventIndex(schema, retractable=side.traits(emit).revisions != Revisions.NONE)
             for schema, side in zip(self._layout.stored, node.inputs, strict=True)
@@ -90,11 +94,11 @@ class JoinOperator(Operator):
 
     def state_size(self) -> tuple[int, int]:
         rows, size = self._coverage.state_size() if self._coverage else (0, 0)
-        return rows + len(self._keys) + sum(map(len, self._sides)), size + self._keys.nbytes + sum(
-            side.nbytes for side in self._sides
-        )
+        parts: list[Any] = [self._keys, *(self._shortcut.sides if self._shortcut else self._sides)]
+        return rows + sum(map(len, parts)), size + sum(part.nbytes for part in parts)
 
     def save(self) -> Saved:
+        self._leave_shortcut()
         return {
             "keys": self._keys.save(),
             "sides": [side.save() for side in self._sides],
@@ -103,6 +107,7 @@ class JoinOperator(Operator):
         }
 
     def load(self, saved: Saved) -> None:
+        self._shortcut = None
         self._keys.load(saved["keys"])
         self._reserve()
         self._least_ends = saved["least_ends"]
@@ -114,29 +119,44 @@ class JoinOperator(Operator):
 
     def _join(self, port: int, changes: Batch, output: list[Batch], covers: list[Batch]) -> None:
         ids = self._keys.encode(self._keys.keys_of(port, changes))
-        self._reserve()
+        changes = changes.with_payload(self._layout.side(port, changes.payload))
+        if not len(changes):
+            return
+        if self._shortcut and (found := self._shortcut.take(port, changes, ids)) is not None:
+            for own, partners in found:
+                self._give(port, own, partners, output, covers)
+            return
+        self._leave_shortcut()
         keys, group = self._keys.groups(ids, in_order=True)
         # Sorted once here, so that searching, gathering pairs and storing all go through memory in order.
         order, other = sort_order(group, changes.sync), self._sides[1 - port]
-        changes = changes.with_payload(self._layout.side(port, changes.payload)).take(order)
-        ids, group = columns.gather(ids, order), columns.gather(group, order)
+        changes, ids, group = changes.take(order), columns.gather(ids, order), columns.gather(group, order)
         rows, ranges = self._pairing.find(port, keys, group, changes, other.lanes)
         for change, row in (pairs for each in ranges for pairs in _pairs(each)):
-            own, partners = changes.take(change), other.events(rows, row)
-            pairs = own.with_payload(own.payload | partners.payload)
-            start, end = partners.start, partners.end
-            if self._where:
-                passes = holds(self._where, pairs, self.shape.clock)
-                pairs, start, end = pairs.where(passes), start[passes], end[passes]
-            if self._how in ("inner", "left"):
-                output.append(
-                    Batch(*self._pairing.times(port, pairs, start, end), self._layout.result(pairs.payload, len(pairs)))
-                )
-            if self._coverage:
-                lefts = {name: pairs.payload[name] for name in self._layout.stored[0].names}
-                cover = Batch(*self._pairing.left_times(port, pairs, start, end), lefts)
-                covers.append(with_origin(cover, pairs.start if port == 0 else start))
+            self._give(port, changes.take(change), other.events(rows, row), output, covers)
+        self._store(port, changes, ids, keys, group)
 
+    def _give(self, port: int, own: Batch, partners: Batch, output: list[Batch], covers: list[Batch]) -> None:
+        if self._where:
+            passes = holds(self._where, own.with_payload(own.payload | partners.payload), self.shape.clock)
+            own, partners = own.where(passes), partners.where(passes)
+        payload = own.payload | partners.payload
+        if self._how in ("inner", "left"):
+            output.append(Batch(*self._pairing.times(port, own, partners), self._layout.result(payload, len(own))))
+        if self._coverage:
+            lefts = {name: payload[name] for name in self._layout.stored[0].names}
+            cover = Batch(*self._pairing.left_times(port, own, partners), lefts)
+            covers.append(with_origin(cover, (partners if port else own).start))
+
+    def _leave_shortcut(self) -> None:
+        shortcut, self._shortcut = self._shortcut, None
+        self._reserve()
+        for port, side in enumerate(shortcut.sides if shortcut else ()):
+            if side:
+                events, ids = side.whole()
+                self._store(port, events, ids, *self._keys.groups(ids))
+
+    def _store(self, port: int, changes: Batch, ids: Ints, keys: Ints, group: Ints) -> None:
         least_end = self._least_ends[port]
         end = changes.end
         reach = end if changes.old_ends is None else np.maximum(changes.old_ends, end)
@@ -147,6 +167,9 @@ class JoinOperator(Operator):
         self._agendas[port].bring_forward(keys, np.where(first_end < least_end, BEGINNING, first_end))
 
     def _forget(self) -> None:
+        if self._shortcut:
+            self._shortcut.forget(self._least_ends)
+            return
         emptied = []
         for side, agenda, least_end in zip(self._sides, self._agendas, self._least_ends, strict=True):
             is_over = least_end == INFINITY

@@ -39,14 +39,14 @@ class Overlap:
         first, stop = (places(group, low, rows.group, time) for time in (rows.start + 1, rows.end))
         return rows, [within_changes, Ranges(first, stop, owners_are_changes=False)]
 
-    def times(self, port: int, changes: Batch, start: Ints, end: Ints) -> Times:
-        first = np.maximum(changes.start, start)
+    def times(self, port: int, changes: Batch, partners: Batch) -> Times:
+        first, end = np.maximum(changes.start, partners.start), partners.end
         was = None if changes.old_ends is None else np.maximum(first, np.minimum(changes.was, end))
         return first, np.maximum(first, np.minimum(changes.end, end)), was
 
-    def left_times(self, port: int, changes: Batch, start: Ints, end: Ints) -> Times:
+    def left_times(self, port: int, changes: Batch, partners: Batch) -> Times:
         """The part of its left event that a pair covers."""
-        return self.times(port, changes, start, end)
+        return self.times(port, changes, partners)
 
     def least_end(self, port: int, other_cti: int) -> int:
         """An event on this port that ends earlier can meet no more changes from the other."""
@@ -77,13 +77,13 @@ class Band(Overlap):
             Ranges(*_within_band(row_bounds, rows.start, bounds, start, back, ahead), owners_are_changes=True)
         ]
 
-    def times(self, port: int, changes: Batch, start: Ints, end: Ints) -> Times:
+    def times(self, port: int, changes: Batch, partners: Batch) -> Times:
         if self._time == "later":
-            return _points(np.maximum(changes.start, start), changes)
-        return _points(changes.start if (self._time == "left") == (port == 0) else start, changes)
+            return _points(np.maximum(changes.start, partners.start), changes)
+        return _points(changes.start if (self._time == "left") == (port == 0) else partners.start, changes)
 
-    def left_times(self, port: int, changes: Batch, start: Ints, end: Ints) -> Times:
-        return _points(changes.start if port == 0 else start, changes)
+    def left_times(self, port: int, changes: Batch, partners: Batch) -> Times:
+        return _points(changes.start if port == 0 else partners.start, changes)
 
     def least_end(self, port: int, other_cti: int) -> int:
         return moved(other_cti, 1 - (self._after if port == 0 else self._before))

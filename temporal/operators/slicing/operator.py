@@ -14,9 +14,14 @@ from temporal.model.ordering import EventOrder, run_starts
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Arguments, Combiner
 from temporal.operators.base import Operator, Saved, saved_ints
+from temporal.operators.shortcuts.base import Remains, Shortcut
+from temporal.operators.shortcuts.hopping import FinalRing
+from temporal.operators.shortcuts.ring import Ring
+from temporal.operators.shortcuts.sessions import SessionSweep
 from temporal.operators.slicing.edges import Edges
 from temporal.operators.slicing.hopping import HoppingReader, HoppingReaders
 from temporal.operators.slicing.readers import Reader, Visit
+from temporal.operators.slicing.sessions import SessionReader
 from temporal.operators.slicing.table import SliceTable
 from temporal.operators.state.agenda import KEYS_AT_ONCE, Agenda
 from temporal.operators.state.keys import KeyTable
@@ -47,17 +52,22 @@ class SlicesOperator(Operator):
         self._edges_digest = ""
         self._tightest: Grid | None = None
 
+        self._shortcut: Shortcut | None = None
+        self._may_take_shortcut = not node.in_order
+
         self._agenda, self._settled = Agenda(), BEGINNING
         self._since, self._counted, self._counts = (np.zeros(0, np.int64) for _ in range(3))
         self._reserve()
 
     def subscribe(self, reader: Reader, grid: Grid | None) -> None:
         """Times must stay within what the `grid` can take."""
+        self._leave_shortcut()
         self.holds[reader], self._edges = Agenda(), None
         if grid:
             self._grids[reader] = grid
 
     def unsubscribe(self, reader: Reader) -> None:
+        self._leave_shortcut()
         del self.holds[reader]
         self._grids.pop(reader, None)
         reader.leave(self.table)
@@ -71,14 +81,21 @@ class SlicesOperator(Operator):
             self._tightest.check_times(*batch.extent)
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
-        if self._early is None:
-            self._slice(self._encode(batch), batch)
-        else:
+        if self._may_take_shortcut:
+            self._shortcut, self._may_take_shortcut = self._shortcut_for_readers(), False
+        if self._early is not None:
             self._early.apply(batch)
+        elif not (self._shortcut and self._shortcut.take(batch)):
+            self._leave_shortcut()
+            self._slice(self._encode(batch), batch)
         return None
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         (progress,), cti = inputs, inputs[0].cti
+        if self._shortcut and self._shortcut.advance(cti):
+            self._settled = cti
+            return [], progress
+        self._leave_shortcut()
         if self._early is not None and (events := self._early.pop_settled(cti)):
             self._slice_in_order(events)
         if len(keys := self.table.list_before(cti)):
@@ -94,9 +111,23 @@ class SlicesOperator(Operator):
 
     def state_size(self) -> tuple[int, int]:
         parts: list[Any] = [self.table, self.keys, *([] if self._early is None else [self._early])]
-        return sum(map(len, parts)), sum(part.nbytes for part in parts) + self._agenda.nbytes + 3 * self._since.nbytes
+        rows, size = self._shortcut.state_size() if self._shortcut else (0, 0)
+        size += self._agenda.nbytes + 3 * self._since.nbytes
+        return rows + sum(map(len, parts)), size + sum(part.nbytes for part in parts)
+
+    def idle_until(self, cti: int, *, gets_events: bool) -> int:
+        are_hopping = all(isinstance(each, HoppingReader) for each in self.holds)
+        if not (are_hopping and self.table.combiner.is_built_in) or self._early is not None:
+            return BEGINNING
+        return min((grid.next_end(cti) for grid in self._grids.values()), default=BEGINNING)
 
     def save(self) -> Saved:
+        if self._shortcut:
+            self._leave_shortcut()
+            # Saved slices count as read. This gives no results, since the shortcut has given all that are final.
+            self.table.list_before(self._settled)
+            if len(self.keys):
+                self._visit(self.keys.ids(), self._settled)
         keys = self.keys.ids()
         return {
             "keys": self.keys.save(),
@@ -110,13 +141,41 @@ class SlicesOperator(Operator):
     def load(self, saved: Saved) -> None:
         self.keys.load(saved["keys"])
         self._reserve()
-        self.table.load(saved["table"])
         keys, self._edges_digest, self._settled = self.keys.ids(), saved["edges"], saved["settled"]
         self._counts[keys] = self._counted[keys] = saved_ints(saved["counts"], "events")
-        self._since[keys], self._edges = self._settled, None
-        self._wake(keys)
+        self._edges, self._may_take_shortcut = None, False
+        self._take_up(Remains(saved["table"]))
         if self._early is not None:
             self._early.load(saved["early"])
+
+    def _shortcut_for_readers(self) -> Shortcut | None:
+        (reader, *others), combiner = self.holds, self.table.combiner
+        self._arrange()
+        if others or not combiner.is_flat:
+            return None
+        if isinstance(reader, HoppingReader) and self._grids[reader].windows_per_point:
+            return FinalRing(reader, Ring(self._grids[reader], self.keys, combiner, self.shape.clock))
+        if isinstance(reader, SessionReader) and combiner.is_built_in:
+            return SessionSweep(reader, self.holds[reader], self.keys, combiner, self.shape.clock)
+        return None
+
+    def _leave_shortcut(self) -> None:
+        if self._shortcut:
+            remains, self._shortcut = self._shortcut.remains(), None
+            for holds in self.holds.values():
+                holds.clear(np.zeros(1, np.int64))
+            self._reserve()
+            self._take_up(remains)
+
+    def _take_up(self, remains: Remains) -> None:
+        """Slices have been read up to the CTI, but events have not been read at all."""
+        keys = self.keys.ids()
+        if remains.events:
+            self._slice(self._encode(remains.events), remains.events)
+        elif remains.slices:
+            self.table.load(remains.slices)
+            self._since[keys] = self._settled
+        self._wake(keys)
 
     def _arrange(self) -> Edges:
         """Works out what follows from the readers, once for all the changes to them since the last step."""

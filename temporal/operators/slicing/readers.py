@@ -1,6 +1,6 @@
 """A reader finds one query's windows in the lanes of slices. These are the ones that need no kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -84,6 +84,12 @@ class Reader:
     def give(self, visit: Visit, runs: Runs, slots: Ints | None = None) -> None:
         if len(runs.group):
             self.output.append(visit.results(runs, slots))
+
+    def deliver(self, results: Callable[[], Batch]) -> None:
+        try:
+            self.output.append(results())
+        except Exception as error:
+            self.fail(error)
 
     def fail(self, error: Exception) -> None:
         self.error = error

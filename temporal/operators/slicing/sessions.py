@@ -19,12 +19,12 @@ class SessionReader(Reader):
 
     def __init__(self, gap: int) -> None:
         super().__init__()
-        self._gap, self.periods = gap, [(gap, 0)]
+        self.gap, self.periods = gap, [(gap, 0)]
         self._start, self._end = np.zeros(0, np.int64), np.zeros(0, np.int64)
         """The span so far of each key's unfinished session. Without one, the start is `INFINITY`."""
 
     def read(self, visit: Visit) -> Wishes:
-        table, lanes, keys, gap = visit.table, visit.lanes, visit.keys, self._gap
+        table, lanes, keys, gap = visit.table, visit.lanes, visit.keys, self.gap
         self._reserve(len(table.held))
         carried, needed = table.spares(keys, id(self)), np.full(len(keys), moved(visit.cti, 1 - gap))
         unread, complete = visit.rows_from(saturating_add(visit.since, 1 - gap)), visit.rows_from(needed)

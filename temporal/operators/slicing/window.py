@@ -56,6 +56,9 @@ class SlicedWindow(Operator):
             self._promised = max(self._promised, self._cti(progress.cti))
         return output, progress.with_cti(self._promised)
 
+    def idle_until(self, cti: int, *, gets_events: bool) -> int:
+        return INFINITY
+
     def save(self) -> Saved:
         return {"promised": self._promised, "reader": self._reader.save(self._slices.table)}
 

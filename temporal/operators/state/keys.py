@@ -13,7 +13,7 @@ from temporal.model.time import Clock
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.rows import RowStore
 
-_SMALL_KEYS = 1 << 12
+_SMALL_KEYS, _INTEGER = 1 << 12, pa.int64()
 
 
 def identities(values: list[pa.Array], count: int) -> tuple[Ints, ...]:
@@ -71,6 +71,12 @@ class KeyTable:
         if len(words) == 1:
             _note_small(self._small, words[0], ids)
         return ids
+
+    def shorthand(self, batch: Batch) -> tuple[Ints, Ints]:
+        """Codes, and a table that has the id for each. Where it has none, `encode` must be called."""
+        if len(self.names) == 1 and (column := batch.payload[self.names[0]]).type == _INTEGER and not column.null_count:
+            return columns.raw_values(column, np.int64), self._small
+        return self.encode(batch), np.arange(self.capacity)
 
     def groups(self, ids: Ints, *, in_order: bool = False) -> tuple[Ints, Ints]:
         """The distinct ids, and each row's place among them."""

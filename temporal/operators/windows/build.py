@@ -15,6 +15,8 @@ from temporal.operators.base import Operator
 from temporal.operators.feeds import Feed
 from temporal.operators.patterns.matcher import Matcher
 from temporal.operators.patterns.windowed import MatchStore
+from temporal.operators.shortcuts.hopping import SpeculativeRing, can_speculate
+from temporal.operators.shortcuts.snapshots import SnapshotSweep, can_sweep
 from temporal.operators.state.event_index import EventIndex
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.windows.aware_operator import ContextAwareOperator
@@ -37,7 +39,7 @@ from temporal.operators.windows.stores import EventStore, Store
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Revisions
 from temporal.query.window_node import Window
-from temporal.query.windows import Delimited, Session, Snapshot, UserWindow, context_aware_type
+from temporal.query.windows import Delimited, Hopping, Session, Snapshot, UserWindow, context_aware_type
 
 
 def build_window(node: Window, upstream: Shape, emit: str, max_windows: int, workers: int) -> Operator:
@@ -66,7 +68,12 @@ def build_window(node: Window, upstream: Shape, emit: str, max_windows: int, wor
             geometry = ContextFree(geometry.timetable, "overlap", stops_at_horizon=geometry.stops_at_horizon)
         else:
             geometry = geometry_of(node.spec, clock, "overlap", max_windows)
-    return WindowOperator(_output_shape(keys, store, clock), keys, geometry, store, policy, open_events)
+    general = WindowOperator(_output_shape(keys, store, clock), keys, geometry, store, policy, open_events)
+    if node.strategy == "sliced" and isinstance(geometry, Grid) and isinstance(node.spec, Hopping):
+        combiner = Combiner(dict(node.aggregates), arguments)
+        if can_speculate(node, emit, geometry, combiner):
+            return SpeculativeRing(node, upstream, geometry, combiner, general)
+    return SnapshotSweep(node, upstream, general, workers) if can_sweep(node, upstream) else general
 
 
 def _build_context_aware(

@@ -15,6 +15,7 @@ from temporal.operators.windows.geometry.running import running_pieces
 from temporal.operators.windows.horizon import OpenEvents
 from temporal.operators.windows.policy import Policy
 from temporal.operators.windows.revision import Reviser
+from temporal.operators.windows.slices import SliceStore
 from temporal.operators.windows.stores import Store
 from temporal.operators.windows.timekeeper import Timekeeper
 
@@ -52,6 +53,16 @@ class WindowOperator(Operator):
 
         self._time.note_changes(*self._store.apply(keys, batch, place))
         return None
+
+    def adopt(self, slices: Batch, sizes: Ints, partials: Saved, cti: int) -> None:
+        """Takes over slices of points, each given as one of them. The windows that end by the CTI are done."""
+        assert isinstance(self._store, SliceStore)
+        if len(slices):
+            keys = self._keys.encode(slices)
+            self._reserve()
+            self._store.adopt(keys, slices, sizes, partials)
+            self._time.schedule.closed[keys] = cti
+            self._time.note_changes(keys, slices.start)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         (progress,), time = inputs, self._time

@@ -71,6 +71,13 @@ class SliceStore(Store):
         self._remove(keys[gone], Batch(batch.start[gone], batch.was[gone], None, {}), marks[gone])
         return keys, batch.sync
 
+    def adopt(self, keys: Ints, points: Batch, sizes: Ints, partials: Saved) -> None:
+        """It must be empty."""
+        slices, _ = self._slices.intern(keys, *self._slicer.locate(points))
+        self._open(slices, *self._rows(slices))
+        self._marks[slices] = sizes
+        self._combiner.load(slices, partials)
+
     def prepare(self, keys: Ints, until: int) -> None:
         if until != self._prepared[1]:
             self._prepared = self._prepared[1], until

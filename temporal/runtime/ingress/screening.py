@@ -51,8 +51,8 @@ def screen_rows(rows: Batch, pace: Pace, *, adjust: bool) -> Screened:
     cti, greatest, lateness, ctis = pace
     is_plain, verdicts = False, None
     if not len(ctis):
-        is_plain, *extent = _all_in_time(rows.start, NO_INTS if rows.new_ends is None else rows.new_ends, *pace[:3])
-        rows.extent, greatest = (extent[0], extent[1]), max(greatest, extent[1])
+        is_plain, *extent = all_in_time(rows.start, NO_INTS if rows.new_ends is None else rows.new_ends, *pace[:3])
+        rows.known_extent, greatest = (extent[0], extent[1]), max(greatest, extent[1])
     if not is_plain:
         verdicts, start, greatest = _judge(rows.start, rows.end, *pace, adjust)
         rows = Batch(start, rows.new_ends, None, rows.payload).where(verdicts <= ADJUSTED)
@@ -63,7 +63,7 @@ def screen_rows(rows: Batch, pace: Pace, *, adjust: bool) -> Screened:
 
 
 @kernel
-def _all_in_time(start: Ints, end: Ints, cti: int, greatest: int, lateness: int) -> tuple[bool, int, int]:
+def all_in_time(start: Ints, end: Ints, cti: int, greatest: int, lateness: int) -> tuple[bool, int, int]:
     """The common case, in loops that the compiler turns into vectors. It also gives the least and greatest start."""
     least, most, delay, empty = INFINITY, BEGINNING, np.uint64(0), False
     for first in range(0, len(start), _BLOCK):

@@ -77,6 +77,10 @@ class Ingress:
         starts = moved(self._greatest_start, 1)
         return Missed(starts, max(starts, self._greatest_end))
 
+    @property
+    def pace(self) -> Pace:
+        return Pace(self.progress.cti, self._greatest_start, self._ticks("lateness", self.decoder.clock))
+
     def prepare(self, data: Any, number: int, *, backfill: bool = False) -> Push:
         push = self._begin()
         for is_ctis, run in itertools.groupby(self._split_at_ctis(data), lambda chunk: isinstance(chunk, Cti)):

@@ -14,7 +14,7 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import Ints, kernel
 from temporal.model.errors import DataError, LimitError, QueryError
 from temporal.model.ordering import sort_order
-from temporal.model.time import BEGINNING, INFINITY
+from temporal.model.time import BEGINNING, EXACT_IN_A_FLOAT, INFINITY, MODERATE
 from temporal.operators.state.lane_searches import first_start_reaching
 from temporal.operators.state.lanes import Rows, View
 from temporal.operators.windows.geometry.base import Cut, Geometry, Reach, Scope, membership_spans
@@ -90,7 +90,7 @@ class Grid(Geometry):
         origin, (least, most) = self._offset + self._size - self._hop, points.extent
         base = (least - origin) // self._hop
         width = (most - origin) // self._hop - base + 1
-        if width * key_count > len(points) // 2 or width * self._hop >= 1 << 48:
+        if width * key_count > len(points) // 2 or width * self._hop >= EXACT_IN_A_FLOAT:
             return None
         return Tally(*_tally(keys, points.start, origin + base * self._hop, self._hop, width, key_count, base))
 
@@ -123,6 +123,12 @@ class Grid(Geometry):
         if not -self._bound <= settled < INFINITY:
             return settled if settled == INFINITY else BEGINNING
         return self._start_of_first_ending_after(min(settled, self._bound))
+
+    def next_end(self, cti: int) -> int:
+        """The first end of a window after this CTI. It is `BEGINNING` where `MODERATE` times might not fit."""
+        if self._bound <= MODERATE:
+            return BEGINNING
+        return self._start_of_first_ending_after(max(cti, -MODERATE - self._hop)) + self._size
 
     def _start_of_first_ending_after(self, time: int) -> int:
         return ((time - self._offset - self._size) // self._hop + 1) * self._hop + self._offset
@@ -194,7 +200,7 @@ def _floor_divide(times: Ints, bound: int, origin: int, hop: int) -> Ints:
     numbers, least, most = np.empty_like(times), bound, -bound
     for row in range(len(times)):
         least, most = min(least, times[row]), max(most, times[row])
-    if least > -bound and most < bound and (most >> 1) - (least >> 1) < 1 << 48 and hop < 1 << 48:
+    if least > -bound and most < bound and (most >> 1) - (least >> 1) < EXACT_IN_A_FLOAT and hop < EXACT_IN_A_FLOAT:
         # Floats are exact over so short a span, and unlike integers they divide as vectors.
         base, share = (least - origin) // hop, 1.0 / hop
         for row in range(len(times)):
