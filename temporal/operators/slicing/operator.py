@@ -122,16 +122,11 @@ class SlicesOperator(Operator):
         return min((grid.next_end(cti) for grid in self._grids.values()), default=BEGINNING)
 
     def save(self) -> Saved:
-        if self._shortcut:
-            self._leave_shortcut()
-            # Saved slices count as read. This gives no results, since the shortcut has given all that are final.
-            self.table.list_before(self._settled)
-            if len(self.keys):
-                self._visit(self.keys.ids(), self._settled)
+        self._leave_shortcut()
         keys = self.keys.ids()
         return {
             "keys": self.keys.save(),
-            "counts": pa.table({"events": self._counts[keys]}),
+            "counts": pa.table({"events": self._counts[keys], "since": self._since[keys]}),
             "table": self.table.save(),
             "edges": self._edges_digest,
             "settled": self._settled,
@@ -144,7 +139,9 @@ class SlicesOperator(Operator):
         keys, self._edges_digest, self._settled = self.keys.ids(), saved["edges"], saved["settled"]
         self._counts[keys] = self._counted[keys] = saved_ints(saved["counts"], "events")
         self._edges, self._may_take_shortcut = None, False
-        self._take_up(Remains(saved["table"]))
+        self._since[keys] = saved_ints(saved["counts"], "since")
+        self.table.load(saved["table"])
+        self._wake(keys)
         if self._early is not None:
             self._early.load(saved["early"])
 
@@ -165,17 +162,12 @@ class SlicesOperator(Operator):
             for holds in self.holds.values():
                 holds.clear(np.zeros(1, np.int64))
             self._reserve()
-            self._take_up(remains)
-
-    def _take_up(self, remains: Remains) -> None:
-        """Slices have been read up to the CTI, but events have not been read at all."""
-        keys = self.keys.ids()
-        if remains.events:
-            self._slice(self._encode(remains.events), remains.events)
-        elif remains.slices:
-            self.table.load(remains.slices)
-            self._since[keys] = self._settled
-        self._wake(keys)
+            if remains.events:
+                self._slice(self._encode(remains.events), remains.events)
+            elif remains.slices:  # unlike events, they have been read up to the CTI
+                self.table.load(remains.slices)
+                self._since[self.keys.ids()] = self._settled
+            self._wake(self.keys.ids())
 
     def _arrange(self) -> Edges:
         """Works out what follows from the readers, once for all the changes to them since the last step."""

@@ -118,3 +118,14 @@ def test_an_engine_that_has_had_input_refuses_to_restore():
     engine.push("s", at(1, k="a"))
     with refused(tp.SnapshotError, "has had input"):
         engine.restore(snapshot_of(BY_KEY))
+
+
+def test_a_session_keeps_a_slice_that_the_cti_completed_while_its_key_was_idle():
+    sessions = counted(POINTS, tp.Session(2))
+    engine, _ = started(sessions)
+    engine.push("s", [*at(7), tp.Cti(8)])
+    engine.advance("s", 9)
+    restored, query = started(sessions)
+    restored.restore(engine.snapshot())
+    restored.finish()
+    assert rows(tp.history(query.read())) == [(7, 9, 1)]
