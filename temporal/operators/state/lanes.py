@@ -67,8 +67,9 @@ class View(NamedTuple):
 class Lanes:
     """Methods that take `keys` with bounds take distinct keys, and a bound for each."""
 
-    def __init__(self, fields: Sequence[str] = ("start", "end", "ref", "mark")) -> None:
-        self._fields = fields
+    def __init__(self, fields: Sequence[str] = ("start", "end", "ref", "mark"), *, slack: int = 0) -> None:
+        """No row may end more than `slack` before it starts."""
+        self._fields, self._slack = fields, slack
         self._arena = np.zeros((len(fields), 1), np.int64)
         self._stretches = np.zeros((0, 5), np.int64)
         self._used = 0
@@ -135,7 +136,7 @@ class Lanes:
         """Removes the rows that start or end earlier than this, and returns their refs."""
         self._settle()
         least_start, least_end = _or(least_start, keys, BEGINNING), _or(least_end, keys, BEGINNING)
-        refs = _discard(self._arena, self._stretches, keys, least_start, least_end)
+        refs = _discard(self._arena, self._stretches, keys, least_start, least_end, self._slack)
         self._count -= len(refs)
         if self._arena.shape[1] > 16 * self._count + len(self._stretches) + 65_536:
             self._repack(0)
@@ -296,13 +297,13 @@ def _select(
 
 @kernel
 def _discard(
-    arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, least_start: Ints, least_end: Ints
+    arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, least_start: Ints, least_end: Ints, slack: int
 ) -> Ints:
     stop, most = np.empty(len(keys), np.int64), 0
     for group in range(len(keys)):
         head, tail = stretches[keys[group], _HEAD], stretches[keys[group], _TAIL]
-        # No row ends before it starts, so none from here on can go.
-        stop[group] = first_from(arena[START], head, tail, max(least_start[group], least_end[group]))
+        none_go_from = max(least_start[group], min(least_end[group], INFINITY - slack) + slack)
+        stop[group] = first_from(arena[START], head, tail, none_go_from)
         most += stop[group] - head
     refs, count = np.empty(most, np.int64), 0
     for group in range(len(keys)):

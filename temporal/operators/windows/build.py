@@ -61,7 +61,7 @@ def build_window(node: Window, upstream: Shape, emit: str, max_windows: int, wor
         store = SessionStore(keys, clock.ticks(node.spec.gap, "gap"), Combiner(dict(node.aggregates), arguments))
         geometry = Sessions(WHOLE_SESSIONS)
     else:
-        slicer = _slicer(geometry)
+        slicer = _slicer(geometry, halves=emit == "final" and not retractable and isinstance(node.spec, Hopping))
         store = SliceStore(slicer, Combiner(dict(node.aggregates), arguments), stored if retractable else None)
         # A slice's own lifetime already says which windows it is in.
         if isinstance(geometry, ContextFree):
@@ -104,10 +104,10 @@ def _output_shape(keys: KeyTable, store: Store, clock: Clock) -> Shape:
     return Shape(pa.schema([*map(keys.schema.field, columns.visible(keys.names)), *store.schema]), clock)
 
 
-def _slicer(geometry: Geometry) -> Slicer:
+def _slicer(geometry: Geometry, *, halves: bool) -> Slicer:
     if isinstance(geometry, ContextFree):
         return ContextFreeSlicer(geometry)
-    return GridSlicer(geometry) if isinstance(geometry, Grid) else Slicer()
+    return GridSlicer(geometry, halves=halves) if isinstance(geometry, Grid) else Slicer()
 
 
 def _delimiter(node: Window, schema: pa.Schema) -> str | None:

@@ -3,11 +3,13 @@
 import numpy as np
 
 from temporal.model.batch import Batch
-from temporal.model.compiled import NO_INTS, Bools, Ints
+from temporal.model.compiled import NO_INTS, Bools, Ints, kernel
 from temporal.model.time import INFINITY
 from temporal.operators.windows.geometry.base import Reach, membership_spans
 from temporal.operators.windows.geometry.context_free import ContextFree
 from temporal.operators.windows.geometry.grid import Grid, Tally
+
+HALVE_FROM = 8
 
 
 class Slicer:
@@ -15,6 +17,8 @@ class Slicer:
 
     slices_are_shared = False
     """Whether it pays to look for an event's slice before making one."""
+    slack = 0
+    """The most by which a slice's lifetime can end before it starts."""
 
     def members(self, events: Batch) -> Ints | None:
         """The rows that are in any window, if not all are."""
@@ -27,6 +31,10 @@ class Slicer:
     def locate(self, events: Batch) -> tuple[Ints, Ints]:
         """Two numbers that are equal for the events of a slice. The second may be empty for all zeros."""
         return events.start, events.end
+
+    def halved(self, first: Ints, second: Ints) -> tuple[Ints, Ints, Ints] | None:
+        """Where that makes for fewer slices: rows, some of them twice, and the two numbers for each."""
+        return None
 
     def lifetimes(self, first: Ints, second: Ints) -> tuple[Ints, Ints]:
         return first, second
@@ -45,8 +53,8 @@ class GridSlicer(Slicer):
 
     slices_are_shared = True
 
-    def __init__(self, grid: Grid) -> None:
-        self._grid = grid
+    def __init__(self, grid: Grid, *, halves: bool) -> None:
+        self._grid, self.slack = grid, grid.numbers[0] if halves else 0
 
     def members(self, events: Batch) -> Ints | None:
         return (events.end != INFINITY).nonzero()[0] if self._grid.members == "end" else None
@@ -62,6 +70,14 @@ class GridSlicer(Slicer):
         first = grid.first_ending_after(start)
         more = grid.first_starting_from(end) - first - grid.windows_per_point
         return first, np.where(end == INFINITY, INFINITY, more)
+
+    def halved(self, first: Ints, second: Ints) -> tuple[Ints, Ints, Ints] | None:
+        """Long events begin and end in so many pairs of windows that few would share a slice.
+
+        So a long run of windows is cut at its roundest number, which many runs have in common.
+        """
+        is_needed = self.slack and np.count_nonzero((second >= HALVE_FROM) & (second != INFINITY))
+        return _halved(first, second, self._grid.windows_per_point, HALVE_FROM) if is_needed else None
 
     def lifetimes(self, first: Ints, second: Ints) -> tuple[Ints, Ints]:
         if not len(second):
@@ -114,3 +130,22 @@ class ContextFreeSlicer(Slicer):
         high = np.where(is_open, low + 1, high)
         self._table.cover(low, high)
         return self._table.first_ending_after(low), self._table.first_starting_from(high), is_open
+
+
+@kernel
+def _halved(first: Ints, more: Ints, usual: int, least: int) -> tuple[Ints, Ints, Ints]:
+    room, count = 2 * len(first), 0
+    rows, firsts, mores = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
+    for row in range(len(first)):
+        rows[count], firsts[count], mores[count] = row, first[row], more[row]
+        count += 1
+        if least <= more[row] < INFINITY:
+            last = first[row] + usual + more[row] - 1
+            below = first[row] ^ last
+            for shift in (1, 2, 4, 8, 16, 32):
+                below |= below >> shift
+            middle = last & ~(below >> 1)
+            mores[count - 1] = middle - first[row] - usual
+            rows[count], firsts[count], mores[count] = row, middle, last + 1 - middle - usual
+            count += 1
+    return rows[:count], firsts[:count], mores[:count]

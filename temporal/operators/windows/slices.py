@@ -1,7 +1,7 @@
 """The sliced and swept strategies: events that are in the same windows share one partial result.
 
-A slice is all the events of a key that are in the same run of windows. Each event updates one slice however
-long it lives, and in the lanes a slice stands in for its events as one row with a lifetime that overlaps
+A slice is all the events of a key that are in the same run of windows. Each event updates one slice, or two if
+it is very long, and in the lanes a slice stands in for its events as one row with a lifetime that overlaps
 just those windows. The geometry cannot tell the difference.
 """
 
@@ -37,7 +37,11 @@ class SliceStore(Store):
     """Given a `stored` schema it also keeps the events, to recompute a slice that a retraction leaves."""
 
     def __init__(self, slicer: Slicer, combiner: Combiner, stored: pa.Schema | None) -> None:
-        self.lanes, self.schema, self.computes_cheaply = Lanes(), combiner.schema, combiner.is_built_in
+        self.lanes, self.schema, self.computes_cheaply = (
+            Lanes(slack=slicer.slack),
+            combiner.schema,
+            combiner.is_built_in,
+        )
         self._slicer, self._combiner, self._shelf = slicer, combiner, Shelf()
         self._events = None if stored is None else EventIndex(stored, retractable=True)
         # Of key and the slicer's two numbers. A slice's id is its slot in the combiner.
@@ -147,6 +151,9 @@ class SliceStore(Store):
         if rows is not None:
             keys, events = keys[rows], events.take(rows)
         located = self._slicer.locate(events)
+        if halves := self._slicer.halved(*located):
+            twice, located = halves[0], halves[1:]
+            rows, keys, events = twice if rows is None else rows[twice], keys[twice], events.take(twice)
         slices, new_rows = self._slices.intern(keys, *located)
         if isinstance(self._slices, Numbering):
             self._open(slices, keys, *self._slicer.lifetimes(*located))
