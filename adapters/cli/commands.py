@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from adapters.cli.reading_flags import with_reading_flags
 from adapters.cli.reporting import reported
 
 app = typer.Typer(
@@ -24,10 +25,6 @@ Emit = enum.StrEnum("Emit", "final speculative eager")
 Format = enum.StrEnum("Format", "table csv tsv jsonl parquet arrow")
 
 
-def _reading(*flags: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(*flags, help=help, metavar=metavar, rich_help_panel="Reading files (seldom needed)")
-
-
 Query = Annotated[
     str, typer.Argument(metavar="QUERY.py", help="A script that builds a stream. QUERY.py:NAME picks one.")
 ]
@@ -41,20 +38,6 @@ Inputs = Annotated[
 ]
 Mode = Annotated[Emit, typer.Option(help="How early results are given.")]
 Load = Annotated[list[str] | None, typer.Option(metavar="FILE|PACKAGE", help="Load the modules in it first.")]
-InputFormat = Annotated[str | None, _reading(help="csv, tsv, jsonl, parquet, arrow or xlsx.", metavar="FORMAT")]
-Delimiter = Annotated[str | None, _reading(help="Between fields; 'tab' for a tab.", metavar="CHAR")]
-Quote = Annotated[str | None, _reading(help="Around fields; '' for none.", metavar="CHAR")]
-Encoding = Annotated[str | None, _reading(help="Such as cp1251.", metavar="NAME")]
-Decimal = Annotated[str | None, _reading(help="The decimal mark: . or ,", metavar="CHAR")]
-DayFirst = Annotated[bool | None, _reading("--day-first/--month-first", help="What 01/02/2024 means.")]
-Timezone = Annotated[str | None, _reading(help="Of times without an offset.", metavar="ZONE")]
-RepeatedHour = Annotated[str | None, _reading(help="Which pass of the autumn hour is meant.", metavar="first|second")]
-Missing = Annotated[list[str] | None, _reading(help="Another spelling of null.", metavar="TEXT")]
-Types = Annotated[
-    list[str] | None, _reading("--type", help="str, int, float, bool or datetime.", metavar="COLUMN=TYPE")
-]
-SkipRows = Annotated[int | None, _reading(help="The lines above the header.", metavar="N")]
-Sheet = Annotated[str | None, _reading(help="Of a workbook.", metavar="TITLE")]
 
 
 @app.callback(invoke_without_command=True)
@@ -67,8 +50,8 @@ def spanwise(version: Annotated[bool, typer.Option("--version", help="Show the v
 
 
 @app.command()
+@with_reading_flags
 def run(
-    context: typer.Context,
     query: Query,
     inputs: Inputs = None,
     output: Annotated[
@@ -89,18 +72,7 @@ def run(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if any row is rejected.")] = False,
     raw: Annotated[bool, typer.Option("--raw", help="In CSV, put no ' before text that looks like a formula.")] = False,
     load: Load = None,
-    input_format: InputFormat = None,
-    delimiter: Delimiter = None,
-    quote: Quote = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    day_first: DayFirst = None,
-    timezone: Timezone = None,
-    repeated_hour: RepeatedHour = None,
-    missing: Missing = None,
-    types: Types = None,
-    skip_rows: SkipRows = None,
-    sheet: Sheet = None,
+    **reading: Any,
 ) -> None:
     """Run a query, once or continuously."""
     with reported(query):
@@ -110,7 +82,7 @@ def run(
         stream = scripts.stream_in(query, load or [])
         target = outputs.Target(output, to_kafka, format, escapes_formulas=not raw)
         request = running.Request(emit.value, live, follow, checkpoint, spark, rejects)
-        summary = running.run(stream, given.Inputs(stream, inputs or [], context.params), target, request)
+        summary = running.run(stream, given.Inputs(stream, inputs or [], reading), target, request)
     raise typer.Exit(3 if strict and summary.rejected else 0)
 
 
@@ -124,8 +96,8 @@ def explain(query: Query, emit: Mode = Emit.final, load: Load = None) -> None:
 
 
 @app.command()
+@with_reading_flags
 def trace(
-    context: typer.Context,
     query: Query,
     inputs: Inputs = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("trace.html"),
@@ -135,18 +107,7 @@ def trace(
     max_events: Annotated[int, typer.Option(min=1, help="The most rows to trace.")] = 1000,
     emit: Mode = Emit.speculative,
     load: Load = None,
-    input_format: InputFormat = None,
-    delimiter: Delimiter = None,
-    quote: Quote = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    day_first: DayFirst = None,
-    timezone: Timezone = None,
-    repeated_hour: RepeatedHour = None,
-    missing: Missing = None,
-    types: Types = None,
-    skip_rows: SkipRows = None,
-    sheet: Sheet = None,
+    **reading: Any,
 ) -> None:
     """Write a page that shows what each operator did, arrival by arrival."""
     with reported(query):
@@ -155,7 +116,7 @@ def trace(
         from adapters.cli import reporting, scripts
 
         stream = scripts.stream_in(query, load or [])
-        sources, chosen = given.Inputs(stream, inputs or [], context.params), given.pairs("--key", key or [])
+        sources, chosen = given.Inputs(stream, inputs or [], reading), given.pairs("--key", key or [])
         sources.require_untouched(output)
         with reporting.progress(lambda: "tracing"), sources.whole() as data:
             first, stop = map(given.time, (since, until))

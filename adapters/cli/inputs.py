@@ -23,17 +23,6 @@ from temporal import hosting
 
 STANDARD_INPUT = "-"
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool, "datetime": datetime.datetime}
-_SAME_NAMES = (
-    "delimiter",
-    "quote",
-    "encoding",
-    "decimal",
-    "day_first",
-    "timezone",
-    "repeated_hour",
-    "skip_rows",
-    "sheet",
-)
 _FOR_GROWING_FILES = {"format", "delimiter", "encoding", "decimal", "day_first"}
 
 
@@ -158,8 +147,8 @@ class _Counted(BatchData):
 
 
 def _reading_options(flags: Mapping[str, Any]) -> dict[str, Any]:
-    options = {name: flags[name] for name in _SAME_NAMES} | {"format": flags["input_format"]}
-    types = pairs("--type", flags["types"] or [])
+    options = dict(flags)
+    options["format"], types = options.pop("input_format"), pairs("--type", options.pop("types") or [])
     for kind in types.values():
         if kind not in _TYPES:
             raise hosting.unknown_name("type", kind, _TYPES)

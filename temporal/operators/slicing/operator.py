@@ -14,7 +14,7 @@ from temporal.model.ordering import EventOrder, run_starts
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Arguments, Combiner
 from temporal.operators.base import Operator, Saved, saved_ints
-from temporal.operators.shortcuts.base import Remains, Shortcut
+from temporal.operators.shortcuts.base import Shortcut
 from temporal.operators.shortcuts.hopping import FinalRing
 from temporal.operators.shortcuts.ring import Ring
 from temporal.operators.shortcuts.sessions import SessionSweep

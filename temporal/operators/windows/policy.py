@@ -36,8 +36,8 @@ class Policy:
     module: str = ""
     """The UDO that sets its own lifetimes, if there is one."""
     first_whole: int = BEGINNING
-    stripe: Stripe | None = None
     """Windows that start earlier began before the query did."""
+    stripe: Stripe | None = None
 
     @property
     def corrects(self) -> bool:

@@ -1,11 +1,12 @@
 """Searches closed windows one after another, and turns to speculation only where it pays."""
 
+import functools
 import math
+import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from temporal.model.compiled import Ints
+from temporal.operators.crew import Crew
 from temporal.operators.patterns.searcher import Searcher, Task
 from temporal.operators.patterns.speculation.markov import CompletionModel
 from temporal.operators.patterns.speculation.scheduler import Scheduler
@@ -63,13 +64,7 @@ class Dispatch:
         quanta = len(attempts.opener) * self._steps_a_window / QUANTUM
         k = max(min(self._workers, int(quanta)), 2)
         scheduler = Scheduler(task, attempts, k * max(math.ceil(quanta / k / QUANTA_IN_A_BUNDLE), 1), self._model)
-        with ThreadPoolExecutor(k - 1, "spanwise-search") as pool:
-
-            def side_by_side(jobs: Sequence[Callable[[], int]]) -> list[int]:
-                others = [pool.submit(job) for job in jobs[1:]]
-                return [jobs[0](), *(other.result() for other in others)]
-
-            matches = scheduler.run(consumed, k, QUANTUM, side_by_side)
+        matches = scheduler.run(consumed, k, QUANTUM, functools.partial(Crew(k).map, operator.call))
         counts = scheduler.counts
         self._speculation.update(counts, searches=1)
         self._steps_a_window = counts["useful_steps"] / len(attempts.opener)

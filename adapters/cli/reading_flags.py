@@ -1,0 +1,39 @@
+"""The flags for the options of `files.read`, which several commands take."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+
+def _flag(kind: Any, help: str, metavar: str | None, *names: str) -> Any:
+    option = typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Reading files (seldom needed)")
+    return Annotated[kind | None, option]
+
+
+_FLAGS = {
+    "input_format": _flag(str, "csv, tsv, jsonl, parquet, arrow or xlsx.", "FORMAT"),
+    "delimiter": _flag(str, "Between fields; 'tab' for a tab.", "CHAR"),
+    "quote": _flag(str, "Around fields; '' for none.", "CHAR"),
+    "encoding": _flag(str, "Such as cp1251.", "NAME"),
+    "decimal": _flag(str, "The decimal mark: . or ,", "CHAR"),
+    "day_first": _flag(bool, "What 01/02/2024 means.", None, "--day-first/--month-first"),
+    "timezone": _flag(str, "Of times without an offset.", "ZONE"),
+    "repeated_hour": _flag(str, "Which pass of the autumn hour is meant.", "first|second"),
+    "missing": _flag(list[str], "Another spelling of null.", "TEXT"),
+    "types": _flag(list[str], "str, int, float, bool or datetime.", "COLUMN=TYPE", "--type"),
+    "skip_rows": _flag(int, "The lines above the header.", "N"),
+    "sheet": _flag(str, "Of a workbook.", "TITLE"),
+}
+
+
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer these flags in place of the command's `**` parameter, which then receives them."""
+    *own, _ = inspect.signature(command).parameters.values()
+    flags = [
+        inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=k) for n, k in _FLAGS.items()
+    ]
+    command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    command.__annotations__ |= _FLAGS
+    return command
