@@ -21,7 +21,7 @@ def _frame(table):
 def _key_by_key(table, query):
     """Sorting each key by itself, on all cores, is several times quicker than one sort of all."""
     parts = pl.from_arrow(table).partition_by("key", include_key=False)
-    return pl.concat(pl.collect_all(query(part.lazy()) for part in parts), rechunk=False)
+    return pl.concat(pl.collect_all([query(part.lazy()) for part in parts], engine="in-memory"), rechunk=False)
 
 
 def polars_tumbling(a):

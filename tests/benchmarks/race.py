@@ -37,7 +37,7 @@ def race(name, rows, **keys):
     bytewax = bytewax_speed(name) if name in peers.BYTEWAX and not keys else ""
     figures = [f"{speed:.1f}" for speed in (ours, *theirs)] + [""] * (2 - len(theirs))
     title = f"{name}, {keys['keys']:,} text keys" if keys else name
-    print("", title, *figures, bytewax, f"{ours / max(theirs):.2f}", "", sep=" | ", flush=True)
+    print(f"| {title}", *figures, bytewax, f"{ours / max(theirs):.2f} |", sep=" | ", flush=True)
 
 
 def main():
