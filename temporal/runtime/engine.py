@@ -205,10 +205,12 @@ class Engine:
 
     def _empty_lobby(self) -> None:
         """It is closed afterwards."""
-        lobby, self._lobby = self._lobby, None
-        if lobby and (rows := lobby.take()) is not None:
-            dispatcher = self._dispatcher
-            dispatcher.dispatch(lobby.source, dispatcher.sources[lobby.source].prepare(rows, dispatcher.pushes))
+        lobby, dispatcher = self._lobby, self._dispatcher
+        if lobby:
+            dispatcher.is_torn, self._lobby = True, None  # an interruption would lose rows that were accepted
+            if (rows := lobby.take()) is not None:
+                dispatcher.dispatch(lobby.source, dispatcher.sources[lobby.source].prepare(rows, dispatcher.pushes))
+            dispatcher.is_torn = False
 
     def _source(self, name: str) -> Ingress:
         self._require_running()

@@ -62,7 +62,7 @@ class SpeculativeRing(Front):
         return self._ring.take(events)
 
     def _step(self, progress: Progress) -> tuple[list[Batch], Progress] | None:
-        if not self._ring.affords(progress.watermark):
+        if not self._ring.affords(progress.watermark, looks_ahead=True):
             return None
         output = []
         if self._ring.has_windows_by(progress.watermark):

@@ -65,10 +65,11 @@ class Ring:
         self._budget.spend((most - least + 1) * len(self._newest) // 8)
         return True
 
-    def affords(self, time: int) -> bool:
+    def affords(self, time: int, *, looks_ahead: bool = False) -> bool:
         """Whether it pays to work out the windows that end by then. Many keys are better worked off in parts."""
         panes = self._stop_at(time) - self._next if self.has_windows_by(time) else 0
-        is_paid_for = self._budget.spend(0 if time == INFINITY else panes * len(self._newest))
+        rows = panes + (len(self._sizes) if panes and looks_ahead else 0)
+        is_paid_for = self._budget.spend(0 if time == INFINITY else rows * len(self._newest))
         return is_paid_for and not (panes and len(self._keys) > KEYS_AT_ONCE)
 
     def has_windows_by(self, time: int) -> bool:
