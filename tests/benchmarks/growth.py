@@ -28,13 +28,19 @@ def endless(batches):
         yield first.set_column(0, "ms", pa.array(first["ms"].to_numpy() + number * (BATCH // EVENTS_PER_TICK + 1)))
 
 
+def many_keys(count):
+    """Each key about three times, in scattered order."""
+    for number, batch in enumerate(endless(3 * count // BATCH + 1)):
+        rows = number * BATCH + np.arange(BATCH)
+        yield batch.set_column(2, "key", pa.array(rows * 999_983 % count))
+
+
 def measure(case, size):
     """Runs in a process of its own, and prints its seconds and its peak memory."""
     if case == "events":
         query, feed = hopping(), endless(size)
     else:
-        query, keys = windowed(POINTS, tp.Tumbling(10**9)), np.random.default_rng(1).permutation(3 * size) % size
-        feed = readings(len(keys)).set_column(2, "key", pa.array(keys)).to_batches(BATCH)
+        query, feed = windowed(POINTS, tp.Tumbling(10**9)), many_keys(size)
     streamed(query, {"a": endless(3)})
     engine, began, results = tp.Engine(), time.perf_counter(), 0
     running = engine.start(query)
@@ -42,7 +48,7 @@ def measure(case, size):
         engine.push("a", batch)
         results += len(running.read())
     engine.finish()
-    assert results + len(running.read()) > size
+    assert results + len(running.read()) >= size
     print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
 
 
