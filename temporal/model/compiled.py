@@ -17,6 +17,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from temporal.model.kernel_cache import enable_caching
+
 
 def _array(element: Any, dimensions: int = 1, *, mutable: bool = False) -> Any:
     return numba.types.Array(element, dimensions, "C", readonly=not mutable)
@@ -74,11 +76,14 @@ def _compile(function: Callable[..., Any]) -> Any:
     # The disk cache is filed under this name, and by itself notices changes to the kernel's own file only.
     for module in sorted(_helper_modules(function.__module__) - {function.__module__}):
         function.__qualname__ += f"_{zlib.crc32(inspect.getsource(sys.modules[module]).encode()):x}"
-    jit = functools.partial(numba.njit, signature, nogil=True, error_model="numpy")
+    jit = numba.njit(nogil=True, error_model="numpy")
     try:
-        compiled = jit(cache=True)(function)
+        enable_caching(compiled := jit(function))
+        compiled.compile(signature)
     except (RuntimeError, OSError):  # numba found no folder that it may write, or the disk is full
-        compiled = jit()(function)
+        compiled = jit(function)
+        compiled.compile(signature)
+    compiled.disable_compile()
     if not any(isinstance(kind, numba.types.BaseTuple) for kind in signature):
         return compiled
     return lambda *arguments: compiled(*(tuple(each) if isinstance(each, tuple) else each for each in arguments))

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import temporal as tp
 
 
@@ -17,3 +19,49 @@ def test_kernels_work_when_no_cache_can_be_written(tmp_path):
     root = Path(tp.__file__).parents[1]
     done = subprocess.run([sys.executable, "-c", script], env=environment, cwd=root, capture_output=True)
     assert done.stdout.strip() == b"8", done.stderr
+
+
+KERNEL = """
+from temporal.model.compiled import kernel
+
+@kernel
+def triple(x: int) -> int:
+    return 3 * x
+"""
+
+
+def flipped(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "truncated": lambda content: content[: len(content) // 2],
+    "zeroed": lambda content: bytes(len(content)),
+    "one bit": flipped,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_file_is_rebuilt(tmp_path, monkeypatch, damage, suffix):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "tripling.py").write_text(KERNEL)
+
+    def run_afresh():
+        try:
+            assert __import__("tripling").triple(2) == 6
+        finally:
+            del sys.modules["tripling"]
+
+    run_afresh()
+    (path,) = (tmp_path / "cache").rglob(f"*.{suffix}")
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    run_afresh()
+    assert path.read_bytes() != damaged
+
+    rebuilt = path.stat()
+    run_afresh()
+    assert (path.stat().st_ino, path.stat().st_mtime_ns) == (rebuilt.st_ino, rebuilt.st_mtime_ns)
