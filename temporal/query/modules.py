@@ -60,7 +60,12 @@ class ModuleRef:
         return hash(self._identity())
 
     def _identity(self) -> object:
-        return _identity(self.target), _identity(sorted(self.params.items()))
+        """Equal plans share operators, so a resolved name counts with the code that it stood for at the time."""
+        written = _identity(self.target), _identity(sorted(self.params.items()))
+        if self._loaded is None:
+            return written
+        module = self._loaded.module
+        return written, self._loaded.version, id(type(module) if isinstance(module, udm.Module) else module)
 
 
 def _identity(value: object) -> object:
