@@ -1,7 +1,7 @@
 """Turn however a query names a module into something that the engine can call."""
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -10,6 +10,7 @@ from udm.entries import identify
 from udm.errors import ModuleError, suggest
 from udm.modules import Aggregate, Module, Operator, Scan
 from udm.outputs import output_of
+from udm.properties import check_properties
 from udm.repository import Repository, default_repository
 from udm.windows import ContextAwareWindow, ContextFreeWindow
 
@@ -47,8 +48,7 @@ def load(target: Any, params: Mapping[str, Any], repository: Repository | None =
             f"{target!r} is not a module. Give a subclass or an instance of udm.UDA, udm.UDO or another "
             "of udm's base classes, a function, or a registered name."
         )
-    if isinstance(module, Module):
-        _check_reads(module.reads, name)
+    check_properties(module, name)
     return Loaded(name, version, module, output_of(module, name))
 
 
@@ -81,10 +81,3 @@ def _check_parameters(cls: type[Module], params: Mapping[str, Any], name: str) -
     missing = [repr(key) for key, each in named.items() if each.default is each.empty and key not in params]
     if missing:
         raise ModuleError(f"Module {name!r} needs a value for {' and '.join(missing)}. {takes}")
-
-
-def _check_reads(reads: object, name: str) -> None:
-    if reads is None:
-        return
-    if isinstance(reads, str) or not isinstance(reads, Collection) or not all(isinstance(c, str) for c in reads):
-        raise ModuleError(f"Module {name!r} must declare `reads` as a list of column names, not {reads!r}.")

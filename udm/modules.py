@@ -40,7 +40,8 @@ class Module(ABC):  # noqa: B024 - each kind of module has its own abstract meth
     sync time. It makes `timestamps="time_bound"` the default on the windows that allow it."""
 
     vectorized: bool = False
-    """A UDA takes NumPy arrays in place of lists."""
+    """The module takes NumPy arrays in place of lists. An `AlgebraicUDA`, a `Scan` and a `ContextFreeWindow`
+    are handed no lists, and may not declare it."""
 
     incremental: ClassVar[bool] = False
     """Set by the base class: the module keeps a state through `add` and `remove`."""

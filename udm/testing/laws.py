@@ -9,11 +9,12 @@ import attrs
 import cloudpickle
 from hypothesis import strategies as st
 
+from udm.comparing import Rows, agree
 from udm.events import Event
 from udm.modules import Aggregate, AlgebraicUDA, Operator, Scan
-from udm.testing.comparing import Rows, agree, conforms, magnitude
 from udm.testing.inputs import Strategy, ends, input_lists
 from udm.testing.subject import Broken, Subject
+from udm.testing.values import conforms, magnitude
 
 STATEMENTS = {
     "runs": "raised an error",

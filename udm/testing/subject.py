@@ -9,11 +9,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from udm.bytecode import lacks_return
 from udm.clocks import Clock
+from udm.comparing import Rows, agree
 from udm.events import Event, Window
 from udm.loading import Loaded
 from udm.modules import AlgebraicUDA, Module, Operator, Scan
-from udm.testing.comparing import Rows, agree
 from udm.windows import ContextAwareWindow
 
 
@@ -94,8 +95,9 @@ class Subject:
         """Call a method, which must leave all but its first `may_change` arguments as they were."""
         watched = arguments[may_change:]
         before = _copy(watched)
+        function = self.module if self.is_function else getattr(self.module, method)
         try:
-            returned = (self.module if self.is_function else getattr(self.module, method))(*arguments)
+            returned = function(*arguments)
             if method == "step" and isinstance(returned, tuple):
                 returned = tuple(map(_drain, returned))
             returned = _drain(returned)
@@ -106,6 +108,9 @@ class Subject:
                 is_state = method == "step" and position == 0
                 what, law = ("its state", "state") if is_state else ("its input", "input")
                 raise Broken(f"{method} changed {what} from {old!r} to {new!r}.", law)
+        if returned is None and method != "create_state" and lacks_return(function):
+            law = "state" if method in ("add", "remove") else "output"
+            raise Broken(f"{method} returned None, because it has no `return`.", law)
         return returned
 
     @property
