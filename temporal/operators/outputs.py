@@ -1,20 +1,21 @@
 """The rows that a UDO or a scan gives, checked and turned into columns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 import udm
 from temporal.model import columns
 from temporal.model.columns import Columns
 from temporal.model.errors import ModuleError, QueryError
-from temporal.operators.user_code import Place, typed_results
+from temporal.operators.user_code import ContractError, Place, detached, typed_results
 from temporal.query.modules import ModuleRef
 
 
 class RowReader:
-    """The operator puts the keys in front of each row, so a module's own copy of a key is left out."""
+    """The operator puts the keys in front of each row, so a module's own copy of a key is checked and left out."""
 
     def __init__(self, reference: ModuleRef, upstream: pa.Schema, reads: Sequence[str], keys: Sequence[str]) -> None:
         self.name, declared = reference.name, reference.loaded.output
@@ -27,12 +28,16 @@ class RowReader:
         }
         for name in types.keys() & columns.RESERVED:
             raise QueryError(f"Module {self.name!r} has the output {name!r}, a name that is the engine's own.")
+        self._keys = columns.visible(keys)
         self._allowed = types.keys() | keys
         self.schema = pa.schema({name: kind for name, kind in types.items() if name not in keys})
 
-    def columns(self, rows: list[Any], place: Place) -> Columns:
+    def columns(self, rows: list[Any], keys: Columns, place: Place) -> Columns:
+        """`keys` has each row's group key. It may lack a column that the module does not read."""
         wanted = f"dicts with the columns {self.schema.names}, which `output` declares"
-        self.require(rows, lambda row: isinstance(row, dict | Mapping) and row.keys() <= self._allowed, wanted, place)
+        self.require(rows, lambda row: isinstance(row, dict) and row.keys() <= self._allowed, wanted, place)
+        for name in self._keys:
+            self._require_key(rows, name, keys.get(name), place)
         return {
             name: typed_results(self.name, [row.get(name) for row in rows], kind, place)
             for name, kind in zip(self.schema.names, self.schema.types, strict=True)
@@ -45,9 +50,42 @@ class RowReader:
                     f"Module {self.name!r} gave {repr(row)[:200]} {place(number)}, but must give {wanted}."
                 )
 
+    def _require_key(self, rows: list[Any], name: str, keys: pa.Array | None, place: Place) -> None:
+        numbers = [number for number, row in enumerate(rows) if name in row]
+        if not numbers:
+            return
+        if keys is None:
+            raise ModuleError(
+                f"Module {self.name!r} gave the column {name!r} {place(numbers[0])}, which is a key of the group, "
+                "and is not in its `reads`. Leave it out, or give the column another name."
+            )
+        values, kind = columns.python_values(keys), keys.type
+        for number in numbers:
+            given, key = rows[number][name], values[number]
+            if not _is_key(given, key, kind):
+                raise ModuleError(
+                    f"Module {self.name!r} gave {name}={repr(given)[:200]} {place(number)}, which contradicts the "
+                    "group's key. Leave it out, or give the column another name."
+                )
+
 
 def as_list(rows: Any) -> list[Any]:
+    """Copies each row as it comes, since a generator may change one after yielding it."""
+    if rows is None:
+        raise ContractError("it gave None in place of its rows. Is a `return` missing? For no rows, give [].")
     if isinstance(rows, dict | udm.Event):
-        raise TypeError("it gave a single row, but must return or yield a sequence of rows")
-    # Copied, since an incremental module may hand out parts of a state that it goes on changing.
-    return [dict(row) if isinstance(row, dict) else row for row in (() if rows is None else rows)]
+        raise ContractError("it gave a single row, but must return or yield a sequence of rows.")
+    return list(map(detached, rows))
+
+
+def _is_key(given: Any, key: Any, kind: pa.DataType) -> bool:
+    """Whether a row's value is the key, perhaps as a vectorized module sees it: in another type, or NaN for null."""
+    try:
+        if not isinstance(given, np.ndarray) and (given == key or (given != given and (key is None or key != key))):
+            return True
+        found = pa.array([given], from_pandas=True)
+        if kind == pa.bool_() and columns.is_number(found.type):  # a cast would make every number but 0 true
+            return False
+        return bool(found.cast(kind).equals(pa.array([key], kind, from_pandas=True)))
+    except columns.CONVERSION_ERRORS:
+        return False

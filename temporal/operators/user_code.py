@@ -1,29 +1,61 @@
 """The border with users' modules: what they are handed, and how their results and failures come back."""
 
+import copy
 import datetime
 import decimal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+import udm
 from temporal.model.columns import CONVERSION_ERRORS, is_number
 from temporal.model.errors import ModuleError
 
 Place = Callable[[int], str]
 """Says where the result with this number was computed, such as "in window [0, 10) of key k='x'"."""
 
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes, datetime.datetime, decimal.Decimal, np.float64})
+
+
+class ContractError(Exception):
+    """A rule that a module was caught breaking. The caller knows the module's name, and where it happened."""
+
 
 def failure(name: str, place: str, error: Exception) -> ModuleError:
+    if isinstance(error, ContractError):
+        return ModuleError(f"Module {name!r} failed {place}: {error}")
     return ModuleError(f"Module {name!r} raised {type(error).__name__} {place}: {error}")
+
+
+def detached(result: Any) -> Any:
+    """A copy of a result, at every depth, since it may be part of a state that the module goes on changing."""
+    if type(result) in _SCALARS:
+        return result
+    if isinstance(result, dict | Mapping):
+        if _SCALARS.issuperset(map(type, result.values())):
+            return dict(result)
+        return {key: detached(value) for key, value in result.items()}
+    if isinstance(result, udm.Event):
+        return udm.Event(result.start, result.end, detached(result.payload))
+    if isinstance(result, np.ndarray):
+        return copy.deepcopy(result)
+    if isinstance(result, bytearray | memoryview):
+        return bytes(result)
+    if isinstance(result, str | bytes | int | pa.Scalar) or not isinstance(result, Collection):
+        return result  # Arrow takes no other object that can change
+    items = list(result) if _SCALARS.issuperset(map(type, result)) else list(map(detached, result))
+    return tuple(items) if isinstance(result, tuple) else items
 
 
 def typed_results(name: str, results: Sequence[Any], kind: pa.DataType, place: Place) -> pa.Array:
     """A module's results as a column of its declared type."""
     try:
-        return _converted(results, kind)
+        column = _converted(results, kind)
+        # Arrow wraps an array's memory without copying it, and the module may fill that array again.
+        return column if isinstance(results, list) else pa.concat_arrays(getattr(column, "chunks", [column]))
     except CONVERSION_ERRORS as whole_error:
         for number, result in enumerate(results):
             try:

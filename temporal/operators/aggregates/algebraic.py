@@ -9,19 +9,24 @@ import pyarrow as pa
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints, IntTable
+from temporal.model.errors import ModuleError
 from temporal.model.ordering import run_starts, sort_order
+from temporal.operators import module_calls
 from temporal.operators.aggregates.partials import Partials
 from temporal.operators.base import Saved, pickled
 from temporal.operators.feeds import Feed
-from temporal.operators.user_code import Place, failure, typed_results
+from temporal.operators.user_code import ContractError, Place, detached, failure, typed_results
 
 _NOTHING = ...  # unlike None, no module uses it as a partial result; unlike object(), it survives pickling
 
 
 class AlgebraicPartials(Partials):
     def __init__(self, feed: Feed, kind: pa.DataType) -> None:
-        self._feed, self._kind, self._module = feed, kind, feed.module
+        self._feed, self._kind = feed, kind
+        self._lift = module_calls.returning(feed.module.lift, "lift")
+        self._combine, self._lower = module_calls.combine(feed.module), module_calls.lower(feed.module)
         self._partials: list[Any] = []
+        self._violation: ModuleError | None = None
 
     def reserve(self, slots: int) -> None:
         self._partials += [_NOTHING] * (slots - len(self._partials))
@@ -35,31 +40,33 @@ class AlgebraicPartials(Partials):
         rows = rows[sort_order(slots[rows], np.zeros_like(rows))]
         values = self._feed.plain_values(self._feed.narrowed(events).take(rows))
         bounds = [*run_starts(slots[rows]).nonzero()[0].tolist(), len(rows)]
-        lift, combine, partials = self._module.lift, self._module.combine, self._partials
+        lift, combine, partials = self._lift, self._combine, self._partials
         for slot, first, stop in zip(slots[rows[bounds[:-1]]].tolist(), bounds, bounds[1:], strict=False):
             try:
                 partial = functools.reduce(combine, map(lift, values[first:stop]))
                 partials[slot] = partial if partials[slot] is _NOTHING else combine(partials[slot], partial)
             except Exception as error:
-                raise failure(self._feed.name, place(int(rows[first])), error) from error
+                raise self._failure(place(int(rows[first])), error) from error
 
     def run(self, steps: IntTable, place: Place) -> None:
-        combine, partials = self._module.combine, self._partials
+        combine, partials = self._combine, self._partials
         try:
             for target, left, right in zip(*steps.T.tolist(), strict=True):
                 a, b = partials[left], partials[right]
                 partials[target] = b if a is _NOTHING else a if b is _NOTHING else combine(a, b)
         except Exception as error:
-            raise failure(self._feed.name, place(target), error) from error
+            raise self._failure(place(target), error) from error
 
     def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+        if self._violation:
+            raise self._violation
         results: list[Any] = []
         try:
             for slot in slots.tolist():
                 partial = self._partials[slot]
-                results.append(None if partial is _NOTHING else self._module.lower(partial))
+                results.append(None if partial is _NOTHING else detached(self._lower(partial)))
         except Exception as error:
-            raise failure(self._feed.name, place(len(results)), error) from error
+            raise self._failure(place(len(results)), error) from error
         return typed_results(self._feed.name, results, self._kind, place)
 
     def collect_garbage(self, live_slots: int) -> None:
@@ -75,3 +82,10 @@ class AlgebraicPartials(Partials):
     def load(self, slots: Ints, saved: Saved) -> None:
         for slot, partial in zip(slots.tolist(), cloudpickle.loads(saved["pickled"]), strict=True):
             self._partials[slot] = partial
+
+    def _failure(self, place: str, error: Exception) -> ModuleError:
+        """After an edit no partial can be trusted, yet the caller may retry, or read them for another query."""
+        failed = failure(self._feed.name, place, error)
+        if isinstance(error, ContractError):
+            self._violation = failed
+        return failed

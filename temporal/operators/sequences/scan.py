@@ -13,9 +13,10 @@ from temporal.model.compiled import Ints
 from temporal.model.errors import QueryError
 from temporal.model.ordering import EventOrder
 from temporal.model.time import INFINITY
+from temporal.operators import module_calls
 from temporal.operators.base import Saved, pickled
 from temporal.operators.feeds import Feed
-from temporal.operators.outputs import RowReader, as_list
+from temporal.operators.outputs import RowReader
 from temporal.operators.sequences.annotating import NO_NOTE, NOTE, AnnotatingOperator, next_start
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lanes import Rows
@@ -41,6 +42,7 @@ class ScanOperator(AnnotatingOperator):
             raise QueryError(f"Module {node.module.name!r} is not a udm.Scan, so scan() cannot run it.")
         keys = KeyTable(upstream.schema, node.keys)
         self._feed = Feed(node.module, upstream.schema)
+        self._step = module_calls.step(node.module.module)
         self._reader = RowReader(node.module, upstream.schema, self._feed.names, node.keys)
         fields = [*map(keys.schema.field, columns.visible(node.keys)), *self._reader.schema]
         super().__init__(Shape(pa.schema(fields), upstream.clock), keys, upstream.schema)
@@ -68,8 +70,7 @@ class ScanOperator(AnnotatingOperator):
                 continue
             try:
                 state = module.create_state() if previous == NO_NOTE else steps[previous].state
-                state, output = module.step(state, payloads[place])
-                steps[self._taken] = Step(previous, state, as_list(output))
+                steps[self._taken] = Step(previous, *self._step(state, payloads[place]))
             except Exception as error:
                 raise failure(self._feed.name, self._place(keys[groups[place]], rows.start[place]), error) from error
             notes[place] = self._taken
@@ -83,7 +84,8 @@ class ScanOperator(AnnotatingOperator):
         owner = np.repeat(np.arange(len(lists)), np.array(list(map(len, lists)), np.int64))
         keys, start = rows.group[owner], rows.start[owner]
         output = [row for each in lists for row in each]
-        payload = self.keys.values(keys) | self._reader.columns(output, lambda row: self._place(keys[row], start[row]))
+        payload = self.keys.values(keys)
+        payload = payload | self._reader.columns(output, payload, lambda row: self._place(keys[row], start[row]))
         return Batch(start, None, None, {name: payload[name] for name in self.shape.schema.names})
 
     def last_use(self, rows: Rows) -> Ints:

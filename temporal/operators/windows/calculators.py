@@ -19,7 +19,7 @@ from temporal.operators.aggregates.programs import Fold
 from temporal.operators.base import Saved
 from temporal.operators.feeds import Feed
 from temporal.operators.outputs import RowReader, as_list
-from temporal.operators.user_code import typed_results
+from temporal.operators.user_code import detached, typed_results
 from temporal.operators.windows.hosts import Host
 from temporal.operators.windows.members import Calculator, Members, Results
 from temporal.query.aggregates import Aggregate, needs_order
@@ -58,7 +58,7 @@ class Aggregation(HostingCalculator):
         self._sorts = any(each.needs_order and not each.combines for each in aggregates.values())
 
         hosted = {name: each for name, each in aggregates.items() if _is_hosted(each)}
-        self._hosts = {name: host_for(arguments.feed(each), _unchanged) for name, each in hosted.items()}
+        self._hosts = {name: host_for(arguments.feed(each), detached) for name, each in hosted.items()}
         types = {field.name: field.type for field in self._combiner.schema}
         types |= {name: arguments.output_type(each) for name, each in hosted.items()}
         types |= {name: pa.list_(arguments.schema.field(column).type) for name, column in self._listed.items()}
@@ -106,7 +106,7 @@ class Application(HostingCalculator):
         feed = Feed(udo, schema)
         self._reader, self._order = (RowReader(udo, schema, feed.names, keys), order if needs_order(udo) else None)
         self._gives_events, self.schema = udo.module.time_sensitive, self._reader.schema
-        self._hosts = {"udo": host_for(feed, as_list)}
+        self._hosts, self._keys = {"udo": host_for(feed, as_list)}, keys
 
     def compute(self, members: Members) -> Results:
         lists = self._hosts["udo"].results(members.sorted(self._order) if self._order else members)
@@ -116,14 +116,15 @@ class Application(HostingCalculator):
         def place(row: int) -> str:
             return members.place(int(window[row]))
 
+        keys = _key_columns(members, self._keys, window)
         if not self._gives_events:
-            return Results(self._reader.columns(rows, place), window)
+            return Results(self._reader.columns(rows, keys, place), window)
         self._reader.require(rows, lambda row: isinstance(row, udm.Event), "udm.Event objects", place)
         start = typed_results(name, [event.start for event in rows], pa.int64(), place).fill_null(BEGINNING).to_numpy()
         end = typed_results(name, [event.end for event in rows], pa.int64(), place).fill_null(INFINITY).to_numpy()
         for row in np.flatnonzero((end < start) | (start <= BEGINNING))[:1].tolist():
             raise ModuleError(f"Module {name!r} gave {rows[row]} {place(row)}, which is no lifetime.")
-        return Results(self._reader.columns([event.payload for event in rows], place), window, start, end)
+        return Results(self._reader.columns([event.payload for event in rows], keys, place), window, start, end)
 
 
 def _as_lists(values: pa.Array, bounds: Ints) -> pa.Array:
@@ -135,5 +136,9 @@ def _is_hosted(aggregate: Aggregate) -> bool:
     return aggregate.uda is not None and not isinstance(aggregate.uda.module, udm.AlgebraicUDA)
 
 
-def _unchanged(result: Any) -> Any:
-    return result
+def _key_columns(members: Members, names: tuple[str, ...], window: Ints) -> Columns:
+    """The keys of these windows, read from a member of each one's group. A key that was not stored is left out."""
+    cut, stored = members.cut, members.events.payload
+    member = np.zeros(len(members.keys), np.int64)
+    member[cut.group[cut.first]] = np.arange(len(cut.first))
+    return columns.take({name: stored[name] for name in names if name in stored}, member[cut.group[window]])

@@ -15,6 +15,7 @@ from temporal.model.interner import ABSENT, pair_up
 from temporal.model.ordering import run_starts
 from temporal.operators.base import Saved
 from temporal.operators.feeds import Feed
+from temporal.operators.module_calls import IncrementalCalls, returning
 from temporal.operators.user_code import failure
 from temporal.operators.windows.members import Members, clipped
 from temporal.operators.windows.window_index import Entry, WindowIndex
@@ -47,7 +48,8 @@ class Host:
         pass
 
     def _compute(self, members: Members, results: list[Any]) -> None:
-        compute, finish, last_arguments = (self._module.compute_result, self._finish, self._last_arguments(members))
+        compute = returning(self._module.compute_result, "compute_result")
+        finish, last_arguments = self._finish, self._last_arguments(members)
         for base, bounds, rows in members.lists():
             sliced = self.feed.slicer(self._listed(members, base, bounds, rows))
             for self._current, (first, stop) in enumerate(itertools.pairwise(bounds.tolist()), base):
@@ -84,7 +86,7 @@ class IncrementalHost(Host):
         self, feed: Feed, clip: str, ticks_per_second: int | None, finish: Callable[[Any], Any], reuse: Reuse
     ) -> None:
         super().__init__(feed, clip, ticks_per_second, finish)
-        self._reuse = reuse
+        self._reuse, self._calls = reuse, IncrementalCalls(feed.module, finish)
 
     def forget(self, keys: Ints, settled: Ints, window_start: Ints) -> None:
         if self.index:
@@ -102,11 +104,11 @@ class IncrementalHost(Host):
         (self._roll if self._reuse is Reuse.NEIGHBOUR else self._update_each)(members, results)
 
     def _update_each(self, members: Members, results: list[Any]) -> None:
-        cut, module, last_arguments = members.cut, self._module, self._last_arguments(members)
+        cut, module, last_arguments = members.cut, self._calls, self._last_arguments(members)
         spans = list(zip(members.keys[cut.group].tolist(), cut.start.tolist(), cut.end.tolist(), strict=True))
         for base, bounds, rows in members.lists():
             events, marks = self._listed(members, base, bounds, rows), members.marks[rows]
-            if module.time_sensitive:
+            if self._module.time_sensitive:
                 marks = marks ^ events.end
             sliced = self.feed.slicer(events) if self._reuse is Reuse.NEVER else None
             for self._current, (first, stop) in enumerate(itertools.pairwise(bounds.tolist()), base):
@@ -115,16 +117,16 @@ class IncrementalHost(Host):
                 if first == stop:
                     continue
                 if sliced:
-                    state = self._checked(module.add(module.create_state(*last), sliced(first, stop), *last), "add")
+                    state = module.add(module.create_state(*last), sliced(first, stop), *last)
                 else:
                     # A copy, since a slice would keep the other windows' members alive.
                     entry = Entry(start, end, None, events.take(np.arange(first, stop)), marks[first:stop].copy())
                     entry.state = state = self._state_for(entry.members, entry.marks, previous, last)
                     self.index.put(key, entry, for_neighbours=False)
-                results[self._current] = self._finish(module.compute_result(state, *last))
+                results[self._current] = module.result(state, *last)
 
     def _roll(self, members: Members, results: list[Any]) -> None:
-        cut, module, windows = members.cut, self._module, np.arange(len(members.cut) + 1)
+        cut, module, windows = members.cut, self._calls, np.arange(len(members.cut) + 1)
         by_first, by_stop = np.argsort(cut.first, kind="stable"), np.argsort(cut.stop, kind="stable")
         entering, leaving = (self.feed.slicer(members.events.take(rows)) for rows in (by_first, by_stop))
         entered = [0, *np.searchsorted(cut.first[by_first], windows, "right").tolist()]
@@ -145,10 +147,10 @@ class IncrementalHost(Host):
                     if entered[at] == left[at + 1]:  # no member stays
                         state = module.create_state()
                     elif left[at] < left[at + 1]:
-                        state = self._checked(module.remove(state, leaving(left[at], left[at + 1])), "remove")
+                        state = module.remove(state, leaving(left[at], left[at + 1]))
                     if entered[at] < entered[at + 1]:
-                        state = self._checked(module.add(state, entering(entered[at], entered[at + 1])), "add")
-                results[at] = self._finish(module.compute_result(state))
+                        state = module.add(state, entering(entered[at], entered[at + 1]))
+                results[at] = module.result(state)
             rows = by_stop[left[stop] : left[stop + 1]]
             if len(rows):
                 span = int(cut.start[stop - 1]), int(cut.end[stop - 1])
@@ -157,7 +159,7 @@ class IncrementalHost(Host):
                 )
 
     def _state_for(self, events: Batch, marks: Ints, previous: Entry | None, last: tuple[udm.Window, ...]) -> Any:
-        module = self._module
+        module = self._calls
         if previous is None:
             state = module.create_state(*last)
         else:
@@ -167,15 +169,7 @@ class IncrementalHost(Host):
                 events.where(partners == ABSENT),
             )
             if len(gone):
-                state = self._checked(module.remove(state, self.feed.slicer(gone)(0, len(gone)), *last), "remove")
+                state = module.remove(state, self.feed.slicer(gone)(0, len(gone)), *last)
         if len(events):
-            state = self._checked(module.add(state, self.feed.slicer(events)(0, len(events)), *last), "add")
+            state = module.add(state, self.feed.slicer(events)(0, len(events)), *last)
         return state
-
-    def _checked(self, state: Any, method: str) -> Any:
-        if state is None and self._module.create_state(*self._any_window()) is not None:
-            raise TypeError(f"{method} returned None, but must return the state")
-        return state
-
-    def _any_window(self) -> tuple[udm.Window, ...]:
-        return (udm.Window(0, 1, self._ticks_per_second),) if self._module.time_sensitive else ()
