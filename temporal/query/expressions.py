@@ -271,11 +271,27 @@ def when(condition: Expr | str) -> When:
 
 def call(function: Callable[..., Any] | str, *args: Any) -> Expr:
     """Calls a deterministic Python function, or a registered one by name, on each event."""
-    return Expr(UserFunction(tuple(map(as_term, args)), ModuleRef(function)))
+    for argument in args:
+        if isinstance(argument, list | tuple) and any(isinstance(item, str | Expr) for item in argument):
+            raise QueryError(
+                f"call takes each column as an argument of its own, not in the list {argument!r}. "
+                "For a constant, write tp.lit(...)."
+            )
+    return Expr(UserFunction(tuple(map(as_column_or_value, args)), ModuleRef(function)))
 
 
 def as_term(value: Any) -> Term:
-    """Where a column is expected, text names one."""
+    """Where one column is expected, text names it. A list would pass for several, so it is no constant here."""
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray):
+        raise QueryError(
+            f"Expected one column or expression, not the {type(value).__name__} {repr(value)[:80]}. "
+            "For a constant, write tp.lit(...)."
+        )
+    return as_column_or_value(value)
+
+
+def as_column_or_value(value: Any) -> Term:
+    """Text names a column, and any other plain value is a constant."""
     return Column(value) if isinstance(value, str) else as_value(value)
 
 

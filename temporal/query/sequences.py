@@ -70,13 +70,19 @@ class DistinctWithin(Ranking):
 class Top(Ranking):
     k: int
     by: Term
+    then_by: tuple[Term, ...] = ()
+
+    @property
+    def ranking(self) -> tuple[Term, ...]:
+        """Each term settles the ties of those before it."""
+        return self.by, *self.then_by
 
     @property
     def reads_end(self) -> bool:
         return True  # events compete only with those of the same lifetime
 
     def __str__(self) -> str:
-        return f"top {self.k} of {self.by}{self.grouping}"
+        return f"top {self.k} of {', '.join(map(str, self.ranking))}{self.grouping}"
 
 
 @attrs.frozen(cache_hash=True)

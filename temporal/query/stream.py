@@ -13,7 +13,7 @@ from temporal.model.time import Duration, DurationLike
 from temporal.query import binary, nodes, optimizer, sequences, steps
 from temporal.query.aggregates import Aggregated
 from temporal.query.explain import explain
-from temporal.query.expressions import Expr, as_term, column_name, column_names, optional_name
+from temporal.query.expressions import Expr, as_column_or_value, as_term, column_name, column_names, optional_name
 from temporal.query.modules import ModuleRef
 from temporal.query.patterns import BUDGET, Match, Pattern
 from temporal.query.terms import LIFETIME, Column, Literal, Term
@@ -233,10 +233,16 @@ class Stream(Groups):
         length = Duration.of(duration, "sustained's duration", least=0)
         return Stream(sequences.SkipFirst(sequences.Merge(self._plan), length))
 
-    def top(self, k: int, by: Expr | str, per: str | Sequence[str] | None = None) -> "Stream":
-        """Of the events with one lifetime and one value of `per`, the k greatest. Nulls rank last."""
+    def top(self, k: int, by: Expr | str | Sequence[Expr | str], per: str | Sequence[str] | None = None) -> "Stream":
+        """Of the events with one lifetime and one value of `per`, the k greatest. Nulls rank last.
+
+        If `by` is a list, each item settles the ties of those before it.
+        """
         require_count(k, "top's k")
-        return Stream(sequences.Top(self._plan, column_names(per, "per"), int(k), as_term(by)))
+        terms = tuple(map(as_term, by if isinstance(by, list | tuple) else [by]))
+        if not terms:
+            raise QueryError("top's by= needs at least one column or expression.")
+        return Stream(sequences.Top(self._plan, column_names(per, "per"), int(k), terms[0], terms[1:]))
 
     def fill(self, value: Any, limit: int | None = None) -> "Stream":
         """After a hopping or calendar aggregate: a row for each empty window that follows a group's result.
@@ -337,7 +343,7 @@ def _optional_term(condition: Expr | None) -> Term | None:
 
 
 def _computed(exprs: Mapping[str, Any]) -> dict[str, Term]:
-    return {_new_name(name): as_term(value) for name, value in exprs.items()}
+    return {_new_name(name): as_column_or_value(value) for name, value in exprs.items()}
 
 
 def _new_name(name: str) -> str:

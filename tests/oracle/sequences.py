@@ -37,12 +37,12 @@ def sustained(history, duration):
 
 
 def top(history, k, by, per=None):
-    by = as_expression(by)
+    by = [as_expression(each) for each in (by if isinstance(by, list | tuple) else [by])]
     events = []
     for group in groups(in_event_order(history.events), as_names(per)):
         for rivals in _alike(group, lambda event: [event.start, event.end]):
             # A reversed sort is still stable, so ties stay in event order.
-            events += sorted(rivals, key=lambda event: rank(by.value_of(event)), reverse=True)[:k]
+            events += sorted(rivals, key=lambda event: [rank(each.value_of(event)) for each in by], reverse=True)[:k]
     return _related(history, events, cti=history.settled_until())
 
 

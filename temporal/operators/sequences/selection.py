@@ -58,8 +58,9 @@ class Greatest(Selection):
 
     def __init__(self, node: Top, upstream: Shape) -> None:
         super().__init__(node, upstream)
-        self._k, self._by = node.k, node.by
-        evaluate(node.by, Batch.empty(upstream.schema), upstream.clock)
+        self._k, self._by = node.k, node.ranking
+        for term in self._by:
+            evaluate(term, Batch.empty(upstream.schema), upstream.clock)
 
     def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
         contested = (rows.start >= since[rows.group]).nonzero()[0]
@@ -67,7 +68,8 @@ class Greatest(Selection):
 
         def ranking(tied: Ints) -> list[SortKey]:
             events = self._events_at(rows, contested[tied])
-            return [(evaluate(self._by, events, self.shape.clock), True), *self._order.tie_breakers(events)]
+            keys = [(evaluate(term, events, self.shape.clock), True) for term in self._by]
+            return keys + self._order.tie_breakers(events)
 
         order = sort_with_ties(contests, np.zeros_like(contests), ranking)
         notes = rows.fields[NOTE].copy()
