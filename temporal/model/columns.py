@@ -4,7 +4,7 @@ import datetime
 import decimal
 import types
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +30,8 @@ CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 _FEW_ROWS = 2048
 _WORD_TYPES = {kind.id for kind in (pa.int64(), pa.uint64(), pa.float64(), pa.timestamp("s"), pa.duration("s"))}
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_EXTENSIONS = {"pandas.period": pa.string(), "arrow.bool8": pa.bool_()}
+"""The plain types of extension types whose storage would pass for a number."""
 _PYTHON_TYPES = {
     bool: pa.bool_(),
     int: pa.int64(),
@@ -82,7 +84,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(kind):
         return pa.struct({field.name: plain_type(field.type) for field in kind})
     if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type)
+        return _EXTENSIONS.get(kind.extension_name) or plain_type(kind.storage_type)
     return pa.float32() if pa.types.is_float16(kind) else kind
 
 
@@ -96,15 +98,75 @@ def plain(column: pa.Array) -> pa.Array:
     if pa.types.is_run_end_encoded(found):
         return plain(pc.run_end_decode(column))
     if isinstance(found, pa.BaseExtensionType):
-        return plain(column.storage)
+        return _period_labels(column) if found.extension_name == "pandas.period" else plain(column.storage).cast(kind)
     if pa.types.is_struct(kind):
         fields = [plain(field) for field in column.flatten()]
         return pa.StructArray.from_arrays(fields, fields=list(kind), mask=column.is_null())
     if pa.types.is_list(kind):
-        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
-        return pa.ListArray.from_arrays(offsets, plain(column.flatten()), kind, mask=column.is_null())
+        return with_items(column, plain(column.flatten()), kind)
+    if pa.types.is_map(kind):
+        return with_entries(as_list(column), *map(plain, children(column)))
     return column.cast(kind)
+
+
+def _period_labels(periods: pa.Array) -> pa.Array:
+    """As pandas prints them, such as "2024-03" or "2024Q1". These sort as the periods do."""
+    ordinals = periods.storage.dictionary_encode()
+    distinct = pa.ExtensionArray.from_storage(periods.type, ordinals.dictionary).to_pandas()
+    return pa.array(distinct.astype(str).tolist(), pa.string()).take(ordinals.indices)
+
+
+def foreign_extension(field: pa.Field) -> str | None:
+    """The name of an extension type in the field whose meaning `plain` would lose, if there is one.
+
+    Text and bytes, such as JSON or a UUID, pass for nothing else. Nor does the struct of an interval's bounds.
+    """
+    kind = field.type
+    if pa.types.is_dictionary(kind):
+        return foreign_extension(pa.field("", kind.value_type))
+    if isinstance(kind, pa.BaseExtensionType):
+        name, kind = kind.extension_name, kind.storage_type
+        if name in _EXTENSIONS:
+            return None
+    else:  # Arrow leaves the name of a type that is not registered here
+        name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+    is_text = plain_type(kind) in (pa.string(), pa.binary()) or pa.types.is_fixed_size_binary(kind)
+    if name and name != "pandas.interval" and not is_text:
+        return str(name)
+    return next(filter(None, (foreign_extension(kind.field(place)) for place in range(kind.num_fields))), None)
+
+
+def children(column: pa.Array) -> list[pa.Array]:
+    """A struct's fields, a list's items, or a map's keys and items."""
+    if pa.types.is_map(column.type):
+        return children(as_list(column).flatten())
+    if pa.types.is_struct(column.type):
+        return list(column.flatten())
+    return [column.flatten()] if isinstance(column.type, _LIST_TYPES) else []
+
+
+def as_list(maps: pa.Array) -> pa.Array:
+    return maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
+
+
+def with_items(lists: pa.Array, items: pa.Array, kind: pa.DataType | None = None) -> pa.Array:
+    """Lists of the same lengths, with other items."""
+    return pa.ListArray.from_arrays(_offsets(lists), items, kind, mask=lists.is_null())
+
+
+def with_entries(lists: pa.Array, keys: pa.Array, items: pa.Array) -> pa.Array:
+    """Maps of the same lengths as the lists."""
+    return pa.MapArray.from_arrays(_offsets(lists), keys, items, mask=lists.is_null())
+
+
+def _offsets(lists: pa.Array) -> pa.Array:
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    return pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+
+
+def contains_type(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether the type, or one inside it, passes the test."""
+    return test(kind) or any(contains_type(kind.field(place).type, test) for place in range(kind.num_fields))
 
 
 def scalar(value: Any) -> pa.Scalar:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 import udm
+from temporal.model import zones
 from temporal.model.columns import from_numpy
 from temporal.model.compiled import Ints
 from temporal.model.errors import DataError, QueryError, TemporalError
@@ -130,7 +131,7 @@ class Clock:
         return 10**9 // NANOSECONDS[self.unit] if self.unit else None
 
     def for_modules(self) -> udm.Clock:
-        return udm.Clock(self.ticks_per_second, pa.scalar(0, self.type).as_py().tzinfo if self.timezone else None)
+        return udm.Clock(self.ticks_per_second, zones.tzinfo(self.timezone) if self.timezone else None)
 
     def ticks(self, duration: Duration, role: str) -> int:
         # Zero is the same on every clock.

@@ -1,12 +1,15 @@
 """The built-in functions of expressions, on Arrow arrays and scalars."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from temporal.model.columns import is_number, scalar
+from temporal.model import zones
+from temporal.model.casts import cast_leaves
+from temporal.model.columns import contains_type, is_number, scalar
 from temporal.model.errors import unknown_name
 from temporal.model.time import NANOSECONDS
 from temporal.operators.spans import arithmetic
@@ -64,7 +67,26 @@ def _cast(value: Value, kind: pa.DataType) -> Value:
     if is_number(value.type) and pa.types.is_integer(kind):
         value = arithmetic.trunc(value)
     may_round = is_number(value.type) and pa.types.is_floating(kind)
-    return pc.cast(value, kind, safe=not (may_round or pa.types.is_date(kind)))
+    safe = not (may_round or pa.types.is_date(kind))
+    if isinstance(value, pa.Array) and value.type.num_fields and contains_type(value.type, _is_zoned):
+        return cast_leaves(value, kind, functools.partial(_cast_locally, safe=safe))
+    return _cast_locally(value, kind, safe=safe)
+
+
+def _cast_locally(value: Value, kind: pa.DataType, *, safe: bool) -> Value:
+    """The date, time of day or text of a timestamp is that of its zone."""
+    if _is_zoned(value.type) and pa.types.is_string(kind):
+        return zones.as_text(value)
+    cast = functools.partial(pc.cast, target_type=kind, safe=safe)
+    return zones.on_wall_clock(cast, value) if pa.types.is_date(kind) or pa.types.is_time(kind) else cast(value)
+
+
+def _is_zoned(kind: pa.DataType) -> bool:
+    return getattr(kind, "tz", None) is not None
+
+
+def _time_part(name: str) -> Callable[[Value], Value]:
+    return functools.partial(zones.on_wall_clock, arrow_function(name))
 
 
 def _field(value: Value, name: str) -> Value:
@@ -93,20 +115,22 @@ def _truncate(value: Value, unit: str) -> Value:
     timezone = getattr(value.type, "tz", None)
     if timezone is None:
         return pc.floor_temporal(value, unit=unit)
-    local = pc.local_timestamp(value)
+    local = zones.wall_times(value)
     bound = pc.floor_temporal(local, unit=unit)
     if unit in ("second", "minute", "hour"):
         return pc.subtract(value, pc.subtract(local, bound))
-    return pc.assume_timezone(bound, timezone, ambiguous="earliest", nonexistent="latest")
+    return zones.localised(bound, timezone, ambiguous="earliest", nonexistent="latest")
 
 
 def _strftime(value: Value, format: str) -> Value:
     """Arrow's %S has every digit of the type. Python's has whole seconds, and leaves the rest to %f."""
+    if not isinstance(format, str):
+        raise TypeError("a format is text")
     if pa.types.is_timestamp(value.type):
         unit, step = ("us", "microsecond") if "%S.%f" in format else ("s", "second")
         whole = pc.floor_temporal(value.cast(pa.timestamp(value.type.unit)), unit=step)
         value = whole.cast(pa.timestamp(unit, value.type.tz))
-    return pc.strftime(value, format.replace("%S.%f", "%S"))
+    return zones.strftime(value, format.replace("%S.%f", "%S"))
 
 
 def _words(value: Value) -> Value:
@@ -160,8 +184,8 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "split": pc.split_pattern,
     "split_words": _words,
     "to_datetime": lambda value, format: pc.strptime(value, format, "us"),
-    **{part: arrow_function(part) for part in ("year", "month", "day", "hour", "minute", "second")},
-    "weekday": pc.day_of_week,
+    **{part: _time_part(part) for part in ("year", "month", "day", "hour", "minute", "second")},
+    "weekday": functools.partial(zones.on_wall_clock, pc.day_of_week),
     "truncate": _truncate,
     "in_timezone": _in_timezone,
     "strftime": _strftime,

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from temporal.model import zones
 from temporal.model.columns import is_number
 from temporal.model.errors import QueryError
 from temporal.model.time import NANOSECONDS, Duration
@@ -49,7 +50,7 @@ def _like(value: Value, model: pa.DataType) -> Value:
         return _duration(value.as_py())
     if pa.types.is_timestamp(model) and model.tz:
         with contextlib.suppress(pa.ArrowInvalid):  # the text has an offset of its own
-            return pc.assume_timezone(value.cast(pa.timestamp(model.unit)), model.tz)
+            return zones.localised(value.cast(pa.timestamp(model.unit)), model.tz)
     return value.cast(model)
 
 

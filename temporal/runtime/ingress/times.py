@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from temporal.model import columns
+from temporal.model import columns, zones
 from temporal.model.compiled import Floats, Ints
 from temporal.model.errors import DataError
 from temporal.model.time import INFINITY, NANOSECONDS, Clock
@@ -134,7 +134,7 @@ def _iso_times(name: str, text: pa.Array) -> pa.Array:
 
 def _localised(name: str, times: pa.Array, timezone: str) -> pa.Array:
     try:
-        return pc.assume_timezone(times, timezone)
+        return zones.localised(times, timezone)
     except pa.ArrowInvalid as error:
         raise DataError(
             f"{name!r} has a local time that a daylight saving change repeats or skips ({error}). "

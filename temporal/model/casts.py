@@ -1,0 +1,76 @@
+"""Casts that change no value. Arrow's safe casts still round to floats and to decimals."""
+
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from temporal.model import columns
+
+_WHOLE = pa.decimal128(20, 0)
+
+
+def exact_cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Raises `pa.ArrowInvalid` for a value that `kind` cannot hold.
+
+    A float stands for the shortest decimal that reads back as it, so 0.1 and Decimal("0.1") are one value.
+    """
+    return cast_leaves(column, kind, _exact_leaf)
+
+
+def cast_leaves(column: pa.Array, kind: pa.DataType, cast: Callable[[pa.Array, pa.DataType], pa.Array]) -> pa.Array:
+    """Applies `cast` to the values inside lists, maps and structs. A field that a struct lacks is null."""
+    found, types = column.type, pa.types
+    if found == kind:
+        return column
+    if types.is_null(found):
+        return pa.nulls(len(column), kind)
+    if types.is_struct(found) and types.is_struct(kind):
+        given = dict(zip(found.names, column.flatten(), strict=True))
+        fields = [cast_leaves(given.get(f.name, pa.nulls(len(column))), f.type, cast) for f in kind]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=column.is_null())
+    if types.is_list(found) and types.is_list(kind):
+        return columns.with_items(column, cast_leaves(column.flatten(), kind.value_type, cast), kind)
+    if types.is_map(found) and types.is_map(kind):
+        keys, items = columns.children(column)
+        keys, items = cast_leaves(keys, kind.key_type, cast), cast_leaves(items, kind.item_type, cast)
+        return columns.with_entries(columns.as_list(column), keys, items)
+    return cast(column, kind)
+
+
+def _exact_leaf(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    found, types = column.type, pa.types
+    if types.is_integer(found) and types.is_decimal(kind):
+        return column.cast(_WHOLE).cast(kind)  # Arrow would refuse by the types, whatever the values
+    if types.is_floating(found) and types.is_decimal(kind):
+        text = column.cast(pa.float64()).cast(pa.string())
+        result = text.cast(kind)
+        return _unchanged(column, result, pc.equal(_nearest_floats(result), column))
+    if not (columns.is_number(found) and types.is_floating(kind)):
+        return column.cast(kind)
+    if types.is_decimal(found):
+        floats = _nearest_floats(column)
+        shortest = floats.cast(pa.string()).cast(pa.decimal256(76, min(max(found.scale, 0), 76)))
+        return exact_cast(_unchanged(column, floats, pc.equal(shortest, column.cast(shortest.type))), kind)
+    if types.is_integer(found):
+        try:
+            return column.cast(kind)
+        except pa.ArrowInvalid:  # beyond the range in which a float holds every integer, it still holds some
+            result = column.cast(kind, safe=False)
+            return _unchanged(column, result, pc.equal(result.cast(found), column))
+    result = column.cast(kind)
+    if kind.bit_width > found.bit_width:
+        return result
+    return _unchanged(column, result, pc.or_(pc.equal(result.cast(found), column), pc.is_nan(column)))
+
+
+def _nearest_floats(decimals: pa.Array) -> pa.Array:
+    """Arrow's own cast makes 0.3 into 0.30000000000000004."""
+    return decimals.cast(pa.string()).cast(pa.float64())
+
+
+def _unchanged(column: pa.Array, result: pa.Array, is_same: pa.Array) -> pa.Array:
+    if is_same.false_count:
+        row = pc.index(is_same, False).as_py()
+        raise pa.ArrowInvalid(f"{column[row].as_py()} would become {result[row].as_py()}")
+    return result
