@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import temporal as tp
+from temporal.hosting.values import localised, wall_times
 
 Ticks = NDArray[np.int64]
 _MOST_WAITING_ROWS = 1 << 22
@@ -69,8 +70,7 @@ class Localiser:
 
     def _passes(self, local: pa.Array) -> tuple[pa.Array, pa.Array]:
         first, second = (
-            pc.assume_timezone(local, self._timezone, ambiguous=each, nonexistent="latest")
-            for each in ("earliest", "latest")
+            localised(local, self._timezone, ambiguous=each, nonexistent="latest") for each in ("earliest", "latest")
         )
         return first, second
 
@@ -78,7 +78,7 @@ class Localiser:
         """The first skipped instant is let pass, as it is how the end of the hour before is often written."""
 
         def is_skipped(times: pa.Array) -> pa.Array:
-            return pc.not_equal(pc.local_timestamp(self._passes(times)[0]), times)
+            return pc.not_equal(wall_times(self._passes(times)[0]), times)
 
         if pc.any(skipped := is_skipped(local)).as_py():
             just_before = pc.subtract(local, pa.scalar(1, pa.duration(local.type.unit)))

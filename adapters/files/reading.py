@@ -96,10 +96,11 @@ class FileData(BatchData):
             yield from (batch.slice(first, size) for batch in batches for first in range(0, len(batch), size))
 
     def _typed(self, part: Reshaped) -> Iterator[pa.RecordBatch]:
-        first_row = 0
+        first_row, source = 0, self._source
+        declared = {*self._options.schema, *(source.schema.names if source and source.schema else ())}
         for count, stored in columns_of(part, list(self._readings)):
             columns = {
-                name: _converted(name, stored[name], reading, part, first_row)
+                name: _converted(name, stored[name], reading, part, first_row, exactly=name not in declared)
                 if name in stored
                 else pa.nulls(count, reading.type)
                 for name, reading in self._readings.items()
@@ -122,11 +123,13 @@ def _version(location: Location) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _converted(name: str, column: pa.Array, reading: text.Reading, part: Reshaped, first_row: int) -> pa.Array:
+def _converted(
+    name: str, column: pa.Array, reading: text.Reading, part: Reshaped, first_row: int, *, exactly: bool
+) -> pa.Array:
     try:
-        return text.converted(column, reading)
+        return text.converted(column, reading, exactly=exactly)
     except pa.ArrowException:
-        row = text.first_misfit(column, reading)
+        row = text.first_misfit(column, reading, exactly=exactly)
     raise tp.DataError(
         f"{part.place(first_row + row)}: {repr(column[row].as_py())[:80]} in the column {name!r} cannot be read as "
         f"{reading.type}. Mend it, list it in missing=, or give the column another type in schema=."

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from temporal.hosting.values import plain
+
 _TEXT = pa.large_string()  # a batch's lines together may pass 2 GB
 _FORMULA = r"^(\s*[-=+@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]|[\t\r])"
 _FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity"}
@@ -35,6 +37,8 @@ def plain_text(column: pa.Array) -> pa.Array:
     kind = column.type
     if pa.types.is_dictionary(kind):
         return plain_text(column.dictionary_decode())
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_text(plain(column))
     if pa.types.is_timestamp(kind):
         # Arrow writes offsets in whole minutes, which not all have been. UTC is exact.
         utc = column.cast(pa.timestamp(kind.unit, "UTC")) if kind.tz else column
@@ -73,6 +77,8 @@ def _json(column: pa.Array) -> pa.Array:
         return _joined("[", pc.binary_join(lists, _scalar(",")), "]")
     if types.is_dictionary(kind):
         return _json(column.dictionary_decode())
+    if isinstance(kind, pa.BaseExtensionType):
+        return _json(plain(column))
     is_bare = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_duration)
     return plain_text(column) if any(test(kind) for test in is_bare) else _quoted(plain_text(column))
 

@@ -7,6 +7,8 @@ import attrs
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from temporal.hosting.values import localised
+
 NUMBERS = (pa.int64(), pa.float64())
 TIMES = (pa.date32(), *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")))
 _MISFIT = "?"
@@ -97,7 +99,7 @@ def in_zone(timezone: str) -> Spelling:
     def plain(values: pa.Array) -> pa.Array:
         has_offset = pc.match_substring_regex(values, r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")
         try:
-            local = pc.assume_timezone(pc.if_else(has_offset, None, values).cast(pa.timestamp("us")), timezone)
+            local = localised(pc.if_else(has_offset, None, values).cast(pa.timestamp("us")), timezone)
         except pa.ArrowInvalid:
             return values
         return pc.if_else(has_offset, values, local.cast(pa.timestamp("us", "UTC")).cast(pa.string()))

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adapters.files.spellings import COMMA, DAY_FIRST, MONTH_FIRST, PLAIN, POINT, TIMES, Spelling
+from temporal.hosting.values import exact_cast
 
 TEXT = pa.string()
 RIVALS = {POINT: COMMA, DAY_FIRST: MONTH_FIRST}
@@ -107,13 +108,13 @@ class Survey:
         self.was_meant_as_text = self._only_times or is_identifier or not (self._has_values or looks_typed)
 
 
-def converted(column: pa.Array, reading: Reading) -> pa.Array:
-    """Raises Arrow's error for a value that is not of this type."""
+def converted(column: pa.Array, reading: Reading, *, exactly: bool = False) -> pa.Array:
+    """Raises Arrow's error for a value that is not of this type, or with `exactly` for a number that it would round."""
     kind, spelling = reading
     if column.type == kind:
         return column
     if column.type != TEXT or pa.types.is_binary(kind):
-        return column.cast(kind)
+        return exact_cast(column, kind) if exactly else column.cast(kind)
     if pa.types.is_null(kind):
         return pa.nulls(len(column))
     if spelling is PLAIN:
@@ -124,14 +125,14 @@ def converted(column: pa.Array, reading: Reading) -> pa.Array:
     return pc.utf8_ltrim(spelling.plain(_bare(column)), "+").cast(kind)
 
 
-def first_misfit(column: pa.Array, reading: Reading, *, strictly: bool = False) -> int:
+def first_misfit(column: pa.Array, reading: Reading, *, strictly: bool = False, exactly: bool = False) -> int:
     """The first row that cannot be read so, or with `strictly` that would not be taken for that type."""
 
     def fits(part: pa.Array) -> bool:
         if strictly:
             return _fits(reading.spelling.plain(part.drop_null()), reading.type)
         try:
-            converted(part, reading)
+            converted(part, reading, exactly=exactly)
         except pa.ArrowException:
             return False
         return True

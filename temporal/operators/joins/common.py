@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from temporal.model import columns
 from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.casts import exact_cast
 from temporal.model.columns import Columns
 from temporal.model.errors import DataError, QueryError
 from temporal.operators.state.keys import KeyTable
@@ -36,18 +37,27 @@ def common_type(operation: str, name: str, left: pa.DataType, right: pa.DataType
             f"Wrong type in {operation}: {name!r} is {left} on the left and {right} on the right. "
             "Convert one with .cast(...)."
         ) from None
+    if pa.types.is_float32(kind) and (pa.types.is_decimal(left) or pa.types.is_decimal(right)):
+        return pa.float64()  # a float32 holds next to no decimal fraction
     return columns.plain_type(kind)
 
 
 def converted(payload: Columns, schema: pa.Schema, names: tuple[str, ...] | list[str]) -> Columns:
     """The columns with these names, under the schema's names and types."""
+    return {
+        target: payload[name] if payload[name].type == kind else _shared(name, payload[name], kind)
+        for name, target, kind in zip(names, schema.names, schema.types, strict=True)
+    }
+
+
+def _shared(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
-        return {
-            target: payload[name] if payload[name].type == kind else payload[name].cast(kind)
-            for name, target, kind in zip(names, schema.names, schema.types, strict=True)
-        }
+        return exact_cast(column, kind)
     except pa.ArrowInvalid as error:
-        raise DataError(f"A value does not fit the type that both inputs share: {error}.") from None
+        raise DataError(
+            f"A value of {name.removeprefix(columns.HIDDEN)!r} does not fit the type that both inputs share, {kind}: "
+            f"{error}. Convert one side with .cast(...)."
+        ) from None
 
 
 class SharedKeys(KeyTable):

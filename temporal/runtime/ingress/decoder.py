@@ -16,6 +16,7 @@ from temporal.model.compiled import Bools, Ints
 from temporal.model.errors import DataError
 from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.query.nodes import Source
+from temporal.runtime.categories import marked
 from temporal.runtime.ingress.conform import column_from_values, columns_from_rows, conformed
 from temporal.runtime.ingress.data import Chunk
 from temporal.runtime.ingress.times import TimeReader
@@ -109,7 +110,7 @@ class Decoder:
             return self._changes(kinds, given)
         if isinstance(chunk, list) and not all(issubclass(kind, Mapping) for kind in set(map(type, chunk))):
             raise DataError(f"a {self.source.kind} source takes rows. Use tp.changes for Insert and Retract items")
-        given = columns_from_rows(chunk, self._expected) if isinstance(chunk, list) else _named_columns(chunk)
+        given = self._columns(chunk)
         names = list(dict.fromkeys(name for name in (self.source.start, self.source.end) if name))
         if isinstance(chunk, list) and self.source.end and self.schema is not None:
             given.setdefault(self.source.end, pa.nulls(len(chunk)))
@@ -130,6 +131,14 @@ class Decoder:
     def _expected(self) -> pa.Schema | None:
         return self._declared if self.schema is None else self.schema
 
+    def _columns(self, chunk: Chunk) -> Columns:
+        if isinstance(chunk, list):
+            return columns_from_rows(chunk, self._expected, declared=self._declared is not None)
+        if self._expected is None:
+            for field in chunk.schema:
+                _require_meaning(field)
+        return _named_columns(chunk)
+
     def _shape(self, schema: pa.Schema, clock: Clock) -> Shape:
         fields = [field for field in schema if field.name not in RESERVED]
         if self.source.order_by:
@@ -149,11 +158,25 @@ class Decoder:
             self.unread |= given.keys() - self.schema.names
         _require(self.schema.names, given)
         payload = {
-            name: conformed(name, given[name], kind, declared=source.schema is not None)
+            name: given[name] if given[name].type == kind else self._conformed(name, given[name], kind)
             for name, kind in zip(self.schema.names, self.schema.types, strict=True)
             if name not in RESERVED
         }
         return payload | {SEQUENCE: payload[source.order_by]} if source.order_by else payload
+
+    def _conformed(self, name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
+        if column.type.num_fields or isinstance(column.type, pa.DictionaryType | pa.BaseExtensionType):
+            self._keep_meaning(name, column)
+        return conformed(name, column, kind, declared=self._declared is not None)
+
+    def _keep_meaning(self, name: str, column: pa.Array) -> None:
+        """Refuses a foreign extension type, and marks ordered categories in the schema."""
+        assert self.schema is not None
+        if self._declared is None:
+            _require_meaning(pa.field(name, column.type))
+        field = self.schema.field(name)
+        if (found := marked(field, column)) is not field:
+            self.schema = self.schema.set(self.schema.get_field_index(name), found)
 
     def _inferred(self, given: Columns) -> pa.Schema:
         source = self.source
@@ -193,13 +216,13 @@ class Decoder:
         payloads = [getattr(item, "payload", {}) for item in items]
         if not all(issubclass(kind, Mapping) for kind in set(map(type, payloads))):
             raise DataError("an event's payload must be a dict of its columns")
-        given = columns_from_rows(payloads, self._expected)
+        given = self._columns(payloads)
         for name in given.keys() & RESERVED:
             raise DataError(f"the column name {name!r} is the engine's own. Rename it")
         return kinds, given | {name: column_from_values(name, values) for name, values in times.items()}
 
     def _from_table(self, table: pa.RecordBatch) -> tuple[Ints, Columns]:
-        given = _named_columns(table)
+        given = self._columns(table)
         _require(["_start", "_end"], given)
         given.setdefault("_new_end", pa.nulls(table.num_rows))
         if "_kind" not in given:  # a CHT
@@ -253,6 +276,14 @@ def _named_columns(table: pa.RecordBatch) -> Columns:
         names = table.schema.names
         raise DataError(f"two columns are named {next(n for n in names if names.count(n) > 1)!r}. Rename one")
     return given
+
+
+def _require_meaning(field: pa.Field) -> None:
+    if extension := columns.foreign_extension(field):
+        raise DataError(
+            f"column {field.name!r} has the extension type {extension}, whose meaning the engine would lose. "
+            "Convert it first, or give a schema= that leaves it out or declares the type of its storage"
+        )
 
 
 def _require(names: Sequence[str], given: Columns) -> None:

@@ -8,9 +8,8 @@ from temporal.model.batch import Batch
 from temporal.model.errors import DataError
 from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.query.nodes import Source
-from temporal.runtime.ingress.conform import columns_from_rows
 from temporal.runtime.ingress.data import Chunk
-from temporal.runtime.ingress.decoder import Arrivals, Decoder, _named_columns
+from temporal.runtime.ingress.decoder import Arrivals, Decoder
 
 
 class TableDecoder(Decoder):
@@ -21,6 +20,5 @@ class TableDecoder(Decoder):
     def decode(self, chunk: Chunk) -> Arrivals:
         if isinstance(chunk, list) and not all(issubclass(kind, Mapping) for kind in set(map(type, chunk))):
             raise DataError("a table takes plain rows")
-        given = columns_from_rows(chunk, self._expected) if isinstance(chunk, list) else _named_columns(chunk)
         start, end = np.full(len(chunk), BEGINNING + 1), np.full(len(chunk), INFINITY)
-        return Arrivals(Batch(start, end, None, self._payload(given)))
+        return Arrivals(Batch(start, end, None, self._payload(self._columns(chunk))))
