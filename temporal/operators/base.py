@@ -26,6 +26,12 @@ class Operator:
     is_pure = False
     """Whether `receive` and `advance` keep no state, so that the engine may try a push out on it."""
 
+    keeps_input = True
+    """Whether its state or its output may refer to the memory of a batch that it has received, once the step is over.
+
+    If so, the engine hands it a copy of each batch that may still be the caller's memory.
+    """
+
     gives_net_changes = False
     """Whether no change of one step undoes another of that step."""
 

@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.ownership import owned
 from temporal.model.time import BEGINNING
 from temporal.operators.base import Operator
 from temporal.query.explain import fingerprints
@@ -27,6 +28,8 @@ class Vertex:
     shape: Shape
     operator: Operator | None = None
     inputs: tuple["Vertex", ...] = ()
+    source: str | None = None
+    """The name of the source, if it is a tap."""
     progress: Progress = attrs.field(factory=Progress)
     error: Exception | None = None
     events_in: int = 0
@@ -90,7 +93,7 @@ class Graph:
             if vertex is None:
                 identity = f"{digest}/{mode}"
                 if isinstance(node, Source):
-                    vertex = self._taps[node.name] = Vertex(identity, str(node), sources[node.name])
+                    vertex = self._taps[node.name] = Vertex(identity, str(node), sources[node.name], source=node.name)
                 else:
                     inputs = tuple(made[each] for each in node.inputs)
                     operator = self._planner.operator(node, [each.shape for each in inputs], emit)
@@ -138,11 +141,14 @@ class Graph:
     def run(self, flows: Flows, *, checked: bool) -> bool:
         """Completes a step, adding each vertex's output to `flows`. Returns whether another is needed."""
         busy, stirred = False, flows.keys()
+        copied: set[Vertex] = set()
         for vertex in self.vertices:
             operator, flow = vertex.operator, flows.get(vertex)
             if flow is None:
                 if operator is None or vertex.error or (stirred.isdisjoint(vertex.inputs) and not operator.busy):
                     continue
+                if operator.keeps_input and not vertex.is_pure:
+                    _own_inputs(vertex, flows, copied)
                 flow = flows[vertex] = _step(vertex, flows, checked=checked and vertex.inputs[0].is_pure)
                 busy |= operator.busy and not isinstance(flow, Exception)
             if isinstance(flow, Exception):
@@ -161,6 +167,14 @@ def upstream_of(output: Vertex) -> list[Vertex]:
         found |= dict.fromkeys(fresh)
         waiting += fresh
     return list(found)
+
+
+def _own_inputs(vertex: Vertex, flows: Flows, copied: set[Vertex]) -> None:
+    """What only pure operators have touched may still be the caller's memory. One copy serves all its readers."""
+    for upstream in vertex.inputs:
+        if upstream.is_pure and upstream not in copied and isinstance(flow := flows.get(upstream), tuple):
+            flows[upstream] = list(map(owned, flow[0])), flow[1]
+            copied.add(upstream)
 
 
 def _step(vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:

@@ -50,6 +50,11 @@ class Lobby:
         self._until = until
 
     @property
+    def held(self) -> tuple[int, int]:
+        """The batches and the single rows that wait."""
+        return len(self._batches), len(self._rows)
+
+    @property
     def is_due(self) -> bool:
         return self._cti >= self._until or self._count >= CHUNK_ROWS or len(self._batches) >= _MOST_PUSHES
 
@@ -76,7 +81,7 @@ class Lobby:
         if not (is_in_time and self._move(least, most, count)):
             return False
         self._close_rows()
-        self._batches.append(batch)
+        self._batches.append(pa.concat_batches([batch]))  # a copy, since the caller may refill its buffers
         return True
 
     def _admit_row(self, row: dict[str, Any]) -> bool:
@@ -108,5 +113,5 @@ class Lobby:
 
     def _close_rows(self) -> None:
         if self._rows:
-            self._batches.append(pa.record_batch(list(zip(*self._rows, strict=True)), schema=self._schema))
-            self._rows = []
+            batch = pa.record_batch(list(zip(*self._rows, strict=True)), schema=self._schema)
+            self._batches, self._rows = [*self._batches, batch], []  # at once, so that Ctrl-C cannot double the rows

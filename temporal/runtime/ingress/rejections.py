@@ -8,6 +8,7 @@ from temporal.model import columns
 from temporal.model.changes import KINDS
 from temporal.model.compiled import Bytes, Ints
 from temporal.model.errors import DataError, LateError
+from temporal.model.ownership import owned
 from temporal.model.time import Clock
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import Arrivals
@@ -50,7 +51,7 @@ def rejections(source: Source, arrivals: Arrivals, verdicts: Bytes, clock: Clock
 
 
 def _as_they_came(arrivals: Arrivals, numbers: Ints, clock: Clock) -> pa.Table:
-    rows = arrivals.rows.take(numbers)
+    rows = owned(arrivals.rows.take(numbers))  # `take` shares dictionaries
     payload = {name: rows.payload[name] for name in columns.visible(rows.payload)}
     if arrivals.kinds is None:
         return pa.table(payload or {"_start": clock.column(rows.start)})
