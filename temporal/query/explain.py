@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -18,8 +18,10 @@ from temporal.query.window_node import Window
 from udm.windows import WindowType
 
 
-def explain(outputs: Sequence[tuple[str, Node, str]], optimized: bool) -> str:
-    """Draws prepared plans, each given with its title and output mode. Inputs are indented."""
+def explain(
+    outputs: Sequence[tuple[str, Node, str]], optimized: bool, notes: Mapping[str, list[str]] | None = None
+) -> str:
+    """Draws prepared plans, each given with its title and output mode. Inputs are indented. `notes` go by title."""
     distinct = {each for _, plan, _ in outputs for each in plan.walk()}
     readers = Counter([*(plan for _, plan, _ in outputs), *(i for each in distinct for i in each.inputs)])
     numbers: dict[Node, int] = {}
@@ -44,6 +46,7 @@ def explain(outputs: Sequence[tuple[str, Node, str]], optimized: bool) -> str:
     for title, plan, emit in outputs:
         withholds = emit == "final" and plan.traits(emit).revisions != Revisions.NONE
         lines.append(f"{title}, emit={emit}" + (", behind a barrier until it is final" if withholds else ""))
+        lines.extend(f"| {note}" for note in (notes or {}).get(title, ()))
         draw(plan, emit, "  ")
     return "\n".join(lines)
 

@@ -9,9 +9,10 @@ from temporal.model.changes import Changes
 from temporal.query.stream import Stream
 from temporal.runtime.engine import Engine
 from temporal.runtime.ingress.data import CHUNK_ROWS, Chunk, chunks
+from temporal.runtime.ingress.refills import owned_chunks
 from temporal.runtime.planner import MAX_WINDOWS
 from temporal.runtime.query import Query
-from temporal.runtime.running import OnReject, bind_inputs, bounded, watermark_of
+from temporal.runtime.running import OneQueryEngine, OnReject, bind_inputs, bounded, watermark_of
 
 
 def arun(
@@ -29,7 +30,7 @@ def arun(
 
     The engine works in a thread, so the event loop stays free. Cancelling flushes nothing.
     """
-    engine = Engine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
+    engine = OneQueryEngine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     query, bound = engine.start(stream, emit), bind_inputs(stream, inputs)
     tables = {source.name: _chunks(data) for source, data in bound.items() if source.is_static}
     feeds = {source.name: _chunks(data) for source, data in bound.items() if not source.is_static}
@@ -66,7 +67,8 @@ async def _drive(
 async def _chunks(data: Any) -> AsyncIterator[Chunk]:
     if isinstance(data, AsyncIterable):
         async for part in data:
-            for chunk in bounded(chunks(part)):
+            # Other tasks run while the engine works, and may refill the part.
+            for chunk in bounded(list(owned_chunks(part))):
                 yield chunk
     else:
         blocking = bounded(chunks(data, live=True))

@@ -7,6 +7,7 @@ import attrs
 
 from temporal.model.batch import Progress, Shape
 from temporal.model.errors import DataError, QueryError, TemporalError
+from temporal.model.ownership import owned
 from temporal.model.time import BEGINNING
 from temporal.query.binary import Union
 from temporal.query.nodes import Source
@@ -15,17 +16,25 @@ from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.ingress.source import Ingress, Push
 from temporal.runtime.jobs import Job
 from temporal.runtime.planner import Planner, cti_before_any_data
+from temporal.runtime.retained import Retained
 
 
 class Dispatcher:
     def __init__(
-        self, planner: Planner, on_reject: Callable[[Rejected], object] | None, *, whole_history: bool
+        self,
+        planner: Planner,
+        on_reject: Callable[[Rejected], object] | None,
+        *,
+        whole_history: bool,
+        retains: bool = False,
     ) -> None:
         self.planner, self._on_reject, self._whole_history = planner, on_reject, whole_history
         self.sources: dict[str, Ingress] = {}
         self.jobs: list[Job] = []
         self.graphs: list[Graph] = []
         self.pushes = 0
+        self.retained = Retained(is_on=retains)
+        self._named_stalls: set[str] = set()
         self.is_torn = False
         """Whether a step was interrupted halfway."""
 
@@ -35,13 +44,14 @@ class Dispatcher:
             if isinstance(node, Source) and node != sources[node.name].source:
                 raise QueryError(f"Two different sources are named {node.name!r}. Define it once, or name them apart.")
         shapes = _known({name: each.decoder.shape for name, each in sources.items()})
-        job.begin_after(self.pushes, sources)
-        if shapes is None:
+        job.begin_after(self.pushes, sources, self.retained)
+        if shapes is None or job.awaits_table(sources):
             self._fitting_guess(job, sources)
         else:
             self.planner.check(job.resolved, shapes, job.query.emit)
-            job.join(job.graph_among(self.graphs) or Graph(self.planner, job.since), shapes)
+            job.join(job.graph_among(self.graphs, shapes) or Graph(self.planner, job.since), shapes)
             self.graphs += [job.graph] if job.graph and job.graph not in self.graphs else []
+        self.retained.declare(job.resolved, sources)
         self.sources |= sources
         self.jobs.append(job)
         if self.pushes:
@@ -52,7 +62,7 @@ class Dispatcher:
 
     def stop(self, job: Job) -> None:
         self.jobs.remove(job)
-        job.backlog.clear()
+        job.backlog, job.stall_watches = [], []
         if graph := job.graph:
             graph.keep_only(other.output for other in self.jobs if other.graph is graph and other.output)
             self.graphs = [each for each in self.graphs if each.vertices]
@@ -76,27 +86,29 @@ class Dispatcher:
         if ingress.source.is_static and push.batches:
             self._require_no_stream_yet(name)
         waiting = [job for job in self.jobs if job.graph is None and name in job.sources]
-        new_graphs, misfits = self._bind(waiting, name, push) if waiting else ({}, {})
         graphs = [graph for graph in self.graphs if graph.reads(name)]
         try:
+            new_graphs, misfits = self._bind(waiting, name, push) if waiting else ({}, {})
             rehearsed = {
                 graph: graph.rehearse(name, push.batches_since(graph.since), push.progress)
                 for graph in (*graphs, *(graph for graph, jobs in new_graphs.items() if not jobs[0].backlog))
             }
             ingress.report(push, self._on_reject)
-        except BaseException:
+            self.is_torn = True
+        except BaseException as error:
+            self.is_torn |= not isinstance(error, Exception)  # Ctrl-C can leave an operator's caches half built
             for job in waiting:
-                job.graph = job.output = None
+                job.graph, job.output, job.stall_watches = None, None, []
             raise
 
-        self.is_torn = True
         ingress.commit(push)
+        self.retained.follow(ingress, push.batches)
         self.pushes += 1
         self.graphs += new_graphs
         for job in waiting:
             job.query.error = misfits.get(job)
             if job.graph not in rehearsed:
-                job.backlog += [(name, batch) for batch in push.batches_since(job.since)]
+                job.backlog += [(name, owned(batch)) for batch in push.batches_since(job.since)]
         for graph, flows in rehearsed.items():
             self._run(graph, flows)
         self.catch_up(waiting)
@@ -107,6 +119,8 @@ class Dispatcher:
         if push.batches and not self._whole_history:
             for job in self.jobs:
                 job.warn_if_starved(self.sources, name)
+                for watch in job.stall_watches:
+                    watch.warn_if_stalled(self.sources, name, self._named_stalls)
 
     def catch_up(self, jobs: Iterable[Job]) -> None:
         """Gives jobs that are new, or still waiting, their backlog and the progress of their sources."""

@@ -16,6 +16,7 @@ from temporal.query.windows import require_count
 from temporal.runtime import persistence, snapshots
 from temporal.runtime.dispatch import Dispatcher
 from temporal.runtime.ingress.data import can_fit
+from temporal.runtime.ingress.refills import may_refill, owned_chunks
 from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.ingress.source import Ingress, shown_cti
 from temporal.runtime.jobs import Job
@@ -34,6 +35,7 @@ class Engine:
     """
 
     _whole_history = False
+    _takes_late_starters = True
 
     def __init__(
         self,
@@ -53,9 +55,11 @@ class Engine:
             raise QueryError(f"on_reject is a function that takes Rejected rows, not {on_reject!r}.")
         self._repository, self._lock = repository, threading.RLock()
         planner = Planner(optimize, max_windows, int(workers) if optimize else 1)
-        self._dispatcher = Dispatcher(planner, on_reject, whole_history=self._whole_history)
+        self._dispatcher = Dispatcher(
+            planner, on_reject, whole_history=self._whole_history, retains=self._takes_late_starters
+        )
         self._queries: list[Query] = []
-        self._finished = False
+        self._finished = self._was_interrupted = False
         self._lobby: Lobby | None = None
 
     def start(
@@ -67,7 +71,7 @@ class Engine:
         *,
         current: bool = False,
     ) -> Query:
-        """Starts a query, which sees the input from now on.
+        """Starts a query, which sees the input from now on, the tables, and each key's open edge.
 
         `emit` is "final" (inserts that never change), "speculative" (results up to the watermark, corrected
         later) or "eager" (unfinished windows too). A `sink` is called with the `Changes` of each step.
@@ -95,40 +99,57 @@ class Engine:
             return query
 
     def push(self, source: str, data: Any, *, backfill: bool = False) -> None:
-        """Takes data for a source. If this raises, the engine is as it was before.
+        """Takes data for a source. If this raises, the engine is as it was, or after Ctrl-C may refuse more input.
 
         With `backfill`, rows may come in any order, and `lateness` applies only after the last of them.
         """
-        with self._lock:
-            lobby = self._lobby
-            if lobby and lobby.source == source and not backfill and lobby.admit(data):
-                if lobby.is_due:
-                    self._empty_lobby()
-                    self._open_lobby(source, lobby)
-                return
-            ingress = self._source(source)
-            if can_fit(data):
-                readers = [job.resolved for job in self._dispatcher.jobs if source in job.sources]
-                data = data.fitted_to(declared_by(*readers or [ingress.source])[source])
-            push = ingress.prepare(data, self._dispatcher.pushes, backfill=backfill)
-            self._dispatcher.dispatch(source, push)
-            if is_small(data) and not self._whole_history and self._dispatcher.planner.optimize:
-                self._open_lobby(source, lobby)
+        before = None
+        try:
+            with self._lock:
+                lobby, before = self._lobby, self._position()
+                if lobby and lobby.source == source and not backfill and lobby.admit(data):
+                    if lobby.is_due:
+                        self._empty_lobby()
+                        self._open_lobby(source, lobby)
+                else:
+                    before = None  # the rows in the lobby go on first, and they are not this push's
+                    ingress, before = self._source(source), self._position()
+                    if can_fit(data):
+                        readers = [job.resolved for job in self._dispatcher.jobs if source in job.sources]
+                        data = data.fitted_to(declared_by(*readers or [ingress.source])[source])
+                    elif may_refill(data):
+                        data = owned_chunks(data, lists_too=False)
+                    self._dispatcher.dispatch(source, ingress.prepare(data, self._dispatcher.pushes, backfill=backfill))
+                    if is_small(data) and not self._whole_history and self._dispatcher.planner.optimize:
+                        self._open_lobby(source, lobby)
+        except BaseException as error:
+            self._note_failure(error, before)
+            raise
 
     def advance(self, source: str, time: Any) -> None:
         """Promises that nothing more will come for the source before `time`. None ends the source."""
-        with self._lock:
-            self._dispatcher.dispatch(source, self._source(source).prepare_advance(time))
+        before = None
+        try:
+            with self._lock:
+                ingress, before = self._source(source), self._position()
+                self._dispatcher.dispatch(source, ingress.prepare_advance(time))
+        except BaseException as error:
+            self._note_failure(error, before)
+            raise
 
     def finish(self) -> None:
         """Declares the end of time, and flushes every window. Nothing else does."""
         with self._lock:
             if not self._finished:
-                self._empty_lobby()
-                self._dispatcher.settle_types()
-                for source in list(self._dispatcher.sources):
-                    self.advance(source, None)
-                self._finished = True
+                self._require_whole()
+                try:
+                    self._dispatcher.settle_types()
+                    for source in list(self._dispatcher.sources):
+                        self.advance(source, None)
+                    self._finished = True
+                except BaseException as error:
+                    self._was_interrupted |= not isinstance(error, Exception)
+                    raise
 
     def snapshot(self) -> bytes:
         """The state of the sources and of every running query, unread output included."""
@@ -153,7 +174,8 @@ class Engine:
         """The plans of the running queries, with the parts that they share."""
         with self._lock:
             plans = [(job.query.name, job.prepared, job.query.emit) for job in self._dispatcher.jobs]
-            return explain(plans, self._dispatcher.planner.optimize)
+            notes = {job.query.name: job.late_notes(self._dispatcher.sources) for job in self._dispatcher.jobs}
+            return explain(plans, self._dispatcher.planner.optimize, notes)
 
     def stats(self) -> dict[str, Any]:
         """Counts, CTIs and state sizes, under "sources" and "queries" by name and "operators" in a list."""
@@ -186,6 +208,19 @@ class Engine:
             }
             sources = {name: ingress.stats() for name, ingress in dispatcher.sources.items()}
             return {"sources": sources, "operators": operators, "queries": queries}
+
+    def _position(self) -> object:
+        """Changes whenever the engine takes input."""
+        return self._dispatcher.pushes, self._lobby and self._lobby.held
+
+    def _note_failure(self, error: BaseException, before: object) -> None:
+        """A call that raises after its input went in would be retried, so the engine must refuse the retry.
+
+        `before` is the position before that input, or None if the call had not come so far. A warning that was turned
+        into an error comes after a whole step.
+        """
+        if before is not None and before != self._position() and not isinstance(error, Warning):
+            self._was_interrupted = True
 
     def _stop(self, query: Query) -> None:
         with self._lock:
@@ -227,7 +262,7 @@ class Engine:
 
     def _require_whole(self) -> None:
         self._empty_lobby()
-        if self._dispatcher.is_torn:
+        if self._dispatcher.is_torn or self._was_interrupted:
             raise TemporalError(
                 "The engine is in the middle of a step: either a sink called it, or a step was interrupted. "
                 "Call it after push() returns, or restore a snapshot into a new engine."

@@ -8,14 +8,17 @@ import attrs
 from temporal.model.batch import Batch, Shape
 from temporal.model.changes import Changes
 from temporal.model.errors import TemporalWarning
-from temporal.model.time import BEGINNING
+from temporal.model.time import BEGINNING, Clock
 from temporal.query.explain import fingerprints
 from temporal.query.nodes import Node, Source
 from temporal.runtime.barrier import Barrier
 from temporal.runtime.graph import Graph, Vertex
 from temporal.runtime.ingress.source import Ingress
-from temporal.runtime.late_start import Missed, whole_windows_only
+from temporal.runtime.late_start import LatePlan, Missed
+from temporal.runtime.late_start_format_1 import whole_windows_only
 from temporal.runtime.query import SINK_ROWS, Mailbox, Query, Sink
+from temporal.runtime.retained import Retained
+from temporal.runtime.stalls import StallWatch, stall_watches
 
 PATIENCE, PATIENCE_WITH_MANY_EVENTS, MANY_EVENTS = 10, 3, 1000
 """After this many pushes for each source without a CTI or any output, the user is told why."""
@@ -35,10 +38,13 @@ class Job:
     """The number of the first push that it sees."""
     missed: dict[str, Missed] = attrs.field(factory=dict)
     """How far its sources had come by then."""
+    open_edges: dict[str, int] | None = attrs.field(factory=dict)
+    """For each kind of edge that it was given, when the last one that it lacks ended. Early snapshots have None."""
     graph: Graph | None = None
     output: Vertex | None = None
     backlog: list[tuple[str, Batch]] = attrs.field(factory=list)
-    """What its other sources brought while it waited."""
+    """What it was given at its start, and what its other sources brought while it waited."""
+    stall_watches: list[StallWatch] = attrs.field(factory=list)
     sources: dict[str, Source] = attrs.field(init=False)
     silent_pushes: int | None = 0
     """How many pushes have given no output, or None once there was some, or a warning."""
@@ -58,20 +64,41 @@ class Job:
     def join(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
         plan, emit = self.prepared, self.query.emit
         if self.missed:
-            clock = next(shapes[name].clock for name, source in self.sources.items() if not source.is_static)
-            plan = whole_windows_only(plan, self.missed, clock, emit)
+            clock = self._clock(shapes)
+            is_early = self.open_edges is None
+            plan = whole_windows_only(plan, self.missed, clock, emit) if is_early else self._late_plan(clock).plan
         self.graph, self.output = graph, graph.add(plan, emit, shapes, self.query.name, self.since)
-        self.mailbox.shape = self.output.shape
+        self.mailbox.shape, self.stall_watches = self.output.shape, stall_watches(self.output, self.query.name)
 
-    def begin_after(self, pushes: int, sources: Mapping[str, Ingress]) -> None:
+    def begin_after(self, pushes: int, sources: Mapping[str, Ingress], retained: Retained) -> None:
         self.since = pushes
         self.missed = {name: missed for name in self.sources if (missed := sources[name].so_far) != Missed()}
+        self.backlog, self.open_edges = retained.given_to(self.resolved, sources)
 
-    def graph_among(self, graphs: Sequence[Graph]) -> Graph | None:
+    def awaits_table(self, sources: Mapping[str, Ingress]) -> bool:
+        """Whether it was given edges, which must not reach a join before the rows of a table that are yet to come."""
+        tables = [sources[name] for name, source in self.sources.items() if source.is_static]
+        return bool(self.open_edges and self.backlog) and not all(each.counts["events_in"] for each in tables)
+
+    def graph_among(self, graphs: Sequence[Graph], shapes: Mapping[str, Shape]) -> Graph | None:
         """One that it can join. Without retractions or tables, it does not matter when that one began."""
+        if self.backlog:  # which would reach the graph's other queries too
+            return None
         takes_any = all(source.kind not in ("changes", "table") for source in self.sources.values())
+        takes_any &= not (self.missed and self._late_plan(self._clock(shapes)).needs_own_slices)
         older = (graph for graph in graphs if takes_any and any(map(graph.reads, self.sources)))
         return next(older, None) or next((graph for graph in graphs if graph.since == self.since), None)
+
+    def late_notes(self, sources: Mapping[str, Ingress]) -> list[str]:
+        """What `explain` says of a query that started late."""
+        clock = next((sources[name].decoder.clock for name in self.missed), None)
+        return self._late_plan(clock).notes if clock else []
+
+    def _late_plan(self, clock: Clock) -> LatePlan:
+        return LatePlan(self.prepared, self.missed, self.open_edges or {}, clock, self.query.emit)
+
+    def _clock(self, shapes: Mapping[str, Shape]) -> Clock:
+        return next(shapes[name].clock for name, source in self.sources.items() if not source.is_static)
 
     def feed_sink(self) -> None:
         while self.sink and self.mailbox and self.query.error is None:

@@ -1,5 +1,16 @@
-"""A query that starts late reports only the windows that lie after all that it missed."""
+"""Plans a query that starts late, so that it gives only rows that it would have given had it run all along.
 
+Each stream of the plan has a `Gap`, which bounds how it can differ from that of such a query:
+
+    missed     [-----)  [--------)
+    seen                    [-----------)     [-----)
+                         ^ starts        ^ ends
+
+A window leaves out the spans that it may have seen in part. Other operators work on what they get, and the events that
+may be false are dropped last, since to drop one earlier would make an absence for the next operator.
+"""
+
+import enum
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,10 +21,17 @@ from temporal.model.time import BEGINNING, INFINITY, Clock, Duration, moved
 from temporal.operators.windows.geometry.build import geometry_of
 from temporal.operators.windows.geometry.context_free import ContextFree
 from temporal.operators.windows.geometry.grid import Grid
-from temporal.query import nodes, sequences
-from temporal.query.binary import BandJoin
+from temporal.query import binary, nodes, sequences, steps, windows
+from temporal.query.explain import fingerprints
+from temporal.query.nodes import Node
+from temporal.query.pattern_syntax import Succession, Variable
+from temporal.query.patterns import Match, Pattern, Previous
+from temporal.query.slices import Slices
 from temporal.query.window_node import Window
-from temporal.query.windows import Session, context_aware_type
+from temporal.runtime.start_filter import StartingFrom
+
+_MOST_FILLED = 1000
+"""A `fill` with a greater limit is taken to have none, so that no calendar is asked for years beyond its range."""
 
 
 class Missed(NamedTuple):
@@ -26,61 +44,336 @@ class Missed(NamedTuple):
         return Missed(moved(self.starts, ticks), moved(self.ends, ticks))
 
 
-def whole_windows_only(plan: nodes.Node, sources: Mapping[str, Missed], clock: Clock, emit: str) -> nodes.Node:
-    """The plan, with each window told where the first whole one can start."""
-    missed: dict[nodes.Node, Missed] = {}
-    done: dict[nodes.Node, nodes.Node] = {}
-    for node in plan.walk():
-        done[node] = node.with_inputs(*(done[each] for each in node.inputs))
+class Doubt(enum.IntEnum):
+    """What can still be wrong after a gap's `ends`."""
+
+    NOTHING = 0
+    STARTS = 1
+    """An event that began by then may have the wrong start."""
+    EVENTS = 2
+    """An event that began before the gap's `starts` may be false or lacking, however long it lasts."""
+    LATER_EVENTS = 3
+    """Events that begin at any later time may be lacking too."""
+
+
+@attrs.frozen
+class Gap:
+    """The events that are false or lacking start before `starts` and end by `ends`, but for the `doubt`."""
+
+    starts: int = BEGINNING
+    ends: int = BEGINNING
+    doubt: Doubt = Doubt.NOTHING
+    has_false: bool = False
+
+    def __or__(self, other: "Gap") -> "Gap":
+        return Gap(*map(max, attrs.astuple(self), attrs.astuple(other)))
+
+    def doubting(self, doubt: Doubt) -> "Gap":
+        return attrs.evolve(self, doubt=max(self.doubt, doubt))
+
+    def reading_starts(self) -> "Gap":
+        """After an operator in whose output a wrong start makes the whole event wrong."""
+        return self.doubting(Doubt.EVENTS) if self.doubt else self
+
+    def by_starts(self, ticks: int = 0) -> "Gap":
+        """After an operator that gives new ends, and in which an event bears on those up to `ticks` later."""
+        starts = moved(self.starts, ticks)
+        return Gap(starts, starts, max(self.doubt, Doubt.EVENTS), self.has_false)
+
+
+class LatePlan:
+    """`open_edges` has, for each `edge_kind` whose open edges the query was given, when the last other one ended."""
+
+    def __init__(
+        self, prepared: Node, missed: Mapping[str, Missed], open_edges: Mapping[str, int], clock: Clock, emit: str
+    ) -> None:
+        self._missed, self._open_edges, self._clock, self._emit = missed, open_edges, clock, emit
+        self.notes: list[str] = []
+        """The parts of the plan that no time makes exact."""
+        self._done: dict[Node, Node] = {}
+        self._gaps: dict[Node, Gap] = {}
+        self._longest: dict[Node, int] = {}
+        self._first_whole: dict[Node, int] = {}  # for windows that give partial results, unless `_true` asks
+        for node in prepared.walk():
+            self._done[node] = node.with_inputs(*(self._done[each] for each in node.inputs))
+            self._longest[node] = self._longest_lifetime(node)
+            is_whole = node.inputs and all(self._gaps[each] == Gap() for each in node.inputs)
+            self._gaps[node] = Gap() if is_whole else self._narrowed(self._gap(node), node)
+        self.plan = self._true(prepared)
+
+    @property
+    def needs_own_slices(self) -> bool:
+        """Whether a window gives partial results. In older queries' slices it would find stray parts of the past."""
+        sliced = (each for each in self.plan.walk() if isinstance(each, Window) and isinstance(each.input, Slices))
+        return any(each.first_whole == BEGINNING and isinstance(each.spec, windows.Session) for each in sliced)
+
+    def _true(self, node: Node) -> Node:
+        """The node's plan without the events that may be false."""
+        done, gap = self._done[node], self._gaps[node]
+        if not gap.has_false:
+            return done
+        if isinstance(node, nodes.Transform | Slices):  # so that no expression fails on a false event
+            return done.with_inputs(self._true(node.input))
+        if isinstance(done, Window) and node in self._first_whole:
+            return attrs.evolve(done, first_whole=self._first_whole[node])
+        return StartingFrom(done, gap.starts)
+
+    def _narrowed(self, gap: Gap, node: Node) -> Gap:
+        """Where no event is long, the starts bound the ends."""
+        longest = self._longest[node]
+        if longest != INFINITY and (gap.doubt == Doubt.EVENTS or (gap.doubt == Doubt.STARTS and longest == 1)):
+            return Gap(gap.starts, moved(gap.starts, longest - 1), Doubt.NOTHING, gap.has_false)
+        return gap
+
+    def _counts_from_start(self, node: Node) -> None:
+        note = f"started late: {node} counts from the query's start, as no time makes up for what it missed"
+        self.notes += [note] if note not in self.notes else []
+
+    def _bearing(self, node: Node, gap: Gap, doubt: Doubt) -> Gap:
+        """The gap of an input, for a node whose results no time makes exact if there is more than this doubt."""
+        if gap.doubt > doubt:
+            self._counts_from_start(node)
+            return attrs.evolve(gap, doubt=min(doubt, Doubt.STARTS))
+        return gap
+
+    def _gap(self, node: Node) -> Gap:
         if isinstance(node, nodes.Source):
-            missed[node] = sources.get(node.name, Missed())
-            continue
-        missed[node] = upstream = Missed(*map(max, zip(*(missed[each] for each in node.inputs), strict=True)))
-        if upstream == Missed():
-            continue
-        if isinstance(node, Window):
-            first = _first_whole(node, upstream, clock, emit)
-            done[node] = attrs.evolve(node, input=done[node.input], first_whole=first)
-            missed[node] = Missed(*[_last_partial_end(node, first, clock)] * 2)
+            if node.name in self._missed and node.kind != "points":
+                self.notes.append(f"started late: {node} counts from the query's start, without the events open then")
+            return Gap(*self._missed.get(node.name, ()))
+        if isinstance(node, binary.Binary):
+            return self._gap_of_two(node, self._gaps[node.left], self._gaps[node.right])
+        gap = self._gaps[node.inputs[0]]
+        match node:
+            case nodes.Transform():
+                reads_start = any("_start" in term.reads for step in node.steps for term in step.terms)
+                return gap.reading_starts() if reads_start else gap
+            case nodes.HoldEnds() | Slices():
+                return gap
+            case nodes.ShiftTime(by=duration) | sequences.SkipFirst(duration=duration):
+                ticks = self._ticks(duration)
+                return attrs.evolve(gap, starts=moved(gap.starts, ticks), ends=moved(gap.ends, ticks))
+            case nodes.WithDuration() | nodes.ToPoints(at="start"):
+                return gap.by_starts()
+            case nodes.ToPoints() if gap.doubt <= Doubt.STARTS:
+                return Gap(gap.ends, gap.ends, Doubt.NOTHING, gap.has_false)
+            case nodes.ToPoints():
+                self._done[node] = node.with_inputs(self._true(node.input))
+                return Gap(gap.ends, gap.ends, Doubt.LATER_EVENTS)
+            case nodes.ToEdges() if (until := self._open_edges.get(edge_kind(node))) is not None:
+                return Gap(until, until)
+            case nodes.ToEdges():
+                self._counts_from_start(node)
+                return Gap(gap.starts, gap.starts, Doubt.EVENTS, has_false=True)
+            case nodes.Episodes():
+                gap = self._bearing(node, gap, Doubt.EVENTS)
+                return gap if self._longest[node] == 1 else gap.doubting(Doubt.EVENTS)
+            case sequences.Merge(same_start=False):
+                return _fused(self._bearing(node, gap, Doubt.STARTS))
+            case sequences.Merge() | sequences.Top():
+                return attrs.evolve(self._bearing(node, gap, Doubt.EVENTS).reading_starts(), has_false=True)
+            case sequences.DistinctWithin(within=within):
+                gap = self._bearing(node, gap, Doubt.EVENTS).by_starts(self._ticks(within) - 1)
+                return attrs.evolve(gap, has_false=True)
+            case sequences.Fill():
+                return self._gap_of_fill(node, gap)
+            case Match():
+                return self._gap_of_match(node, self._bearing(node, gap, Doubt.EVENTS))
+            case Window():
+                return self._gap_of_window(node, gap)
+        # A scan, a `prev` and whatever else has no rule can depend on events of any age.
+        self._counts_from_start(node)
+        self._done[node] = node.with_inputs(self._true(node.inputs[0]))
+        return Gap(gap.starts, gap.ends, gap.doubt if isinstance(node, Previous) else Doubt.NOTHING)
+
+    def _gap_of_two(self, node: binary.Binary, left: Gap, right: Gap) -> Gap:
+        both = left | right
+        if isinstance(node, binary.Union):
+            return both
+        if isinstance(node, binary.ClipBy):
+            if right == Gap():
+                return left.reading_starts()
+            return attrs.evolve(
+                (left | self._bearing(node, right, Doubt.EVENTS)).doubting(Doubt.EVENTS), has_false=True
+            )
+        assert isinstance(node, binary.Join)
+        is_band, of_points = isinstance(node, binary.BandJoin), self._longest[node.left] == 1
+        # Only where an absent partner shows can a missed event make a false result.
+        shows_absence = right != Gap() and node.how != "inner" and not (node.how == "semi" and of_points)
+        if shows_absence and of_points and not is_band and (left_plan := self._outside_partial_sessions(node)):
+            self._done[node] = node.with_inputs(left_plan, self._done[node.right])
+            return Gap(both.ends, both.ends, Doubt.LATER_EVENTS, has_false=True)
+        if shows_absence:
+            right = attrs.evolve(self._bearing(node, right, Doubt.EVENTS if is_band else Doubt.STARTS), has_false=True)
+        if isinstance(node, binary.BandJoin):
+            at_left = node.time == "left" or node.how in ("semi", "anti")
+            after, before = 0 if at_left else self._ticks(node.after), self._ticks(node.before)
+            return left.by_starts(max(after, 0)) | right.by_starts(max(before, 0))
+        if node.right.is_static:
+            return left
+        both = left | right
+        if both.doubt >= Doubt.EVENTS:  # a doubtful event has results that start at any later time
+            self._counts_from_start(node)
+            right_plan = self._done[node.right] if shows_absence else self._true(node.right)
+            self._done[node] = node.with_inputs(self._true(node.left), right_plan)
+            return Gap(both.ends, both.ends, Doubt.LATER_EVENTS, shows_absence)
+        if not of_points and (shows_absence or both.doubt):
+            return _fused(both)
+        return Gap(both.ends, both.ends, Doubt.NOTHING, both.has_false)
+
+    def _outside_partial_sessions(self, node: binary.Join) -> Node | None:
+        """In a join with sessions, the left points that meet none that was seen in part, however long that goes on."""
+        right, keys = node.right, list(zip(node.left_keys, node.right_keys, strict=True))
+        while isinstance(right, nodes.Transform):
+            for step in (each for each in reversed(right.steps) if not isinstance(each, steps.Where | steps.Prune)):
+                keys = [(ours, origin) for ours, theirs in keys if (origin := step.input_name(theirs))]
+            right = right.input
+        if not (isinstance(right, Window) and isinstance(right.spec, windows.Session) and right in self._first_whole):
+            return None
+        keys = [pair for pair in keys if pair[1] in right.keys]
+        partial = StartingFrom(self._done[right], self._first_whole[right], inverted=True)
+        left_keys, right_keys = (tuple(pair[side] for pair in keys) for side in (0, 1))
+        return binary.Join(self._done[node.left], partial, left_keys, right_keys, how="anti")
+
+    def _gap_of_window(self, node: Window, gap: Gap) -> Gap:
+        spec, upstream = node.spec, node.input
+        sees_starts = node.needs_order or node.time_sensitive
+        if node.goes_by_starts:
+            first = self._bearing(node, gap, Doubt.EVENTS).starts
         else:
-            missed[node] = _after(node, upstream, clock)
-    return done[plan]
+            gap = self._bearing(node, gap, Doubt.NOTHING if sees_starts else Doubt.STARTS)
+            first = gap.ends
+            if not isinstance(spec, windows.Hopping | windows.Calendar):  # whose bounds no event moves
+                first = moved(max(first, gap.starts), isinstance(spec, windows.Snapshot) and gap.has_false)
+            if isinstance(spec, windows.Session):
+                first = moved(first, self._ticks(spec.gap) + 1 - upstream.traits(self._emit).only_points)
+
+        is_disjoint = isinstance(spec, windows.Tumbling | windows.Calendar | windows.Session)
+        is_chained = (
+            node.pattern and _consumes_ahead(node.pattern) and not (is_disjoint and self._longest[upstream] == 1)
+        )
+        if isinstance(spec, windows.Rows | windows.LastRows) or windows.context_aware_type(spec) or is_chained:
+            self._counts_from_start(node)
+            self._done[node] = node.with_inputs(self._true(upstream))
+        # A span that may go on for ever is kept, so that the next operator does not find a hole in its place.
+        if node.stamping == "window" and isinstance(spec, windows.Snapshot | windows.Session):
+            self._first_whole[node] = first
+            if isinstance(spec, windows.Snapshot) and node.members == "overlap" and not node.time_sensitive:
+                return _fused(gap) | Gap(first)
+            return Gap(moved(first, isinstance(spec, windows.Snapshot)), first, Doubt.EVENTS, has_false=True)
+
+        done = self._done[node]
+        assert isinstance(done, Window)
+        self._done[node], end = attrs.evolve(done, first_whole=first), last_partial_end(node, first, self._clock)
+        if end is None and (length := self._longest_span(node)) != INFINITY:
+            end = moved(first, length)
+        if node.stamping == "window":
+            return Gap(first, first, Doubt.EVENTS) if end is None else Gap(first, max(first, end))
+        if end is None or (node.module_sets_lifetimes and node.stamping in ("keep", "time_bound")):
+            return Gap(first, first, Doubt.LATER_EVENTS)
+        return Gap(end, end)
+
+    def _gap_of_fill(self, node: sequences.Fill, gap: Gap) -> Gap:
+        if node.limit is None or node.limit > _MOST_FILLED:  # a key that was last seen before the start gets no rows
+            self._counts_from_start(node)
+            return gap.doubting(Doubt.LATER_EVENTS)
+        grid = geometry_of(node.spec, self._clock, "start")
+        assert isinstance(grid, Grid)
+        last = grid.first_ending_after(np.array([gap.ends])) - 1 + node.limit
+        end = int(grid.ends(last)[0])
+        return Gap(end if node.at_end else int(grid.starts(last)[0]) + 1, end)
+
+    def _gap_of_match(self, node: Match, gap: Gap) -> Gap:
+        """A match depends only on the events from its first on, unless an earlier match has consumed some."""
+        self._done[node] = node.with_inputs(StartingFrom(self._done[node.input], gap.starts))
+        pattern = node.pattern
+        if _consumes_ahead(pattern):
+            self._counts_from_start(node)
+        if not pattern.at_end:
+            return Gap(gap.starts, gap.starts, Doubt.EVENTS)
+        if isinstance(pattern.within, Duration):
+            return Gap(gap.starts).by_starts(self._ticks(pattern.within) - 1)
+        return Gap(gap.starts, gap.starts, Doubt.LATER_EVENTS)
+
+    def _longest_lifetime(self, node: Node) -> int:
+        if node.traits(self._emit).only_points:
+            return 1
+        inputs = [self._longest[each] for each in node.inputs]
+        match node:
+            case (
+                nodes.WithDuration(duration=Duration() as length) | Match(pattern=Pattern(within=Duration() as length))
+            ):
+                return self._ticks(length)
+            case Window() if node.stamping == "end":
+                return 1
+            case Window() if node.stamping == "window":
+                return self._longest_span(node)
+            case binary.Union():
+                return max(inputs)
+            case binary.Join(how="inner"):
+                return min(inputs)
+            case nodes.Source() | nodes.WithDuration() | nodes.ToEdges() | Match() | Window():
+                return INFINITY
+            case sequences.Merge(same_start=False):
+                return INFINITY
+        return inputs[0]
+
+    def _longest_span(self, node: Window) -> int:
+        match node.spec:
+            case windows.Trailing(size):
+                return self._ticks(size)
+            case windows.LastRows(every=every):
+                return self._ticks(every)
+            case windows.Snapshot():
+                return self._longest[node.input]
+            case windows.Hopping() | windows.Calendar() if not self._clock.unit:
+                return self._ticks(node.spec.size) if isinstance(node.spec, windows.Hopping) else INFINITY
+            case windows.Hopping(size):
+                return self._ticks(size) + self._days(1) * (self._ticks(size) >= self._days(1))
+            case windows.Calendar(unit):
+                return self._days(1 + {"day": 1, "week": 7, "month": 31, "quarter": 92, "year": 366}[unit])
+        return INFINITY
+
+    def _days(self, count: int) -> int:
+        """Local days are given one to spare, since a zone's offset can change."""
+        return self._ticks(Duration.of(f"{24 * count}h", "a duration"))
+
+    def _ticks(self, duration: Duration) -> int:
+        return self._clock.ticks(duration, "a duration")
 
 
-def _first_whole(window: Window, missed: Missed, clock: Clock, emit: str) -> int:
-    if isinstance(window.spec, Session):
-        reach = clock.ticks(window.spec.gap, "gap") - window.input.traits(emit).only_points
-        return moved(missed.ends, reach + 1)
-    by_start = window.membership == "start" or (window.spec.sets_members and window.membership != "end")
-    return missed.starts if by_start else missed.ends
+def edge_kind(node: nodes.ToEdges) -> str:
+    """A name for the edges of one source by one key, which is the same as they were written and once optimized."""
+    source: Node = node.input
+    while isinstance(source, nodes.Transform | nodes.ToPoints):
+        source = source.input
+    name = source.name if isinstance(source, nodes.Source) else ""
+    plain = nodes.ToEdges(nodes.Source(name, "points"), node.keys, delete=node.delete)
+    return fingerprints(plain)[plain]
 
 
-def _last_partial_end(window: Window, first_whole: int, clock: Clock) -> int:
-    geometry = None if context_aware_type(window.spec) else geometry_of(window.spec, clock, window.members)
+def last_partial_end(window: Window, first_whole: int, clock: Clock) -> int | None:
+    """Where the last span ends that starts before `first_whole`, if time alone tells."""
+    geometry = None if windows.context_aware_type(window.spec) else geometry_of(window.spec, clock, window.members)
     first = np.array([first_whole])
     if isinstance(geometry, Grid):
         return int(geometry.ends(geometry.first_starting_from(first) - 1)[0])
-    if isinstance(geometry, ContextFree) and geometry.next_span(first)[0][0] < first_whole:
-        geometry.timetable.cover(first, first + 1)
-        return min(int(geometry.timetable.ends(geometry.timetable.first_starting_from(first) - 1)[0]), INFINITY - 1)
-    return first_whole
+    if not isinstance(geometry, ContextFree):
+        return None
+    if geometry.next_span(first)[0][0] >= first_whole:
+        return first_whole
+    geometry.timetable.cover(first, first + 1)
+    return min(int(geometry.timetable.ends(geometry.timetable.first_starting_from(first) - 1)[0]), INFINITY - 1)
 
 
-def _after(node: nodes.Node, missed: Missed, clock: Clock) -> Missed:
-    def ticks(duration: Duration) -> int:
-        return clock.ticks(duration, "a duration")
+def _fused(gap: Gap) -> Gap:
+    """After an operator whose results go on for as long as nothing changes, so that a missed event moves a start."""
+    return Gap(moved(gap.ends, 1), gap.ends, Doubt.STARTS, has_false=True)
 
-    match node:
-        case nodes.ShiftTime(by=by):
-            return missed.moved(ticks(by))
-        case nodes.WithDuration(duration=Duration() as duration):
-            return Missed(missed.starts, moved(missed.starts, ticks(duration) - 1))
-        case nodes.ToPoints(at=at):
-            return Missed(*[missed.starts if at == "start" else missed.ends] * 2)
-        case sequences.SkipFirst(duration=duration):
-            return missed.moved(ticks(duration))
-        case sequences.DistinctWithin(within=within):
-            return missed.moved(ticks(within))
-        case BandJoin(before=before, after=after):
-            return missed.moved(max(ticks(before), ticks(after), 0))
-    return missed
+
+def _consumes_ahead(pattern: Pattern) -> bool:
+    """Whether a match can consume more than its first event, and so decide later matches, which decide later ones."""
+    tree = pattern.tree
+    first, *rest = tree.items if isinstance(tree, Succession) else (tree,)
+    others = rest if isinstance(first, Variable) else [tree]
+    return any(isinstance(part, Variable) and part.name in pattern.consume for each in others for part in each.walk())

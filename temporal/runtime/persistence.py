@@ -2,7 +2,7 @@
 
 import copy
 
-from temporal.model.errors import SnapshotError
+from temporal.model.errors import QueryError, SnapshotError
 from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.query.explain import fingerprints
 from temporal.runtime.dispatch import Dispatcher
@@ -20,6 +20,7 @@ def save(dispatcher: Dispatcher) -> Saved:
         "pushes": dispatcher.pushes,
         "graphs": [graph.since for graph in dispatcher.graphs],
         "sources": [{"source": _identity(each), **each.save()} for each in dispatcher.sources.values()],
+        "retained": dispatcher.retained.save(),
         "operators": [_save_vertex(vertex) for vertex in numbers],
         "queries": [
             {
@@ -27,6 +28,7 @@ def save(dispatcher: Dispatcher) -> Saved:
                 "fingerprint": job.fingerprint,
                 "since": job.since,
                 "missed": job.missed,
+                "open_edges": job.open_edges,
                 "graph": dispatcher.graphs.index(job.graph) if job.graph else None,
                 "operators": [numbers[vertex] for vertex in upstream_of(job.output)] if job.output else [],
                 "backlog": [[name, save_batch(batch)] for name, batch in job.backlog],
@@ -47,21 +49,30 @@ def restore(dispatcher: Dispatcher, saved: Saved) -> None:
     for ingress in sources.values():
         if _identity(ingress) in saved_sources:
             ingress.load(saved_sources[_identity(ingress)])
+    retained = dispatcher.retained.restored(saved.get("retained", {}), sources)
 
-    graphs = [Graph(dispatcher.planner, since) for since in [*saved["graphs"], saved["pushes"]]]
+    graphs = [Graph(dispatcher.planner, since) for since in saved["graphs"]]
     loaded: set[Vertex] = set()
     jobs = []
     # New queries come last, so that they find the slices that they can share.
     for job, state in sorted(matches, key=lambda match: match[1] is None):
         job, mailbox = copy.copy(job), Mailbox(keeps_present=job.mailbox.present is not None)
-        job.graph = job.output = None
-        job.begin_after(saved["pushes"], sources)
+        job.graph, job.output, job.stall_watches = None, None, []
         if state:
             job.since, job.missed = state["since"], {name: Missed(*each) for name, each in state["missed"].items()}
+            job.open_edges = state.get("open_edges")
+        else:
+            try:
+                job.begin_after(saved["pushes"], sources, retained)
+            except QueryError as error:
+                raise SnapshotError(str(error)) from None
         shapes = {name: shape for name in job.sources if (shape := sources[name].decoder.shape)}
-        if len(shapes) == len(job.sources) and (state is None or state["graph"] is not None):
+        if len(shapes) == len(job.sources) and (state["graph"] is not None if state else not job.awaits_table(sources)):
             dispatcher.planner.check(job.resolved, shapes, job.query.emit)
-            job.join(graphs[state["graph"]] if state else job.graph_among(graphs) or graphs[-1], shapes)
+            graph = graphs[state["graph"]] if state else job.graph_among(graphs, shapes)
+            if graph is None:
+                graphs.append(graph := Graph(dispatcher.planner, job.since))
+            job.join(graph, shapes)
         if state:
             job.backlog = [(name, load_batch(batch)) for name, batch in state["backlog"]]
             mailbox.load(state["unread"])
@@ -71,7 +82,7 @@ def restore(dispatcher: Dispatcher, saved: Saved) -> None:
 
     for job, mailbox in jobs:
         job.query._mailbox = mailbox
-    dispatcher.sources, dispatcher.pushes = sources, saved["pushes"]
+    dispatcher.sources, dispatcher.pushes, dispatcher.retained = sources, saved["pushes"], retained
     dispatcher.jobs, dispatcher.graphs = [job for job, _ in jobs], [graph for graph in graphs if graph.vertices]
     dispatcher.catch_up(dispatcher.jobs)
 

@@ -28,6 +28,7 @@ from temporal.query.nodes import Node, Revisions
 from temporal.query.slices import Slices
 from temporal.query.window_node import Window
 from temporal.runtime.barrier import Barrier, Outlet
+from temporal.runtime.start_filter import StartFilter, StartingFrom
 
 MAX_WINDOWS = 10_000_000
 
@@ -65,6 +66,8 @@ class Planner:
                 return lifetimes.PointsAtStart(upstream)
             case nodes.ToPoints():
                 return lifetimes.PointsAtEnd(upstream, ends_move=ends_move)
+            case StartingFrom():
+                return StartFilter(node, upstream)
             case nodes.HoldEnds():
                 return lifetimes.HoldEnds(upstream)
             case nodes.ToEdges():

@@ -16,6 +16,7 @@ from temporal.query.sources import changes as changes_source
 from temporal.query.stream import Stream, plan_of
 from temporal.runtime.engine import Engine
 from temporal.runtime.ingress.data import CHUNK_ROWS, Chunk, can_fit, chunks
+from temporal.runtime.ingress.refills import may_refill, owned_chunks, with_owned_items
 from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.planner import MAX_WINDOWS
 from temporal.runtime.query import Query
@@ -23,7 +24,13 @@ from temporal.runtime.query import Query
 OnReject = Callable[[Rejected], object] | None
 
 
-class HistoryEngine(Engine):
+class OneQueryEngine(Engine):
+    """An engine whose only query starts before any input, so that it retains nothing for later ones."""
+
+    _takes_late_starters = False
+
+
+class HistoryEngine(OneQueryEngine):
     """An engine for input that is a whole history: nothing is late, and CTIs in the data are ignored."""
 
     _whole_history = True
@@ -31,7 +38,7 @@ class HistoryEngine(Engine):
     def load(self, query: Query, source: Source, data: Any) -> Iterator[Batch]:
         """Pushes all of a source's data, and yields the results that are final on the way."""
         is_signed = source.kind == "changes" and source.id is None  # its changes cancel in any order
-        for chunk in [data] if is_signed else bounded(chunks(data)):
+        for chunk in [data] if is_signed else bounded(chunks(with_owned_items(data))):
             self.push(source.name, chunk)
             yield from final_events(query)
 
@@ -103,7 +110,7 @@ def run(
 
     Of several feeds, the one that is furthest behind is read next.
     """
-    engine = Engine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
+    engine = OneQueryEngine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     query = engine.start(stream, emit)
     bound = bind_inputs(stream, inputs)
     feeds = {source.name: bounded(chunks(data, live=True)) for source, data in bound.items()}
@@ -113,7 +120,8 @@ def run(
 def history(changes: Any) -> pa.Table:
     """Folds a physical stream into its CHT. It takes `Changes`, items, tables, or iterables of these."""
     # Output from before a query knew its columns holds nothing but CTIs.
-    parts = [chunk for chunk in chunks(changes) if isinstance(chunk, list) or not _tells_nothing(chunk)]
+    given = owned_chunks(changes) if may_refill(changes) else chunks(changes)
+    parts = [chunk for chunk in given if isinstance(chunk, list) or not _tells_nothing(chunk)]
     resolution = "ns" if any(map(_has_nanoseconds, parts)) else "us"
     # A table of CTIs alone tells its columns too, although a source waits for an event before it trusts them.
     parts[:0] = [chunk.slice(0, 0) for chunk in parts[:1] if not isinstance(chunk, list)]

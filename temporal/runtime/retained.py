@@ -1,0 +1,140 @@
+"""What an engine retains for queries that start late: the tables, and the rows of each key's open edge."""
+
+from collections.abc import Mapping
+
+import attrs
+import numpy as np
+
+from temporal.model.batch import Batch
+from temporal.model.compiled import Bools
+from temporal.model.errors import QueryError, TemporalError
+from temporal.model.interner import Interner
+from temporal.model.ownership import owned
+from temporal.model.time import BEGINNING
+from temporal.operators.base import Saved, load_batch, save_batch
+from temporal.operators.spans.evaluation import holds
+from temporal.operators.state.keys import identities
+from temporal.operators.state.searches import extremes
+from temporal.query.nodes import Node, Source, ToEdges, ToPoints
+from temporal.runtime.ingress.source import Ingress
+from temporal.runtime.late_start import edge_kind
+
+_SLACK_ROWS, _MOST_BATCHES = 4096, 256
+
+
+@attrs.define(eq=False)
+class _Rows:
+    """All the rows of a table, or with `edges` those rows of a source whose edges can reach beyond its CTI."""
+
+    source: str
+    edges: ToEdges | None = None
+    batches: list[Batch] = attrs.field(factory=list)
+    dropped_until: int = BEGINNING
+    """The edges of the rows that it no longer has end by this time."""
+    room: int = _SLACK_ROWS
+    """How many more rows it takes before it is compacted, which keeps the cost for each row constant."""
+
+    def add(self, batches: list[Batch], ingress: Ingress) -> None:
+        self.batches += map(owned, batches)
+        self.room -= sum(map(len, batches))
+        if self.edges and (self.room < 0 or ingress.progress.finished):
+            self.compact(ingress)
+        elif len(self.batches) > _MOST_BATCHES:
+            self.batches[1:] = [Batch.concatenate(self.batches[1:])]
+
+    def compact(self, ingress: Ingress) -> None:
+        """Keeps the rows that the CTI has not passed, and of the others those at each key's last start."""
+        if not (self.edges and self.batches and all(name in self.batches[0].payload for name in self.edges.keys)):
+            return
+        rows, keys = Batch.concatenate(self.batches), Interner()
+        key, _ = keys.intern(*identities([rows.payload[name] for name in self.edges.keys], len(rows)))
+        is_settled = rows.start < ingress.progress.cti
+        last = extremes(key[is_settled], rows.start[is_settled], keys.capacity)[1][key]
+        is_open = np.bincount(key[(rows.start == last) & ~self._deletes(rows, ingress)], minlength=keys.capacity) > 0
+        keep = ~is_settled | ((rows.start == last) & is_open[key])
+        self.dropped_until = int(last[~keep].max(initial=self.dropped_until))
+        self.batches = [rows.where(keep)] if keep.any() else []
+        self.room = int(np.count_nonzero(keep)) + _SLACK_ROWS
+
+    def _deletes(self, rows: Batch, ingress: Ingress) -> Bools:
+        """The rows that surely only end an edge. To retain one that does costs only memory."""
+        delete, clock = self.edges and self.edges.delete, ingress.decoder.clock
+        try:
+            if delete and clock and not delete.calls_user_code:
+                return holds(delete, rows, clock)
+        except TemporalError:
+            pass  # it stops the queries that evaluate it, not the engine
+        return np.zeros(len(rows), np.bool_)
+
+
+class Retained:
+    """Rows are retained from a source's first one on, or not at all, and also once their query has stopped."""
+
+    def __init__(self, *, is_on: bool) -> None:
+        self._is_on = is_on
+        self._rows: dict[str, _Rows] = {}
+
+    def declare(self, plan: Node, sources: Mapping[str, Ingress]) -> None:
+        for label, rows in _wanted_by(plan).items() if self._is_on else ():
+            if not sources[rows.source].counts["events_out"]:
+                self._rows.setdefault(label, rows)
+
+    def follow(self, ingress: Ingress, batches: list[Batch]) -> None:
+        for rows in self._rows.values():
+            if rows.source == ingress.source.name:
+                rows.add(batches, ingress)
+
+    def given_to(self, plan: Node, sources: Mapping[str, Ingress]) -> tuple[list[tuple[str, Batch]], dict[str, int]]:
+        """The rows for a query that starts now, and for each kind of edge when the last one that it lacks ended."""
+        given: dict[str, list[Batch]] = {}
+        edges: dict[str, int] = {}
+        for label, wanted in _wanted_by(plan).items():
+            name, rows = wanted.source, self._rows.get(label)
+            # Rows that were retained for two kinds of edge would come twice.
+            if not sources[name].counts["events_out"] or name in given:
+                continue
+            if rows:
+                rows.compact(sources[name])
+                given[name] = rows.batches
+                edges |= {label: rows.dropped_until} if rows.edges else {}
+            elif not wanted.edges:
+                raise QueryError(
+                    f"A new query cannot be given the table {name!r}, because the snapshot is from a release that did "
+                    "not keep its rows. Let the query read a table of another name, and push the rows to that."
+                )
+        return [(name, batch) for name, batches in given.items() for batch in batches], edges
+
+    def save(self) -> Saved:
+        return {
+            label: {
+                "until": rows.dropped_until,
+                "rows": save_batch(Batch.concatenate(rows.batches)) if rows.batches else None,
+            }
+            for label, rows in self._rows.items()
+        }
+
+    def restored(self, saved: Saved, sources: Mapping[str, Ingress]) -> "Retained":
+        """Another that has the saved rows, of those that this one's queries have declared."""
+        twin = Retained(is_on=self._is_on)
+        for label, rows in self._rows.items():
+            if state := saved.get(label):
+                batches = [load_batch(state["rows"])] if state["rows"] else []
+                twin._rows[label] = _Rows(rows.source, rows.edges, batches, state["until"])
+            elif not sources[rows.source].counts["events_out"]:
+                twin._rows[label] = _Rows(rows.source, rows.edges)
+        return twin
+
+
+def _wanted_by(plan: Node) -> dict[str, _Rows]:
+    """The tables of a plan as written, and the edges that it makes straight from the rows of a source."""
+    wanted, derived = {}, set()
+    for node in plan.walk():
+        if isinstance(node, Source) and node.is_static:
+            wanted[f"table {node.name}"] = _Rows(node.name)
+        elif isinstance(node, ToEdges):
+            source = node.input.input if isinstance(node.input, ToPoints) else node.input
+            if isinstance(source, Source) and source.kind != "changes":
+                wanted[edge_kind(node)] = _Rows(source.name, node)
+            else:
+                derived.add(edge_kind(node))
+    return {label: rows for label, rows in wanted.items() if label not in derived}
