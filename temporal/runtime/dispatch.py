@@ -85,6 +85,11 @@ class Dispatcher:
         ingress = self.sources[name]
         if ingress.source.is_static and push.batches:
             self._require_no_stream_yet(name)
+        if push.decoder.schema is not ingress.decoder.schema and (shape := push.decoder.shape):
+            # A column can turn out to have ordered categories after the queries have got their operators.
+            for job in self.jobs:
+                if job.graph and name in job.sources and (shapes := self.shapes(job)):
+                    self.planner.check(job.resolved, shapes | {name: shape}, job.query.emit)
         waiting = [job for job in self.jobs if job.graph is None and name in job.sources]
         graphs = [graph for graph in self.graphs if graph.reads(name)]
         try:

@@ -28,6 +28,7 @@ from temporal.query.nodes import Node, Revisions
 from temporal.query.slices import Slices
 from temporal.query.window_node import Window
 from temporal.runtime.barrier import Barrier, Outlet
+from temporal.runtime.categories import require_no_ranking
 from temporal.runtime.start_filter import StartFilter, StartingFrom
 
 MAX_WINDOWS = 10_000_000
@@ -51,6 +52,7 @@ class Planner:
                 shapes[node] = sources[node.name]
             else:
                 shapes[node] = self.operator(node, [shapes[upstream] for upstream in node.inputs], emit).shape
+        require_no_ranking(plan, shapes)
         return shapes[plan]
 
     def operator(self, node: Node, inputs: Sequence[Shape], emit: str) -> Operator:
