@@ -1,5 +1,7 @@
 """The queries and the feed behind the stored files. An entry must stay as it is once its file is released."""
 
+import datetime
+import decimal
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,6 +21,13 @@ SPANS = tp.intervals("s", start="t", end="u", lateness=6)
 CORRECTED = tp.changes("c", lateness=6)
 BY_KEY = POINTS.group_by("k")
 SUMS = {"n": agg.count(), "sum": agg.sum("v"), "least": agg.min("k"), "last": agg.last("v"), "var": agg.variance("v")}
+LOCAL = tp.points("dated", time="t", lateness="2d", timezone="America/Los_Angeles").group_by("k")
+UNIVERSAL = tp.points("dated", time="t", lateness="2d", timezone="UTC").group_by("k")
+STAYS = tp.intervals("dated", start="t", end="u", lateness="2d", timezone="America/Los_Angeles").group_by("k")
+FIGURES = {f"{f}_{x}": getattr(agg, f)(x) for f in ("sum", "mean", "min", "max") for x in ("float", "decimal")}
+FIGURES |= {"min_v": agg.min("v"), "max_t": agg.max("t"), "peak": agg.arg_max("v", "float")}
+TIED = tp.points("tied", time="t", lateness=9)
+ENDS = {"first": agg.first("v"), "last": agg.last("v")}
 RISE = {"a": col("v") < 4, "b": col("v") > tp.prev("v")}
 
 
@@ -71,6 +80,22 @@ QUERIES = {
     "table-join": POINTS.join(tp.table("names"), on="k"),
     "band-join": POINTS.band_join(OTHERS, on="k", before=2, after=4),
     "clip": SPANS.clip_by(OTHERS, on="k"),
+    "figures": LOCAL.window(tp.Hopping("36h", "12h")).aggregate(**FIGURES),
+    "figures-intervals": STAYS.window(tp.Hopping("240h", "6h")).aggregate(**FIGURES),
+    "figures-sessions": LOCAL.window(tp.Session("20h")).aggregate(**FIGURES),
+    "figures-snapshots": STAYS.window(tp.Snapshot()).aggregate(**FIGURES),
+    "calendar": LOCAL.window(tp.Calendar("day")).aggregate(**FIGURES),
+    "calendar-intervals": STAYS.window(tp.Calendar("week")).aggregate(**FIGURES),
+    "last-rows": BY_KEY.window(tp.LastRows(3, 5)).aggregate(**SUMS),
+    "utc-days": counted(UNIVERSAL, tp.Hopping("2d", "1d")),
+    "local-days": counted(LOCAL, tp.Tumbling("1d")).fill(0),
+    "utc-weeks": counted(UNIVERSAL, tp.Tumbling("1w")),
+    "tied": TIED.window(tp.Tumbling(4)).aggregate(**ENDS),
+    "tied-lists": TIED.window(tp.Hopping(8, 4)).aggregate(values=agg.collect("v")),
+    "tied-rows": TIED.window(tp.Rows(3, 2)).aggregate(**ENDS),
+    "tied-scan": TIED.group_by("k").scan(modules.Trail),
+    "tied-edges": TIED.to_edges("k").window(tp.Tumbling(4)).aggregate(**ENDS),
+    "tied-join": TIED.join(OTHERS.with_duration(2), on="k", how="anti").window(tp.Tumbling(4)).aggregate(**ENDS),
 }
 CASES = [(name, emit) for name in QUERIES for emit in ("final", "eager")]
 CASES += [("hopping", "speculative")]
@@ -82,6 +107,10 @@ def feed(source):
         return pa.table({"k": ["a", "b"], "name": ["Ada", "Bo"]})
     shift = len(source) if source == "o" else 0
     events = [(n + shift - n * 7 % 5, 1 + n * n % 9, "abc"[(n * n + n // 4) % 3], n * 5 % 11) for n in range(ROWS)]
+    if source == "tied":
+        return pa.Table.from_pylist([{"t": t // 5 * 3, "k": k, "v": v} for t, _, k, v in events])
+    if source == "dated":
+        return pa.Table.from_pylist([_dated(*event) for event in events])
     if source == "s-by-id":
         return pa.Table.from_pylist([{"_start": t, "_end": t + n, "k": k, "v": v} for t, n, k, v in events])
     if source == "c":
@@ -93,6 +122,13 @@ def feed(source):
     return pa.Table.from_pylist([{"t": t, "u": t + n, "k": k, "v": v} for t, n, k, v in events])
 
 
+def _dated(t, length, k, v):
+    """Seven hours to a tick, across the start of summer time in Los Angeles."""
+    start, step = datetime.datetime(2021, 3, 7, tzinfo=datetime.UTC), datetime.timedelta(hours=7)
+    values = {"v": v, "float": (t * 37 % 101 - 50) / 7, "decimal": decimal.Decimal(t * 13 % 29 - 9) / 4}
+    return {"t": start + t * step, "u": start + (t + length) * step, "k": k} | values
+
+
 def inputs(query):
     return {source: feed(source) for source in sorted(declarations(query))}
 
@@ -101,6 +137,13 @@ def halves(query):
     """A table comes whole, in the first."""
     data = inputs(query)
     return {name: rows[:HALF] for name, rows in data.items()}, {n: r[HALF:] for n, r in data.items() if n != "names"}
+
+
+def started_together(engine):
+    """Queries that share slices. The last is meant to start after the first quarter of the feed."""
+    for name, spec in {"tens": tp.Hopping(10, 5), "sixes": tp.Tumbling(6), "late": tp.Tumbling(4)}.items():
+        stream = BY_KEY.window(spec).aggregate(**SUMS)
+        yield stream, engine.start(stream, name=name)
 
 
 def runner(folder):

@@ -12,7 +12,7 @@ import temporal as tp
 from adapters import files
 from temporal.runtime.snapshots import FORMAT_VERSION
 from tests.adapters.micro_batches import Host, cti, with_kinds
-from tests.stored.queries import CASES, HERE, QUERIES, halves, inputs, runner
+from tests.stored.queries import CASES, HALF, HERE, QUERIES, feed, halves, inputs, runner, started_together
 
 pytestmark = pytest.mark.filterwarnings("ignore:A tie between events")
 FORMATS = sorted(HERE.glob("format-*"))
@@ -44,6 +44,20 @@ def test_a_snapshot_carries_on_to_the_answer(path):
         engine.push(source, rows)
     engine.finish()
     assert_is_the_answer(running.read(), query)
+
+
+@every_format
+def test_queries_that_shared_their_slices_carry_on(folder):
+    engine = tp.Engine()
+    *early, (stream, late) = started_together(engine)
+    engine.restore(lzma.decompress((folder / "shared.xz").read_bytes()))
+    engine.push("s", feed("s")[HALF:])
+    engine.finish()
+    for each, running in early:
+        assert_is_the_answer(running.read(), each)
+    whole = tp.evaluate(stream, feed("s")).select(["_start", "k", "n"]).to_pylist()
+    found = tp.history(late.read()).select(["_start", "k", "n"]).to_pylist()
+    assert sorted(map(repr, found)) == sorted(repr(row) for row in whole if row["_start"] >= 12)
 
 
 def test_the_current_format_has_a_snapshot_of_every_query():
@@ -85,14 +99,15 @@ def test_a_runner_takes_up_from_its_checkpoint(folder, tmp_path):
 
 
 @every_format
-def test_the_buckets_in_a_spark_checkpoint_carry_on(folder):
-    with zipfile.ZipFile(folder / "buckets.zip") as archive:
+@pytest.mark.parametrize("name", ["join", "tied-edges", "utc-days", "local-days"])
+def test_the_buckets_in_a_spark_checkpoint_carry_on(folder, name):
+    with zipfile.ZipFile(folder / ("buckets.zip" if name == "join" else f"buckets-{name}.zip")) as archive:
         states = {place: archive.read(place) for place in archive.namelist()}
     earlier = pa.ipc.open_stream(states.pop("output")).read_all()
-    rest = {source: with_kinds(rows) for source, rows in halves(QUERIES["join"])[1].items()}
-    host = Host(QUERIES["join"], {source: rows.schema for source, rows in rest.items()}, "eager", 3, states)
+    rest = {source: with_kinds(rows) for source, rows in halves(QUERIES[name])[1].items()}
+    host = Host(QUERIES[name], {source: rows.schema for source, rows in rest.items()}, "eager", 3, states)
     later = host.run({source: pa.concat_tables([rows, cti(rows.schema)]) for source, rows in rest.items()})
-    assert_is_the_answer([earlier, later], QUERIES["join"])
+    assert_is_the_answer([earlier, later], QUERIES[name])
 
 
 @every_format

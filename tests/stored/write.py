@@ -1,5 +1,6 @@
 """Writes the stored files that the current format still lacks."""
 
+import itertools
 import lzma
 import zipfile
 
@@ -9,7 +10,7 @@ import temporal as tp
 from adapters import files
 from temporal.runtime.snapshots import FORMAT_VERSION
 from tests.adapters.micro_batches import Host, with_kinds
-from tests.stored.queries import CASES, HERE, QUERIES, halves, inputs, runner
+from tests.stored.queries import CASES, HALF, HERE, QUERIES, feed, halves, inputs, runner, started_together
 
 
 def write_snapshot(path, name, emit):
@@ -18,6 +19,16 @@ def write_snapshot(path, name, emit):
     engine.start(QUERIES[name], emit, name=name, current=name == "snapshots")
     for source, rows in halves(QUERIES[name])[0].items():
         engine.push(source, rows)
+    path.write_bytes(lzma.compress(engine.snapshot()))
+
+
+def write_shared(path):
+    engine, rows = tp.Engine(), feed("s")
+    queries = started_together(engine)
+    list(itertools.islice(queries, 2))
+    engine.push("s", rows[: HALF // 2])
+    next(queries)
+    engine.push("s", rows[HALF // 2 : HALF])
     path.write_bytes(lzma.compress(engine.snapshot()))
 
 
@@ -30,9 +41,9 @@ def write_runner_folder(path):
     (path / "checkpoint" / "lock").unlink(missing_ok=True)
 
 
-def write_buckets(path):
-    first = {source: with_kinds(rows) for source, rows in halves(QUERIES["join"])[0].items()}
-    host = Host(QUERIES["join"], {source: rows.schema for source, rows in first.items()}, "eager", buckets=3)
+def write_buckets(path, name):
+    first = {source: with_kinds(rows) for source, rows in halves(QUERIES[name])[0].items()}
+    host = Host(QUERIES[name], {source: rows.schema for source, rows in first.items()}, "eager", buckets=3)
     output = host.run(first)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as archive:
         for place, state in host.states.items():
@@ -51,7 +62,8 @@ if __name__ == "__main__":
     (folder / "snapshots").mkdir(parents=True, exist_ok=True)
     wanted = {f"snapshots/{name}.{emit}.xz": (write_snapshot, name, emit) for name, emit in CASES}
     wanted |= {f"changes.{kind}": (write_change_log,) for kind in ("csv", "jsonl", "parquet")}
-    wanted |= {"runner": (write_runner_folder,), "buckets.zip": (write_buckets,)}
+    wanted |= {"runner": (write_runner_folder,), "shared.xz": (write_shared,), "buckets.zip": (write_buckets, "join")}
+    wanted |= {f"buckets-{name}.zip": (write_buckets, name) for name in ("tied-edges", "utc-days", "local-days")}
     for file, (write, *arguments) in wanted.items():
         if not (folder / file).exists():
             write(folder / file, *arguments)
