@@ -41,6 +41,13 @@ def nanoseconds(value: str | timedelta) -> int:
     return -int(total) if value.lstrip().startswith("-") else int(total)
 
 
+def calendar_unit(value: object) -> str | None:
+    """Returns "w" if a duration is spelt in whole weeks, "d" if in whole days or those and weeks, and else None."""
+    terms = _TERM.findall(value) if isinstance(value, str) else []
+    sizes = {_UNITS.get(unit.lower()) if Fraction(number).denominator == 1 else None for number, unit in terms}
+    return "w" if sizes == {_UNITS["w"]} else "d" if sizes and sizes <= {_UNITS["d"], _UNITS["w"]} else None
+
+
 def _unit_size(unit: str, duration: str) -> int:
     # Elsewhere a capital M means months, so reading it as minutes would be silently wrong.
     if unit == "M" or unit.lower() in _CALENDAR_UNITS:

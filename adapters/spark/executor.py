@@ -85,7 +85,7 @@ class HistoryTask(_Task):
 
     def run(self, batches: Batches) -> Batches:
         with self._reporting() as options:
-            yield from hosting.run_stage(self.stage, self._named(batches), **options)
+            yield from hosting.run_stage(self.stage, self._named(batches), partition=_partition(), **options)
 
 
 @attrs.frozen(eq=False)
@@ -93,11 +93,7 @@ class LiveTask(_Task):
     stage: live.Stage
 
     def address(self, batches: Batches) -> Batches:
-        from pyspark import TaskContext
-
-        context = TaskContext.get()
-        assert context is not None
-        return live.address(self.stage, context.partitionId(), self._named(batches))
+        return live.address(self.stage, _partition(), self._named(batches))
 
     def step(self, bucket: int, state: bytes | None, messages: Batches) -> tuple[bytes, list[pa.RecordBatch]]:
         with self._reporting() as options:
@@ -105,6 +101,14 @@ class LiveTask(_Task):
 
     def changes(self, messages: Batches) -> Batches:
         return live.changes(self.stage, messages)
+
+
+def _partition() -> int:
+    from pyspark import TaskContext
+
+    context = TaskContext.get()
+    assert context is not None
+    return context.partitionId()
 
 
 def mapper(work: Callable[[Batches], Batches], output: pa.Schema) -> Callable[[Batches], Iterator[pa.RecordBatch]]:

@@ -10,7 +10,7 @@ from temporal.model.batch import Shape
 from temporal.query.aggregates import Aggregate
 from temporal.query.nodes import Source
 from temporal.query.terms import Column
-from temporal.query.windows import Hopping
+from temporal.query.windows import Hopping, fixed_lengths
 
 
 @attrs.frozen
@@ -55,7 +55,9 @@ def combining_for(panes: Panes, shape: Shape, plain_columns: Collection[str]) ->
         known |= {Aggregate("sum", (half,)): (each, name) for each, half in halves(Column(name)).items()}
     if any(aggregate not in known or name == source.start for name, aggregate in window.aggregates):
         return None
-    width, offset = (shape.clock.ticks(each, "a window") for each in (spec.size, spec.offset))
+    if (lengths := fixed_lengths(spec, shape.clock)) is None:
+        return None
+    width, _, offset = lengths
     parts = tuple(Part(name, *known[aggregate]) for name, aggregate in window.aggregates)
     return Combining(window.keys, source.start, width, offset % width, parts)
 

@@ -11,16 +11,28 @@ from temporal.hosting.combining import Combining, combining_for
 from temporal.hosting.panes import Panes, split_at_panes
 from temporal.hosting.parcels import PARCELS
 from temporal.hosting.placement import is_placed, placements
-from temporal.hosting.stages import CARRIED, Dispatched, Exchange, Placement, Route, SourceFeed, Stage, sources_by_port
+from temporal.hosting.stages import (
+    CARRIED,
+    CarryRowNumbers,
+    Dispatched,
+    Exchange,
+    Placement,
+    Route,
+    SourceFeed,
+    Stage,
+    sources_by_port,
+)
 from temporal.hosting.stripes import Stripes
 from temporal.model.batch import Shape
-from temporal.model.columns import HIDDEN, RESERVED
+from temporal.model.columns import HIDDEN, RESERVED, ROW_NUMBER
 from temporal.query import optimizer, steps
 from temporal.query.nodes import Node, Revisions, Source, Traits, Transform
+from temporal.query.numbering import NumberRows, with_row_numbers
+from temporal.query.sequences import Fill
 from temporal.query.stream import Stream, plan_of
 from temporal.query.terms import Column
 from temporal.query.window_node import Window
-from temporal.query.windows import require_count
+from temporal.query.windows import Hopping, altered, require_count
 from temporal.runtime.planner import Planner
 from temporal.runtime.running import HistoryEngine, bind_inputs, final_events
 
@@ -43,13 +55,28 @@ def cut(
     """
     require_count(partitions, "partitions")
     require_count(split_keys, "split_keys")
-    plan = optimizer.resolve(plan_of(stream), repository)
+    plan = hosted_plan(optimizer.resolve(plan_of(stream), repository))
     given = {source.name: schema for source, schema in bind_inputs(stream, schemas).items()}
     if optimize:
         cutter: Cutter = _WindowCutter(plan, given, int(partitions), int(split_keys), plain_columns or {})
     else:
         cutter = Cutter(plan, given, partitions)
     return cutter.stage(cutter.last_part(plan), None)
+
+
+def hosted_plan(resolved: Node) -> Node:
+    """Settles what no single stage can see: which sources number their rows, and the zone of day windows.
+
+    A host's timestamps carry the zone of its session, which must not change a result.
+    """
+    done: dict[Node, Node] = {}
+    zones: dict[Node, str] = {}
+    for node in resolved.walk():
+        zones[node] = node.timezone or "UTC" if isinstance(node, Source) else zones[node.inputs[0]]
+        done[node] = new = node.with_inputs(*(done[each] for each in node.inputs))
+        if isinstance(new, Window | Fill) and isinstance(new.spec, Hopping) and new.spec.local_unit:
+            done[node] = attrs.evolve(new, spec=altered(new.spec, timezone=zones[node]))
+    return with_row_numbers(done[resolved])
 
 
 def _source_shapes(plan: Node, schemas: Mapping[str, pa.Schema]) -> dict[str, Shape]:
@@ -123,10 +150,13 @@ class Cutter:
     def _exchange(self, upstream: Node, placement: Placement) -> Exchange:
         shape, name = self.shape_of(upstream), f"{HIDDEN}exchange {len(self._senders)}"
         kind = "table" if upstream.is_static else "intervals"
-        exchange = Exchange(name, kind, shape=shape, placement=placement, upstream_traits=self._traits(upstream))
-        if hidden := [column for column in shape.schema.names if column.startswith(HIDDEN)]:
-            copies = tuple((column.replace(HIDDEN, CARRIED, 1), Column(column)) for column in hidden)
-            upstream = Transform(upstream, (steps.Project(copies, keeps_others=True),))
+        traits, sources = self._traits(upstream), upstream.united_sources
+        exchange = Exchange(
+            name, kind, shape=shape, placement=placement, upstream_traits=traits, upstream_sources=sources
+        )
+        for column in (column for column in shape.schema.names if column.startswith(HIDDEN)):
+            copy = steps.Project(((column.replace(HIDDEN, CARRIED, 1), Column(column)),), keeps_others=True)
+            upstream = (CarryRowNumbers if column == ROW_NUMBER else Transform)(upstream, (copy,))
         if upstream.is_static:
             upstream = Dispatched(upstream, (steps.Project((), keeps_others=True),))
         self._shapes[name], self._senders[exchange] = shape, upstream
@@ -195,7 +225,8 @@ class _WindowCutter(Cutter):
 def _columns_read(plan: Node) -> dict[str, frozenset[str]]:
     """What the optimizer prunes each source to. A source that is read whole is left out."""
     return {
-        node.input.name: frozenset(node.steps[0].names)
+        source.name: frozenset(node.steps[0].names)
         for node in optimizer.prepare(plan, "final", optimize=True).walk()
-        if isinstance(node, Transform) and isinstance(node.input, Source) and isinstance(node.steps[0], steps.Prune)
+        if isinstance(node, Transform) and isinstance(node.steps[0], steps.Prune)
+        if isinstance(source := node.input.input if isinstance(node.input, NumberRows) else node.input, Source)
     }

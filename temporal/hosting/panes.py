@@ -17,9 +17,10 @@ from temporal.query import steps
 from temporal.query.aggregates import Aggregate
 from temporal.query.expressions import Expr, as_term, col
 from temporal.query.nodes import Node, Revisions, ShiftTime, Source, ToPoints, Transform
+from temporal.query.numbering import NumberRows
 from temporal.query.terms import Column, Term
 from temporal.query.window_node import Window
-from temporal.query.windows import Calendar, Hopping, WindowSpec
+from temporal.query.windows import Calendar, Hopping, WindowSpec, altered
 
 _HALF = 1 << 32
 
@@ -59,7 +60,7 @@ def halves(values: Term) -> dict[str, Term]:
 def _pane(spec: WindowSpec) -> WindowSpec | None:
     if isinstance(spec, Hopping):
         length = Duration(math.gcd(spec.size.amount, spec.hop.amount), spec.size.timed)
-        return Hopping(length, length, spec.offset)  # type: ignore[arg-type]
+        return altered(spec, size=length, hop=length)
     return spec if isinstance(spec, Calendar) else None
 
 
@@ -69,7 +70,7 @@ def _has_one_pane_for_each_event(window: Window) -> bool:
         return False
     # An open event that starts beyond the horizon has windows only by a rule that a point does not follow.
     is_from_source = all(
-        isinstance(each, Transform | ShiftTime) or type(each) is Source for each in window.input.walk()
+        isinstance(each, Transform | ShiftTime | NumberRows) or type(each) is Source for each in window.input.walk()
     )
     return traits.only_points or (window.members == "start" and (is_from_source or not traits.may_be_open))
 

@@ -12,10 +12,18 @@ from temporal.hosting.stages import Exchange, Placement, Spread
 from temporal.model.batch import Shape
 from temporal.query import binary, nodes, sequences, steps
 from temporal.query.nodes import Node
+from temporal.query.numbering import NumberRows
 
 ShapeOf = Callable[[Node], Shape]
 
-_EVENT_BY_EVENT = (nodes.Transform, nodes.ShiftTime, nodes.WithDuration, nodes.ToPoints, sequences.SkipFirst)
+_EVENT_BY_EVENT = (
+    NumberRows,
+    nodes.Transform,
+    nodes.ShiftTime,
+    nodes.WithDuration,
+    nodes.ToPoints,
+    sequences.SkipFirst,
+)
 
 
 def placements(node: Node, shape_of: ShapeOf) -> tuple[Placement, ...]:

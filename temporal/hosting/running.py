@@ -13,35 +13,40 @@ from temporal.hosting.stripes import Stripes
 from temporal.model.batch import Batch, Progress
 from temporal.model.changes import history_table
 from temporal.model.time import BEGINNING
+from temporal.operators.spans.numbering import RowNumbering
 from temporal.query.nodes import Node
 from temporal.query.stream import Stream
+from temporal.runtime.graph import Graph
 from temporal.runtime.ingress.data import CHUNK_ROWS
 from temporal.runtime.ingress.source import Push
 from temporal.runtime.planner import MAX_WINDOWS
 from temporal.runtime.running import HistoryEngine, OnReject, final_events, output_shape
 
 _MOST_PANES = 1 << 18
+_ROWS_IN_A_PARTITION = 1 << 33
 
 
 def run_stage(
     stage: Stage,
     data: Iterable[pa.RecordBatch],
     *,
+    partition: int = 0,
     on_reject: OnReject = None,
     optimize: bool = True,
     max_windows: int | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Takes a partition of the source's rows, or of sorted parcels, and yields batches of `stage.schema`.
 
-    The options are those of `tp.evaluate`.
+    Tied rows of a lower `partition` come first. The other options are those of `tp.evaluate`.
     """
     limit = MAX_WINDOWS if max_windows is None else max_windows
     if stage.source:
-        rows = widened(data, stage.source.schema)
+        rows, number = widened(data, stage.source.schema), partition * _ROWS_IN_A_PARTITION
         # An engine stops reading when it holds many panes. Any run of rows may be a partition, so another goes on.
         for first in rows:
             engine = _StageEngine(stage, stage._plan, on_reject, optimize, limit)
-            yield from engine.output(engine.read_rows(stage.source, itertools.chain([first], rows)))
+            yield from engine.output(engine.read_rows(stage.source, itertools.chain([first], rows), number))
+            number += engine.stats()["sources"][stage.source.name]["events_in"]
         return
     arrivals = (parcel for batch in data for parcel in batch.to_pylist())
     for number, bucket in itertools.groupby(arrivals, operator.itemgetter("bucket")):
@@ -61,6 +66,10 @@ def widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa
             yield pa.RecordBatch.from_arrays(arrays, schema.names)
 
 
+def numberings(graph: Graph) -> list[RowNumbering]:
+    return [vertex.operator for vertex in graph.vertices if isinstance(vertex.operator, RowNumbering)]
+
+
 def _plan_for(stage: Stage, bucket: int) -> Node:
     first = sources_by_port(stage._plan)[0]
     if isinstance(first, Exchange) and isinstance(first.placement, Stripes):
@@ -75,7 +84,7 @@ class _StageEngine(HistoryEngine):
         self._job = self._dispatcher.jobs[0]
         self._inputs = sources_by_port(plan)
 
-    def read_rows(self, feed: SourceFeed, batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
+    def read_rows(self, feed: SourceFeed, batches: Iterator[pa.RecordBatch], first_number: int) -> Iterator[Batch]:
         # Every partition must settle on the same types, whatever rows it happens to have.
         self.push(feed.name, feed.schema.empty_table())
         if self._inputs[0].kind == "changes":  # its rows refer to each other
@@ -83,6 +92,8 @@ class _StageEngine(HistoryEngine):
             return
         assert self._job.graph is not None
         operators = [vertex.operator for vertex in self._job.graph.vertices if vertex.operator]
+        for numbering in numberings(self._job.graph):
+            numbering.next_number = first_number
         for batch in batches:
             yield from self.load(self._query, self._inputs[0], batch)
             if sum(each.state_size()[0] for each in operators) > _MOST_PANES:

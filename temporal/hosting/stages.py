@@ -1,7 +1,7 @@
 """A stage is a part of a plan that can run under one partitioning of its inputs."""
 
 import enum
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import attrs
 import pyarrow as pa
@@ -36,9 +36,21 @@ class Exchange(Source):
     shape: Shape = attrs.field(kw_only=True, eq=False, metadata=_DERIVED)
     placement: Placement = attrs.field(kw_only=True, metadata=_DERIVED)
     upstream_traits: Traits = attrs.field(kw_only=True, metadata=_DERIVED)
+    upstream_sources: int = attrs.field(kw_only=True, metadata=_DERIVED)
+
+    @property
+    def united_sources(self) -> int:
+        return self.upstream_sources
 
     def traits(self, emit: str) -> Traits:
         return self.upstream_traits
+
+
+@attrs.frozen(cache_hash=True)
+class CarryRowNumbers(Transform):
+    """Takes the row numbers across a cut. Stored stages may lack it, so it has no part in their digests."""
+
+    has_digest: ClassVar[bool] = False
 
 
 @attrs.frozen(cache_hash=True)

@@ -18,7 +18,7 @@ from temporal.model.time import INFINITY, Clock
 from temporal.operators.windows.geometry.base import membership_spans
 from temporal.query.nodes import Node, replace_all
 from temporal.query.window_node import Stripe, Window
-from temporal.query.windows import Hopping
+from temporal.query.windows import Hopping, fixed_lengths
 
 _RANGE_PER_OVERLAP = 8  # so at most one point in eight is sent twice
 
@@ -41,7 +41,9 @@ class Stripes:
         spec = window.spec
         if count == 1 or not isinstance(spec, Hopping) or window.pattern or window.expire is not None:
             return None
-        size, hop, offset = (clock.ticks(each, "a window") for each in (spec.size, spec.hop, spec.offset))
+        if (lengths := fixed_lengths(spec, clock)) is None:
+            return None
+        size, hop, offset = lengths
         stripes = cls(window.keys, window.members, size, hop, offset % hop, count, groups)
         return stripes if stripes._hops_per_range * hop < INFINITY else None
 

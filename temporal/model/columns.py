@@ -25,6 +25,11 @@ HIDDEN = "__spanwise_"
 SEQUENCE = f"{HIDDEN}sequence"
 """A copy of a source's `order_by` column, which follows its events down the plan."""
 
+ROW_NUMBER = f"{HIDDEN}row_number"
+"""A row's place in a source that has no `order_by`. It is null for a row that was stored without one."""
+
+TIE_BREAKERS = (SEQUENCE, ROW_NUMBER)
+
 CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 _FEW_ROWS = 2048
@@ -191,6 +196,11 @@ def require_columns(names: Iterable[str], known: Iterable[str]) -> None:
 
 def empty_columns(schema: pa.Schema) -> Columns:
     return {field.name: pa.nulls(0, field.type) for field in schema}
+
+
+def padded(columns: Columns, schema: pa.Schema, count: int) -> Columns:
+    """The schema's columns, of which those that are missing are null."""
+    return {f.name: columns[f.name] if f.name in columns else pa.nulls(count, f.type) for f in schema}
 
 
 def schema_of(columns: Columns) -> pa.Schema:

@@ -3,13 +3,18 @@
 import numpy as np
 
 from temporal.model.batch import Batch
+from temporal.model.columns import ROW_NUMBER, raw_values, validity
 from temporal.model.compiled import Bools, Ints
-from temporal.model.fingerprints import fingerprint
+from temporal.model.fingerprints import fingerprint, mixed
 from temporal.model.interner import ABSENT, pair_up
 
 
 def payload_marks(batch: Batch) -> Ints:
-    return fingerprint(batch.payload.values(), len(batch))
+    """A row without a row number has the mark that it was stored with, before it had that column."""
+    marks = fingerprint([column for name, column in batch.payload.items() if name != ROW_NUMBER], len(batch))
+    if (numbers := batch.payload.get(ROW_NUMBER)) is None:
+        return marks
+    return np.where(validity(numbers), mixed(marks, raw_values(numbers, np.int64)), marks)
 
 
 def difference(before: Batch, after: Batch) -> Batch:

@@ -38,20 +38,20 @@ def sort_with_ties(groups: Ints, times: Ints, tie_breakers: Callable[[Ints], Seq
 
 @attrs.frozen
 class EventOrder:
-    """By start, then by the sequence column, then by the whole row, then by end. Never by arrival."""
+    """By start, then by `order_by` or the source's row number, then by the whole row, then by end."""
 
-    sequence: str | None
+    sequence: tuple[str, ...]
     row: tuple[str, ...]
 
     @classmethod
     def of(cls, schema: pa.Schema, order_by: str | None) -> "EventOrder":
         columns.require_columns([order_by] if order_by else [], schema.names)
-        inherited = columns.SEQUENCE if columns.SEQUENCE in schema.names else None
-        return cls(order_by or inherited, tuple(columns.visible(schema.names)))
+        inherited = tuple(name for name in columns.TIE_BREAKERS if name in schema.names)
+        return cls((order_by,) if order_by else inherited, tuple(columns.visible(schema.names)))
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (self.sequence, *self.row) if self.sequence else self.row
+        return (*self.sequence, *self.row)
 
     def sort(self, groups: Ints, events: Batch) -> Ints:
         return sort_with_ties(groups, events.start, lambda rows: self.tie_breakers(events.take(rows)))

@@ -15,7 +15,7 @@ class TieWarning:
 
     def __init__(self, subject: str, order: EventOrder | None) -> None:
         self._subject = subject
-        self.is_armed = order is not None and order.sequence is None
+        self.is_armed = order is not None and not order.sequence
 
     def sort(self, order: EventOrder, group: Ints, start: Ints, take: Callable[[Ints], Batch]) -> Ints:
         """Sorts events into event order, and warns if some that differ tie. `take` gives events by row."""
@@ -35,6 +35,7 @@ class TieWarning:
             self.is_armed = False
             message = (
                 f"A tie between events with the same start decides {self._subject}. They were ordered "
-                "by their columns, never by arrival. Name a sequence number with order_by= to settle it."
+                "by their columns, since changes and results have no order of their own. "
+                "Name a sequence number with order_by= to settle it."
             )
             warnings.warn(message, TemporalWarning, stacklevel=2)

@@ -39,6 +39,10 @@ class Union(Binary):
         united = [source for side in self.inputs if isinstance(side, Union) for source in side.sources]
         return united + [side for side in self.inputs if isinstance(side, Source)]
 
+    @property
+    def united_sources(self) -> int:
+        return self.left.united_sources + self.right.united_sources
+
     def traits(self, emit: str) -> Traits:
         return self._either(emit)
 

@@ -80,7 +80,8 @@ def fingerprints(plan: Node) -> dict[Node, str]:
         )
 
     for each in plan.walk():
-        digests[each] = hashlib.sha256(text(each).encode()).hexdigest()[:32]
+        own = hashlib.sha256(text(each).encode()).hexdigest()[:32]
+        digests[each] = own if each.has_digest else digests[each.inputs[0]]
     return digests
 
 

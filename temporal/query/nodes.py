@@ -45,6 +45,9 @@ class Node:
     speculates: ClassVar[bool] = False
     """Whether its output depends on the output mode."""
 
+    has_digest: ClassVar[bool] = True
+    """Whether it is part of what a snapshot knows its query by."""
+
     @property
     def inputs(self) -> tuple["Node", ...]:
         return ()
@@ -71,6 +74,11 @@ class Node:
     def passes(self, condition: Term) -> bool:
         """Whether a filter on the output gives the same result on the input."""
         return False
+
+    @property
+    def united_sources(self) -> int:
+        """How many sources' row numbers its events can carry."""
+        return self.inputs[0].united_sources if self.inputs else 1
 
     def walk(self) -> Iterator["Node"]:
         """Each distinct node once, inputs first."""

@@ -14,6 +14,7 @@ from temporal.model.errors import QueryError
 from temporal.query.binary import Join
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import EPISODE, Episodes, HoldEnds, Node, Source, Transform, Unary, replace_all
+from temporal.query.numbering import NumberRows, with_row_numbers
 from temporal.query.patterns import RANK, Match, Previous
 from temporal.query.sequences import Scan
 from temporal.query.slices import Slices
@@ -35,7 +36,8 @@ def resolve(plan: Node, repository: udm.Repository | None) -> Node:
 
 
 def prepare(resolved: Node, emit: str, *, optimize: bool) -> Node:
-    plan = functools.reduce(_bottom_up, (_compute_arguments, _split_episodes, _compute_previous), resolved)
+    implied = _compute_arguments, _split_episodes, _compute_previous
+    plan = functools.reduce(_bottom_up, implied, with_row_numbers(resolved))
     if optimize:
         plan = _prune(_bottom_up(plan, _push_filters))
         plan = _bottom_up(_bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
@@ -144,12 +146,13 @@ def _prune(plan: Node) -> Node:
             needed[upstream] = None if known is None or names is None else known | names
 
     done: dict[Node, Node] = {}
+    numbered = {each.input for each in order if isinstance(each, NumberRows)}
     for each in order:
         inputs, names = [done[upstream] for upstream in each.inputs], needed[each]
         if isinstance(each, Transform):
             step = steps[each]
             done[each] = Transform(inputs[0], (step,)) if step else inputs[0]
-        elif isinstance(each, Source) and names is not None:
+        elif isinstance(each, Source | NumberRows) and names is not None and each not in numbered:
             done[each] = Transform(each, (Prune(tuple(sorted(names))),))
         else:
             done[each] = (each if names is None else each.narrowed(names)).with_inputs(*inputs)

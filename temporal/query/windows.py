@@ -1,5 +1,6 @@
 """Window specs: which spans of time a window operator cuts."""
 
+import copy
 import numbers
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -7,11 +8,13 @@ from typing import Any, ClassVar
 import attrs
 
 import udm
+from temporal.model.calendar import DAY, FIRST_MONDAY
 from temporal.model.errors import QueryError, require_choice
-from temporal.model.time import ZERO, Duration, DurationLike, timezone_name
+from temporal.model.time import ZERO, Clock, Duration, DurationLike, timezone_name
 from temporal.query.expressions import Expr, as_term
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import Term
+from udm.durations import calendar_unit
 from udm.windows import WindowType
 
 
@@ -32,11 +35,19 @@ class WindowSpec:
 
 @attrs.frozen(init=False)
 class Hopping(WindowSpec):
-    """`[offset + k*hop, offset + k*hop + size)` for every integer k. Time zero is the Unix epoch."""
+    """`[offset + k*hop, offset + k*hop + size)` for every integer k. Time zero is the Unix epoch.
+
+    If size and hop are both spelt in days or weeks, such as "1d" or "2w", those are the stream's local ones, and a
+    hop in weeks counts from a Monday. "24h" and a `timedelta` are fixed lengths.
+    """
 
     size: Duration
     hop: Duration
     offset: Duration = ZERO
+    local_unit: str | None = attrs.field(default=None, metadata={"shapes_state": False})
+    """The hop's unit, "d" or "w", if the windows follow the local calendar."""
+    timezone: str | None = attrs.field(default=None, metadata={"shapes_state": False})
+    """Set by a host whose timestamps do not carry the stream's zone."""
 
     def __init__(self, size: DurationLike, hop: DurationLike, offset: DurationLike = 0) -> None:
         fields = {
@@ -49,13 +60,44 @@ class Hopping(WindowSpec):
                 f"Mixed clocks in a window: size {size!r}, hop {hop!r}, offset {offset!r}. "
                 "Use whole numbers for all, or durations with units for all."
             )
-        self._set(**fields)
+        self._set(**fields, local_unit=calendar_unit(size) and calendar_unit(hop), timezone=None)
+
+    def _spelt(self, length: Duration) -> str:
+        if not length.timed or length.amount % DAY:
+            return str(length)
+        days = length.amount // DAY
+        return (
+            f"{days // 7}w"
+            if self.local_unit == "w" and not days % 7
+            else f"{days}d"
+            if self.local_unit
+            else f"{24 * days}h"
+        )
 
     def __str__(self) -> str:
         offset = f", offset={self.offset}" if self.offset.amount else ""
         if self.size == self.hop:
-            return f"Tumbling({self.size}{offset})"
-        return f"Hopping({self.size}, {self.hop}{offset})"
+            return f"Tumbling({self._spelt(self.size)}{offset})"
+        return f"Hopping({self._spelt(self.size)}, {self._spelt(self.hop)}{offset})"
+
+
+def altered(spec: Hopping, **fields: object) -> Hopping:
+    twin = copy.copy(spec)
+    twin._set(**fields)
+    return twin
+
+
+def day_zone(spec: Hopping, clock: Clock) -> str | None:
+    """The time zone whose days a window follows. It is None where they all last 24 hours from the epoch."""
+    zone = spec.local_unit and clock.timezone and (spec.timezone or clock.timezone)
+    return None if zone in ("UTC", "Etc/UTC", "+00:00") else zone
+
+
+def fixed_lengths(spec: Hopping, clock: Clock) -> tuple[int, int, int] | None:
+    """A window's size, hop and offset in ticks, unless its days differ in length."""
+    size, hop, offset = (clock.ticks(getattr(spec, n), f"the window's {n}") for n in ("size", "hop", "offset"))
+    monday = clock.ticks(Duration(FIRST_MONDAY * DAY, timed=True), "a week") if spec.local_unit == "w" else 0
+    return None if day_zone(spec, clock) else (size, hop, (offset + monday) % hop)
 
 
 @attrs.frozen(init=False)
@@ -107,7 +149,7 @@ class Calendar(WindowSpec):
     def __init__(self, unit: str, timezone: str | None = None, offset: DurationLike = 0) -> None:
         require_choice("unit", unit, ("day", "week", "month", "quarter", "year"))
         shift = Duration.of(offset, "A window's offset")
-        if abs(shift.amount) > 366 * 86_400 * 10**9:
+        if abs(shift.amount) > 366 * DAY:
             raise QueryError(f"A calendar window's offset must be within a year, not {offset!r}.")
         self._set(unit=unit, timezone=None if timezone is None else timezone_name(timezone), offset=shift)
 

@@ -24,6 +24,7 @@ from temporal.operators.windows.geometry.grid import Grid
 from temporal.query import binary, nodes, sequences, steps, windows
 from temporal.query.explain import fingerprints
 from temporal.query.nodes import Node
+from temporal.query.numbering import NumberRows
 from temporal.query.pattern_syntax import Succession, Variable
 from temporal.query.patterns import Match, Pattern, Previous
 from temporal.query.slices import Slices
@@ -148,7 +149,7 @@ class LatePlan:
             case nodes.Transform():
                 reads_start = any("_start" in term.reads for step in node.steps for term in step.terms)
                 return gap.reading_starts() if reads_start else gap
-            case nodes.HoldEnds() | Slices():
+            case nodes.HoldEnds() | Slices() | NumberRows():
                 return gap
             case nodes.ShiftTime(by=duration) | sequences.SkipFirst(duration=duration):
                 ticks = self._ticks(duration)

@@ -3,8 +3,12 @@
 import copy
 
 from temporal.model.errors import QueryError, SnapshotError
+from temporal.model.time import Clock
 from temporal.operators.base import Saved, load_batch, save_batch
+from temporal.operators.spans.numbering import RowNumbering
 from temporal.query.explain import fingerprints
+from temporal.query.window_node import Window
+from temporal.query.windows import Hopping, altered, fixed_lengths
 from temporal.runtime.dispatch import Dispatcher
 from temporal.runtime.graph import Graph, Vertex, upstream_of
 from temporal.runtime.ingress.source import Ingress
@@ -26,6 +30,7 @@ def save(dispatcher: Dispatcher) -> Saved:
             {
                 "name": job.query.name if job.is_named else None,
                 "fingerprint": job.fingerprint,
+                "local_units": [spec.local_unit for spec in _hopping_windows(job)],
                 "since": job.since,
                 "missed": job.missed,
                 "open_edges": job.open_edges,
@@ -68,7 +73,9 @@ def restore(dispatcher: Dispatcher, saved: Saved) -> None:
                 raise SnapshotError(str(error)) from None
         shapes = {name: shape for name in job.sources if (shape := sources[name].decoder.shape)}
         if len(shapes) == len(job.sources) and (state["graph"] is not None if state else not job.awaits_table(sources)):
-            dispatcher.planner.check(job.resolved, shapes, job.query.emit)
+            clock = dispatcher.planner.check(job.resolved, shapes, job.query.emit).clock
+            if state:
+                _require_same_days(job, state.get("local_units"), clock)
             graph = graphs[state["graph"]] if state else job.graph_among(graphs, shapes)
             if graph is None:
                 graphs.append(graph := Graph(dispatcher.planner, job.since))
@@ -115,6 +122,19 @@ def _match(jobs: list[Job], states: list[Saved]) -> list[tuple[Job, Saved | None
     return matches
 
 
+def _hopping_windows(job: Job) -> list[Hopping]:
+    return [node.spec for node in job.resolved.walk() if isinstance(node, Window) and isinstance(node.spec, Hopping)]
+
+
+def _require_same_days(job: Job, saved_units: list[str | None] | None, clock: Clock) -> None:
+    """A window has one digest whether it is spelt "1d" or "24h", although the two can cut time differently."""
+    for number, spec in enumerate(_hopping_windows(job)):
+        unit, fixed = saved_units and saved_units[number], altered(spec, local_unit=None)
+        if unit != spec.local_unit and (unit or fixed_lengths(spec, clock) != fixed_lengths(fixed, clock)):
+            stored = "local days or weeks" if unit else f"fixed lengths from the epoch. Spell it {fixed} to carry on"
+            raise SnapshotError(f"Query {job.query.name!r} has the window {spec}, but its stored state has {stored}.")
+
+
 def _save_vertex(vertex: Vertex) -> Saved:
     return {
         "identity": vertex.identity,
@@ -125,10 +145,14 @@ def _save_vertex(vertex: Vertex) -> Saved:
 
 def _load_vertices(job: Job, states: list[Saved], loaded: set[Vertex]) -> None:
     vertices = upstream_of(job.output) if job.output else []
-    if [vertex.identity for vertex in vertices] != [state["identity"] for state in states]:
-        raise SnapshotError(f"Query {job.query.name!r} is planned differently: a module declares something else now.")
-    for vertex, state in reversed(list(zip(vertices, states, strict=True))):  # slices before their readers
-        if vertex not in loaded:
+    by_identity = {(state["identity"], "next_number" in (state["state"] or ())): state for state in states}
+    for vertex in reversed(vertices):  # slices before their readers
+        state = by_identity.get((vertex.identity, isinstance(vertex.operator, RowNumbering)))
+        if state is None and vertex.operator and not vertex.operator.is_pure:
+            raise SnapshotError(
+                f"Query {job.query.name!r} is planned differently: a module declares something else now."
+            )
+        if state and vertex not in loaded:
             loaded.add(vertex)
             vertex.events_in, vertex.events_out, vertex.retractions, vertex.deletions = state["counts"]
             if vertex.operator:

@@ -21,10 +21,12 @@ from temporal.operators.sequences.selection import FirstWithin, Greatest
 from temporal.operators.slicing.operator import SlicesOperator
 from temporal.operators.slicing.window import SlicedWindow
 from temporal.operators.spans import lifetimes
+from temporal.operators.spans.numbering import RowNumbering
 from temporal.operators.spans.transform import TransformOperator
 from temporal.operators.windows.build import build_window, earliest_window_start
 from temporal.query import binary, nodes, optimizer, patterns, sequences
 from temporal.query.nodes import Node, Revisions
+from temporal.query.numbering import NumberRows
 from temporal.query.slices import Slices
 from temporal.query.window_node import Window
 from temporal.runtime.barrier import Barrier, Outlet
@@ -60,6 +62,8 @@ class Planner:
         match node:
             case nodes.Transform():
                 return TransformOperator(node, upstream)
+            case NumberRows():
+                return RowNumbering(upstream)
             case nodes.ShiftTime():
                 return lifetimes.ShiftTime(node, upstream)
             case nodes.WithDuration():

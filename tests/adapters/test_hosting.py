@@ -26,7 +26,11 @@ def hosted(stage, data):
         first = pa.compute.field("bucket") == 0
         partitions = [sent.filter(first), sent.filter(~first)]
     shipped = cloudpickle.loads(cloudpickle.dumps(stage))
-    batches = [batch for each in partitions for batch in hosting.run_stage(shipped, each.to_batches(50))]
+    batches = [
+        batch
+        for n, each in enumerate(partitions)
+        for batch in hosting.run_stage(shipped, each.to_batches(50), partition=n)
+    ]
     return pa.Table.from_batches(batches, stage.schema)
 
 

@@ -49,6 +49,11 @@ def history_of(output):
 def test_micro_batches_give_what_one_engine_gives_as_soon_as_it_does(name, emit):
     query, sources = EVERY_QUERY[name], declarations(EVERY_QUERY[name])
     data = {source: table.slice(0, 90) for source, table in several_inputs().items() if source in sources}
+    data |= {
+        name: rows.take(pc.sort_indices(pc.add(rows["t"], rows["v"])))
+        for name, rows in data.items()
+        if "t" in rows.column_names
+    }
     tables = {source: data[source] for source in data if sources[source].kind == "table"}
     feeds = {source: with_kinds(data[source]) for source in data.keys() - tables.keys()}
     host, engine = Host(query, tables | {source: feed.schema for source, feed in feeds.items()}, emit), tp.Engine()
@@ -121,3 +126,31 @@ def test_the_state_of_another_query_is_refused(change, words):
     after = Host(**{"query": counted(POINTS)} | change, inputs=data.schema, states=before.states)
     with pytest.raises(tp.SnapshotError, match=words):
         after.run(data)
+
+
+@pytest.mark.parametrize("strays", [1, 20])
+def test_stray_times_in_a_micro_batch_make_no_row_late(strays):
+    def rows(times):
+        return pa.table({"t": pa.array(times, pa.int64())})
+
+    host = Host(tp.points("s", time="t", lateness=2), rows([]).schema, buckets=3)
+    with pytest.warns(tp.TemporalWarning, match="far ahead"):
+        host.run(rows([10**12] * strays + list(range(50))))
+    assert host.run(rows(range(50, 60))).filter(pc.field("_kind") == "cti")["_start"].to_pylist() == [57]
+    with pytest.warns(tp.TemporalWarning, match="far ahead"):
+        assert "cti" not in host.run(rows(range(10**9, 10**9 + 6)))["_kind"].to_pylist()
+    assert host.run(rows(range(10**9 + 6, 10**9 + 12))).filter(pc.field("_kind") == "cti").num_rows == 1
+    assert not host.counts["late"]
+
+
+def test_days_on_a_host_are_those_of_the_source_or_else_utc():
+    rows = pa.table(
+        {
+            "t": pa.array([1_612_912_200], pa.timestamp("s", "America/Los_Angeles")).cast(
+                pa.timestamp("us", "America/Los_Angeles")
+            )
+        }
+    )
+    for zone, start in ((None, 1_612_828_800), ("Asia/Tokyo", 1_612_882_800)):
+        days = tp.points("s", time="t", timezone=zone).window(tp.Tumbling("1d")).aggregate(n=tp.agg.count())
+        assert tp.history(Host(days, rows.schema, "eager").run(rows))["_start"][0].as_py().timestamp() == start

@@ -28,6 +28,8 @@ class Event:
     # The source's `order_by` value, which outlives its column.
     sequence: object = None
     due: Due = Due.YES
+    # Without `order_by`, a row's place among the inputs of the unions that it has passed, and in its source.
+    number: tuple | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class History:
     # No event that starts before the CTI can get a new end.
     ends_are_fixed: bool
     has_sequence: bool = False
+    has_numbers: bool = False
     is_table: bool = False
     # Something here or upstream rightly outlasts every finite CTI.
     keeps_state: bool = False
@@ -59,8 +62,8 @@ class History:
         return min([self.cti] + [event.start for event in self.events if event.end >= self.cti])
 
     def without_sequence(self):
-        events = [replace(event, sequence=None) for event in self.events]
-        return replace(self, events=events, has_sequence=False)
+        events = [replace(event, sequence=None, number=None) for event in self.events]
+        return replace(self, events=events, has_sequence=False, has_numbers=False)
 
     def has_open_event(self):
         return any(event.end == OPEN for event in self.events)
@@ -97,7 +100,7 @@ def joined_up(lifetimes):
 
 def in_event_order(events, order_by=None):
     def position(event):
-        sequence = event.sequence if order_by is None else event.payload[order_by]
+        sequence = [event.sequence, event.number] if order_by is None else event.payload[order_by]
         return event.start, rank(sequence), rank(event.payload), event.end
 
     return sorted(events, key=position)

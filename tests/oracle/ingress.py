@@ -38,7 +38,9 @@ class Ingress:
         self.policy = policy
         self.entries = ()
         self.reports = ()
-        self.cti = self.horizon = self.greatest_start = -OPEN
+        self.cti = self.horizon = self.front = -OPEN
+        # The longest step that `front` has taken, and the starts of the latest rows if they were all far ahead.
+        self.longest_step, self.strays = 0, ()
 
     def events(self):
         return [Event(e.start, e.end, e.payload) for e in self.entries if e.start < e.end]
@@ -75,7 +77,10 @@ class Ingress:
     def _insert(self, start, end, payload):
         if start is None or end <= start:
             self._report(INVALID)
-        elif start >= self.cti or (self.policy.late == "adjust" and end > self.cti):
+            return
+        is_stray = self._is_stray(start)
+        self.strays = (*self.strays, start) if is_stray else ()
+        if start >= self.cti or (self.policy.late == "adjust" and end > self.cti):
             self._admit(Entry(max(start, self.cti), end, payload, named=(start, end)))
         else:
             self._report(LATE)
@@ -86,9 +91,23 @@ class Ingress:
                 self._change(old, end=max(old.start, self.cti), named=None)
         self.entries += (entry,)
         self.horizon = max(self.horizon, entry.start + 1)
-        self.greatest_start = max(self.greatest_start, entry.start)
+        if not self.strays:
+            self._move_front(entry.start)
+        elif len(self.strays) > 10:
+            for start in sorted(self.strays):
+                self._move_front(start)
+            self.strays = ()
+
+    def _is_stray(self, start):
+        limit = 10**6 * max(self.policy.lateness or 0, self.longest_step, 1)
+        return self.front != -OPEN and start - max(self.front, self.cti) > limit
+
+    def _move_front(self, start):
+        if self.front != -OPEN:
+            self.longest_step = max(self.longest_step, start - max(self.front, self.cti))
+        self.front = max(self.front, start)
         if self.policy.lateness is not None:
-            self._advance(self.greatest_start - self.policy.lateness)
+            self._advance(self.front - self.policy.lateness)
 
     def _retract(self, retraction):
         matches = self._matches(retraction)

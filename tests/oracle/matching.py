@@ -87,6 +87,7 @@ class Matching:
             events=events,
             columns=self.keys + self.body.columns(history.columns),
             has_sequence=False,
+            has_numbers=False,
             cti=self.body.earliest_undecided(all_groups, cti, self.expire),
             ends_are_fixed=True,
             keeps_state=history.keeps_state or waits_for_ever or self.body.remembers_keys(self.expire),

@@ -27,7 +27,7 @@ def merge_adjacent(history):
         for group in _alike(history.events, lambda event: event.payload)
         for start, end in joined_up((event.start, event.end) for event in group)
     ]
-    return _related(history, events, ends_are_fixed=False, has_sequence=False)
+    return _related(history, events, ends_are_fixed=False, has_sequence=False, has_numbers=False)
 
 
 def sustained(history, duration):
@@ -61,6 +61,7 @@ def scan(history, module, keys, expire, order_by):
         columns=(*keys, *module.output),
         ends_are_fixed=True,
         has_sequence=False,
+        has_numbers=False,
         keeps_state=history.keeps_state or expire is None,
     )
 

@@ -45,14 +45,16 @@ def table(name, schema=None):
 
 
 def _source(name, as_change, ends_are_fixed, schema=None, order_by=None, **policy):
-    def laid_out(event):
+    def laid_out(number, event):
         payload = {column: event.payload.get(column) for column in schema or event.payload}
-        return replace(event, payload=payload, sequence=payload[order_by] if order_by else None)
+        if order_by:
+            return replace(event, payload=payload, sequence=payload[order_by])
+        return replace(event, payload=payload, number=(number,) if ends_are_fixed else None)
 
     def compute(ingresses):
         ingress = ingresses[name]
-        events = [laid_out(event) for event in ingress.events()]
-        watermark = max(ingress.cti, ingress.greatest_start)
+        events = [laid_out(*each) for each in enumerate(ingress.events())]
+        watermark = max(ingress.cti, ingress.front)
         history = History(
             events=events,
             columns=tuple(schema or (ingress.entries[0].payload if ingress.entries else ())),
@@ -62,6 +64,7 @@ def _source(name, as_change, ends_are_fixed, schema=None, order_by=None, **polic
             cti=ingress.cti,
             ends_are_fixed=ends_are_fixed,
             has_sequence=order_by is not None,
+            has_numbers=order_by is None and ends_are_fixed,
         )
         return replace(history, keeps_state=history.has_open_event())
 

@@ -64,7 +64,13 @@ def union(left, right):
     if right.columns and set(columns) != set(right.columns):
         raise RefusedError("the sides of a union have different columns")
     events = [
-        replace(event, payload={name: event.payload[name] for name in columns}) for event in left.events + right.events
+        replace(
+            event,
+            payload={name: event.payload[name] for name in columns},
+            number=event.number and (port, *event.number),
+        )
+        for port, side in enumerate((left, right))
+        for event in side.events
     ]
     history = _combined(
         left,
@@ -74,6 +80,8 @@ def union(left, right):
         ends_are_fixed=left.ends_are_fixed and right.ends_are_fixed,
         knows_due=left.knows_due and right.knows_due,
     )
+    if left.has_numbers or right.has_numbers:
+        return replace(history, has_numbers=True)
     return history if left.has_sequence and right.has_sequence else history.without_sequence()
 
 

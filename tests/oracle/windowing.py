@@ -42,6 +42,7 @@ class Windowing:
             events=events,
             columns=tuple(dict.fromkeys(self.keys + self.body.columns(history.columns))),
             has_sequence=False,
+            has_numbers=False,
             cti=self._promised_cti(history, all_groups),
             ends_are_fixed=self.timestamps == "end" or not self._speaks_early(),
             keeps_state=history.keeps_state or self.spec.may_hold_state(all_groups, long_after, self.expire),

@@ -185,7 +185,7 @@ def check_evaluate(scenario):
             inputs[step.source] += [item for item in step.items if _accepts(expected, step.source, item)]
     for name, items in inputs.items():
         if expected.ingresses[name].policy.id is None:
-            random.Random(scenario.shuffle).shuffle(items)
+            items[:] = _shuffled(items, random.Random(scenario.shuffle), scenario.build(tp))
 
     def evaluated(**options):
         data = {name: for_engine(items) for name, items in inputs.items()}
@@ -203,6 +203,13 @@ def check_evaluate(scenario):
         final = [event for event in history.events if event.start < settled_until]
         what = f"evaluate(until={scenario.until}) is wrong on {inputs}"
         assert_between(final, evaluated(until=scenario.until), history.events, what)
+
+
+def _shuffled(items, chance, stream):
+    """Any order will do for changes. Rows keep theirs where a tie could show it."""
+    if "number the rows" in stream.explain() and items and isinstance(items[0], dict):
+        return items
+    return chance.sample(items, len(items))
 
 
 def _accepts(run, source, item):

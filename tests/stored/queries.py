@@ -97,6 +97,10 @@ QUERIES = {
     "tied-edges": TIED.to_edges("k").window(tp.Tumbling(4)).aggregate(**ENDS),
     "tied-join": TIED.join(OTHERS.with_duration(2), on="k", how="anti").window(tp.Tumbling(4)).aggregate(**ENDS),
 }
+IN_HOURS = {
+    "local-days": counted(LOCAL, tp.Tumbling("24h")).fill(0),
+    "utc-weeks": counted(UNIVERSAL, tp.Tumbling("168h")),
+}
 CASES = [(name, emit) for name in QUERIES for emit in ("final", "eager")]
 CASES += [("hopping", "speculative")]
 

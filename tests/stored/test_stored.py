@@ -12,7 +12,7 @@ import temporal as tp
 from adapters import files
 from temporal.runtime.snapshots import FORMAT_VERSION
 from tests.adapters.micro_batches import Host, cti, with_kinds
-from tests.stored.queries import CASES, HALF, HERE, QUERIES, feed, halves, inputs, runner, started_together
+from tests.stored.queries import CASES, HALF, HERE, IN_HOURS, QUERIES, feed, halves, inputs, runner, started_together
 
 pytestmark = pytest.mark.filterwarnings("ignore:A tie between events")
 FORMATS = sorted(HERE.glob("format-*"))
@@ -20,21 +20,33 @@ SNAPSHOTS = sorted(HERE.glob("format-*/snapshots/*.xz"))
 every_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 
 
-def assert_is_the_answer(changes, query):
+def as_stored(name, folder):
+    """Format 1 had no local days or weeks, so its state opens under the window's spelling in hours."""
+    return IN_HOURS.get(name, QUERIES[name]) if folder.name == "format-1" else QUERIES[name]
+
+
+def in_stored_order(rows, folder):
+    """Format 1 ordered tied rows by their columns, and they stay ahead of later ones."""
+    if folder.name != "format-1" or rows.column_names != ["t", "k", "v"]:
+        return rows
+    return pa.concat_tables([rows[:HALF].sort_by([("k", "ascending"), ("v", "ascending")]), rows[HALF:]])
+
+
+def assert_is_the_answer(changes, query, folder):
     def rounded(table):
         rows = ([round(v, 9) if isinstance(v, float) else v for v in row.values()] for row in table.to_pylist())
         return sorted(map(repr, rows))
 
-    expected = tp.evaluate(query, inputs(query))
+    expected = tp.evaluate(query, {name: in_stored_order(rows, folder) for name, rows in inputs(query).items()})
     assert rounded(tp.history(changes).cast(expected.schema)) == rounded(expected) != []
 
 
-def restored(path):
+def restored(path, stream=None):
     name, emit, _ = path.name.split(".")
-    engine = tp.Engine()
-    query = engine.start(QUERIES[name], emit, name=name, current=name == "snapshots")
+    engine, stream = tp.Engine(), stream or as_stored(name, path.parents[1])
+    query = engine.start(stream, emit, name=name, current=name == "snapshots")
     engine.restore(lzma.decompress(path.read_bytes()))
-    return engine, query, QUERIES[name]
+    return engine, query, stream
 
 
 @pytest.mark.parametrize("path", SNAPSHOTS, ids=lambda path: f"{path.parents[1].name}/{path.stem}")
@@ -43,7 +55,7 @@ def test_a_snapshot_carries_on_to_the_answer(path):
     for source, rows in halves(query)[1].items():
         engine.push(source, rows)
     engine.finish()
-    assert_is_the_answer(running.read(), query)
+    assert_is_the_answer(running.read(), query, path.parents[1])
 
 
 @every_format
@@ -54,10 +66,16 @@ def test_queries_that_shared_their_slices_carry_on(folder):
     engine.push("s", feed("s")[HALF:])
     engine.finish()
     for each, running in early:
-        assert_is_the_answer(running.read(), each)
+        assert_is_the_answer(running.read(), each, folder)
     whole = tp.evaluate(stream, feed("s")).select(["_start", "k", "n"]).to_pylist()
     found = tp.history(late.read()).select(["_start", "k", "n"]).to_pylist()
     assert sorted(map(repr, found)) == sorted(repr(row) for row in whole if row["_start"] >= 12)
+
+
+@pytest.mark.parametrize(("name", "spelling"), [("local-days", "24h"), ("utc-weeks", "168h")])
+def test_state_from_before_local_days_names_the_spelling_that_opens_it(name, spelling):
+    with pytest.raises(tp.SnapshotError, match=rf"Spell it Tumbling\({spelling}\)"):
+        restored(HERE / "format-1" / "snapshots" / f"{name}.final.xz", QUERIES[name])
 
 
 def test_the_current_format_has_a_snapshot_of_every_query():
@@ -84,7 +102,7 @@ def test_the_snapshots_hold_every_kind_of_state(monkeypatch):
         monkeypatch.setattr(kind, "load", watched(kind, kind.load))
     for path in SNAPSHOTS:
         restored(path)
-    assert unseen == set()
+    assert {kind.__name__ for kind in unseen} <= {"RowNumbering"}  # which format 1 did not have
 
 
 @every_format
@@ -95,7 +113,7 @@ def test_a_runner_takes_up_from_its_checkpoint(folder, tmp_path):
         file.writelines(",".join(map(str, row.values())) + "\n" for row in rest["s"].to_pylist())
     files.write(rest["o"], tmp_path / "o" / "2.csv")
     assert runner(tmp_path).run("end").rejected == 0
-    assert_is_the_answer(files.read(tmp_path / "changes.jsonl"), QUERIES["union"])
+    assert_is_the_answer(files.read(tmp_path / "changes.jsonl"), QUERIES["union"], folder)
 
 
 @every_format
@@ -105,12 +123,13 @@ def test_the_buckets_in_a_spark_checkpoint_carry_on(folder, name):
         states = {place: archive.read(place) for place in archive.namelist()}
     earlier = pa.ipc.open_stream(states.pop("output")).read_all()
     rest = {source: with_kinds(rows) for source, rows in halves(QUERIES[name])[1].items()}
-    host = Host(QUERIES[name], {source: rows.schema for source, rows in rest.items()}, "eager", 3, states)
+    query = as_stored(name, folder)
+    host = Host(query, {source: rows.schema for source, rows in rest.items()}, "eager", 3, states)
     later = host.run({source: pa.concat_tables([rows, cti(rows.schema)]) for source, rows in rest.items()})
-    assert_is_the_answer([earlier, later], QUERIES[name])
+    assert_is_the_answer([earlier, later], query, folder)
 
 
 @every_format
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
 def test_a_change_log_folds_to_the_answer(folder, kind):
-    assert_is_the_answer(files.read(folder / f"changes.{kind}"), QUERIES["hopping-intervals"])
+    assert_is_the_answer(files.read(folder / f"changes.{kind}"), QUERIES["hopping-intervals"], folder)

@@ -12,11 +12,12 @@ from temporal.hosting.live import states
 from temporal.hosting.live.gate import Gate
 from temporal.hosting.live.messages import REJECTIONS, Message, Sender, in_order
 from temporal.hosting.live.stages import Stage
+from temporal.hosting.running import numberings
 from temporal.hosting.stages import Exchange, sources_by_port
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.difference import consolidated
 from temporal.model.time import BEGINNING
-from temporal.operators.base import Operator
+from temporal.operators.base import Operator, Saved
 from temporal.query.nodes import Node, Source, replace_all
 from temporal.query.stream import Stream
 from temporal.query.window_node import Window
@@ -63,9 +64,17 @@ class _Midstream(Planner):
         return Outlet(upstream, is_net=is_net)
 
 
+class _Receiver(Ingress):
+    """Its columns follow from the plan, even where stored state has fewer of the planner's."""
+
+    def load(self, saved: Saved) -> None:
+        assert isinstance(self.source, Exchange)
+        super().load(saved | {"schema": self.source.shape.schema.empty_table()})
+
+
 class _Gates(Dispatcher):
     def new_ingress(self, source: Source) -> Ingress:
-        return Ingress(source) if isinstance(source, Exchange) else Gate(source)
+        return _Receiver(source) if isinstance(source, Exchange) else Gate(source)
 
 
 class _BucketEngine(Engine):
@@ -95,7 +104,14 @@ class _BucketEngine(Engine):
             gate = self._source(self._stage.source.name)
             assert isinstance(gate, Gate)
             push = gate.prepare_messages(messages, self._dispatcher.pushes)
+            graph = self._dispatcher.jobs[0].graph
+            assert graph is not None
+            # Every bucket moves on by all the micro-batch's rows, so that those of the next come after them.
+            rows = sum(each["rows"] for each in messages)
+            following = {each: each.next_number + rows for each in numberings(graph)}
             self._dispatcher.dispatch(gate.source.name, push)
+            for numbering, number in following.items():
+                numbering.next_number = max(numbering.next_number, number)
             counts = {name: push.counts[name] for name in REJECTIONS if self._stage.reports}
         else:
             for port, sent in itertools.groupby(messages, operator.itemgetter("port")):

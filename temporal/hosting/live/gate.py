@@ -14,33 +14,35 @@ from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.columns import HIDDEN
 from temporal.model.interner import Interner
-from temporal.model.time import BEGINNING, moved
+from temporal.model.ordering import sort_order
+from temporal.model.time import BEGINNING, Clock
 from temporal.operators.state.keys import identities
-from temporal.operators.state.searches import extremes
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import RETRACT, Arrivals
-from temporal.runtime.ingress.screening import LATE, NO_LATENESS, UNMATCHED, Pace, Screened
+from temporal.runtime.ingress.screening import LATE, UNMATCHED, Pace, Screened
 from temporal.runtime.ingress.source import Ingress, Push
+from temporal.runtime.ingress.strays import Plausibility
 
-KINDS = f"{HIDDEN}kinds"
+KINDS, _ROWS = f"{HIDDEN}kinds", f"{HIDDEN}rows"
 
 
-def leaders(arrivals: Arrivals, source: Source) -> Batch:
-    """The few points that move time as all these rows do: the earliest, and the latest of each `progress_by` value."""
+def leaders(arrivals: Arrivals, source: Source, clock: Clock) -> Batch:
+    """The few points that move time as all these rows do, each with the `_ROWS` that it stands for.
+
+    They are the first and last of each `progress_by` value in each stretch of time that is too short to hold a jump.
+    """
     rows, counts = arrivals.rows, arrivals.is_event
     if source.id in rows.payload:
         counts &= columns.validity(rows.payload[source.id])
     payload = {name: column for name, column in rows.payload.items() if name == source.progress_by}
     points = Batch(rows.start, None, None, payload).where(counts)
-    if not len(points):
-        return points
-    chosen = np.array([points.start.argmax()])
-    if payload:
-        values = Interner()
-        ids, _ = values.intern(*identities(list(points.payload.values()), len(points)))
-        chosen = np.flatnonzero(points.start == extremes(ids, points.start, values.capacity)[1][ids])
-        chosen = chosen[np.unique(ids[chosen], return_index=True)[1]]
-    return points.take(np.append(points.start.argmin(), chosen))
+    lateness = 0 if source.lateness is None else clock.ticks(source.lateness, "lateness")
+    values, _ = Interner().intern(*identities(list(points.payload.values()), len(points)))
+    stretches, _ = Interner().intern(values, points.start // Plausibility.of(clock, lateness).least)
+    order, sizes = sort_order(stretches, points.start), np.bincount(stretches)
+    last = np.cumsum(sizes) - 1
+    points = points.take(order[np.concatenate([last - sizes + 1, last])])
+    return points.with_payload(points.payload | {_ROWS: pa.array(np.concatenate([sizes - sizes // 2, sizes // 2]))})
 
 
 class Gate(Ingress):
@@ -58,24 +60,20 @@ class Gate(Ingress):
 
     def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
         if self.source.max_jump is not None:
-            self._admitted = [leaders(arrivals, self.source)]
+            self._admitted = [leaders(arrivals, self.source, push.decoder.clock or Clock())]
         return self._by_kind(push, arrivals, Pace(push.progress.cti, push.greatest_start), number)
 
     def _follow(self, push: Push, ahead: Batch) -> int:
-        """The CTI that `lateness` gives after these points."""
-        ahead, lateness = ahead.take(np.argsort(ahead.start)), self._ticks("lateness", push.decoder.clock)
+        """The CTI that `lateness` gives after these leaders."""
+        ahead = ahead.take(np.argsort(ahead.start))
         push.greatest_start = max(push.greatest_start, int(ahead.start[-1]))
-        if lateness == NO_LATENESS:
-            return BEGINNING
-        if self.source.progress_by:
-            return int(self._follow_partitions(push, lateness, Arrivals(ahead)).max())
-        return moved(int(ahead.start[-1]), -lateness)
+        return self._follow_unordered(push, ahead, columns.order_codes(ahead.payload[_ROWS]))
 
     def _arrivals(self, data: bytes) -> Arrivals:
         rows, shape = packing.unpacked(data), self.decoder.shape
         assert shape is not None
         given = rows.payload
-        payload = {f.name: given[f.name] if f.name in given else pa.nulls(len(rows), f.type) for f in shape.schema}
+        payload = columns.padded(given, shape.schema, len(rows))
         return Arrivals(rows.with_payload(payload), columns.order_codes(given[KINDS]) if KINDS in given else None)
 
     def _in_matching_order(self, arrivals: Arrivals, number: int) -> Arrivals:

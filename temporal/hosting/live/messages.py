@@ -13,7 +13,7 @@ from temporal.model.time import BEGINNING
 REJECTIONS = ("late", "invalid", "adjusted")
 """The columns that count, when summed over a source stage's messages, the rows that it did not take as they were."""
 
-_NUMBERS = dict.fromkeys((*Progress._fields, "previous_cti"), BEGINNING) | dict.fromkeys(REJECTIONS, 0)
+_NUMBERS = dict.fromkeys((*Progress._fields, "previous_cti"), BEGINNING) | dict.fromkeys((*REJECTIONS, "rows"), 0)
 
 MESSAGES = pa.schema(
     dict.fromkeys(("bucket", "port", "sender", "turn"), pa.int32())
@@ -39,10 +39,10 @@ class Sender:
         return (self.events(packing.by_bucket(events, route)) for events in packing.gathered(batches))
 
     def progress(
-        self, buckets: int, progress: Progress, once: Mapping[str, int], events: bytes = b""
+        self, buckets: int, progress: Progress, once: Mapping[str, int], events: bytes = b"", rows: int = 0
     ) -> pa.RecordBatch:
         """`once` goes only to the first bucket."""
-        told = {"is_progress": True, "events": events, **progress._asdict()}
+        told = {"is_progress": True, "events": events, "rows": rows, **progress._asdict()}
         return self._batch([told | {"bucket": bucket} | ({} if bucket else dict(once)) for bucket in range(buckets)])
 
     def _batch(self, messages: list[Message]) -> pa.RecordBatch:

@@ -16,7 +16,7 @@ from temporal.model import columns
 from temporal.model.batch import Batch, Progress
 from temporal.model.columns import SEQUENCE
 from temporal.model.errors import DataError
-from temporal.model.time import BEGINNING, INFINITY
+from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.runtime.ingress.decoder import CTI, Arrivals, Decoder
 
 
@@ -31,10 +31,10 @@ def address(stage: Stage, partition: int, data: Iterable[pa.RecordBatch]) -> Ite
     decoder, sent = Decoder(source), {*stage.source.columns, SEQUENCE}
     decoder.decode(pa.RecordBatch.from_pylist([], stage._cut.source.schema))
     ahead: list[Batch] = []
-    cti = finite_cti = BEGINNING
+    cti, finite_cti, rows = BEGINNING, BEGINNING, 0
 
     def events() -> Iterator[Batch]:
-        nonlocal cti, finite_cti
+        nonlocal cti, finite_cti, rows
         assert stage.source is not None
         for batch in widened(data, stage.source.schema):
             try:
@@ -42,7 +42,8 @@ def address(stage: Stage, partition: int, data: Iterable[pa.RecordBatch]) -> Ite
             except DataError as error:
                 raise DataError(f"Source {source.name!r}: {error}.") from None
             cti, finite_cti = int(ctis.max(initial=cti)), int(ctis[ctis != INFINITY].max(initial=finite_cti))
-            ahead.append(leaders(arrivals, source))
+            ahead.append(leaders(arrivals, source, decoder.clock or Clock()))
+            rows += len(batch)
             payload = {name: column for name, column in arrivals.rows.payload.items() if name in sent}
             yield arrivals.rows.with_payload(
                 payload | ({} if arrivals.kinds is None else {KINDS: pa.array(arrivals.kinds)})
@@ -50,8 +51,9 @@ def address(stage: Stage, partition: int, data: Iterable[pa.RecordBatch]) -> Ite
 
     yield from sender.routed(events(), stage._intake)
     if ahead:
-        foremost = leaders(Arrivals(Batch.concatenate(ahead)), source)
-        yield sender.progress(stage.buckets, Progress(cti, finite_cti), {}, packing.packed(foremost))
+        yield sender.progress(
+            stage.buckets, Progress(cti, finite_cti), {}, packing.packed(Batch.concatenate(ahead)), rows
+        )
 
 
 def _decoded(decoder: Decoder, batch: pa.RecordBatch) -> tuple[Arrivals, np.ndarray]:

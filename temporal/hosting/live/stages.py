@@ -8,7 +8,7 @@ import pyarrow as pa
 
 import udm
 from temporal.hosting import stages
-from temporal.hosting.cutting import Cutter
+from temporal.hosting.cutting import Cutter, hosted_plan
 from temporal.hosting.running import run_stage
 from temporal.hosting.stages import Route, SourceFeed, Spread, sources_by_port
 from temporal.model.batch import Shape
@@ -70,7 +70,8 @@ def cut(
     bound = bind_inputs(stream, inputs)
     given = {source.name: data.schema if source.is_static else data for source, data in bound.items()}
     schemas = {source.name: _without_kinds(source, given[source.name]) for source in bound}
-    cutter = _LiveCutter(plan, schemas, buckets, emit)
+    hosted = hosted_plan(plan)
+    cutter = _LiveCutter(hosted, schemas, buckets, emit)
     columns = repr([(name, [(f.name, str(f.type)) for f in schema]) for name, schema in sorted(schemas.items())])
     identity = {
         "the output mode": emit,
@@ -99,7 +100,7 @@ def cut(
         shape = cutter.shape_of(stage._plan).visible
         return Stage(feed, tuple(upstream), count, reports, stage, shape, emit, tables, identity)
 
-    return converted(cutter.stage(cutter.last_part(plan), None))
+    return converted(cutter.stage(cutter.last_part(hosted), None))
 
 
 class _LiveCutter(Cutter):

@@ -89,7 +89,8 @@ class Picks(Partials):
     def load(self, slots: Ints, saved: Saved) -> None:
         self._table[slots] = np.stack([saved_ints(saved["fields"], name) for name in _FIELDS], axis=1)
         held = slots[self._table[slots, _ROW] != NO_ROW]
-        self._table[held, _ROW] = self._events.append(columns.columns_of(saved["events"]), len(held))
+        events = columns.padded(columns.columns_of(saved["events"]), self._events.schema, len(held))
+        self._table[held, _ROW] = self._events.append(events, len(held))
 
     def _lead(self, events: Batch) -> Ints:
         if self._by is None:

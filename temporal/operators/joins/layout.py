@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from temporal.model import columns
 from temporal.model.batch import Shape
-from temporal.model.columns import SEQUENCE, Columns
+from temporal.model.columns import TIE_BREAKERS, Columns
 from temporal.model.errors import QueryError
 from temporal.query.binary import Join
 from temporal.query.terms import LIFETIME
@@ -30,7 +30,7 @@ class Layout:
         columns.require_columns(tested, [*lefts, *rights])
 
         given = [*lefts, *rights] if node.how in ("inner", "left") else lefts
-        self.output = [name for name in given if node.columns is None or name in node.columns or name == SEQUENCE]
+        self.output = [name for name in given if node.columns is None or name in (*node.columns, *TIE_BREAKERS)]
         used = tested.union(self.output)
         # Semi and anti joins tell left events apart by all that decides their partners, so the keys stay.
         keys = () if node.how == "inner" else node.left_keys
@@ -50,7 +50,4 @@ class Layout:
 
     def result(self, payload: Columns, count: int) -> Columns:
         """The output's columns. Those that are missing are padded with nulls."""
-        return {
-            field.name: payload[field.name] if field.name in payload else pa.nulls(count, field.type)
-            for field in self.schema
-        }
+        return columns.padded(payload, self.schema, count)

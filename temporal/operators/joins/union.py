@@ -1,12 +1,14 @@
 """Both streams' events. Nothing is buffered."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from temporal.model import columns
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.errors import QueryError, suggest
 from temporal.operators.base import Operator
 from temporal.operators.joins.common import combined, common_type, converted, require_one_clock
+from temporal.operators.spans.numbering import INPUT_STRIDE
 from temporal.query.binary import Union
 
 
@@ -25,18 +27,23 @@ class UnionOperator(Operator):
                     f"union needs the same columns on both sides, but the {side} has no {name!r}."
                     f"{suggest(name, set(others) - set(names))} Use select, rename or drop first."
                 )
-        if all(columns.SEQUENCE in side.schema.names for side in (left, right)):
-            ours.append(columns.SEQUENCE)
+        sides = [dict(zip(side.schema.names, side.schema.types, strict=True)) for side in (left, right)]
+        is_ordered = [not side.keys().isdisjoint(columns.TIE_BREAKERS) for side in sides]
+        if all(is_ordered) or columns.ROW_NUMBER in sides[0] | sides[1]:
+            ours += [name for name in columns.TIE_BREAKERS if name in sides[0] | sides[1]]
         types = {
-            name: common_type(
-                "union", name.removeprefix(columns.HIDDEN), left.schema.field(name).type, right.schema.field(name).type
-            )
+            name: common_type("union", name.removeprefix(columns.HIDDEN), *(s.get(name, pa.null()) for s in sides))
             for name in ours
         }
         self.shape = Shape(pa.schema(types), left.clock)
+        self._right_numbers_from = INPUT_STRIDE * node.left.united_sources
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
-        return batch.with_payload(converted(batch.payload, self.shape.schema, self.shape.schema.names))
+        schema = self.shape.schema
+        payload = converted(columns.padded(batch.payload, schema, len(batch)), schema, schema.names)
+        if port and columns.ROW_NUMBER in payload:
+            payload[columns.ROW_NUMBER] = pc.add(payload[columns.ROW_NUMBER], self._right_numbers_from)
+        return batch.with_payload(payload)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         left, right = inputs

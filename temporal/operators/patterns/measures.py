@@ -80,7 +80,7 @@ class _Totals:
         terms = dict.fromkeys(term for aggregate in aggregates.values() for term in aggregate.arguments)
         self._names = {term: f"{HIDDEN}argument {number}" for number, term in enumerate(terms)}
         schema = columns.schema_of(self._members(Batch.empty(upstream.schema), np.arange(0)).payload)
-        arguments = Arguments(schema, self._names, EventOrder(_POSITION, ()))
+        arguments = Arguments(schema, self._names, EventOrder((_POSITION,), ()))
         self._aggregation = Aggregation(aggregates, arguments, self._host)
 
     def compute(self, events: Batch, rows: Ints, owners: Ints, count: int, place: Place) -> Columns:

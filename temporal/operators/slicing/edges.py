@@ -49,7 +49,8 @@ class Edges:
                 return listed[np.searchsorted(listed, positions, "right") - 1]
         edges = _floor(self._periods, positions)
         for grid in self._calendars:
-            edges = np.maximum(edges, grid.starts(grid.first_ending_after(positions)))
+            edges = np.maximum(edges, grid.starts(grid.first_starting_after(positions) - 1))
+            edges = np.maximum(edges, grid.ends(grid.first_ending_after(positions) - 1))
         return edges
 
     def cells(self, keys: Ints, key_count: int, points: Batch) -> Cells | None:
@@ -69,12 +70,13 @@ class Edges:
             return None
         parts = [self.floor(np.array([least])), listed]
         for grid in self._calendars:
-            first, last = grid.first_ending_after(np.array([least, most])).tolist()
-            if last - first > limit:
-                return None
-            parts.append(grid.starts(np.arange(first + 1, last + 1)))
+            for first_after, bounds in ((grid.first_starting_after, grid.starts), (grid.first_ending_after, grid.ends)):
+                first, stop = first_after(np.array([least, most])).tolist()
+                if stop - first > limit:
+                    return None
+                parts.append(bounds(np.arange(first, stop)))
         edges = np.concatenate(parts)
-        return edges if len(self._periods) + len(self._calendars) == 1 else np.unique(edges)
+        return edges if len(parts) == 2 and len(self._periods) == 1 else np.unique(edges)
 
 
 @kernel

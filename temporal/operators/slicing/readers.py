@@ -8,7 +8,6 @@ import numpy as np
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
-from temporal.model.ordering import run_starts
 from temporal.model.time import INFINITY, Clock, moved, moved_exactly
 from temporal.operators.base import Saved
 from temporal.operators.slicing.edges import Period
@@ -111,14 +110,16 @@ class CalendarReader(Reader):
 
     def read(self, visit: Visit) -> Wishes:
         grid, lanes = self._grid, visit.lanes
+        group, rows = expand_ranges(lanes.head, lanes.tail)
+        first = np.maximum(grid.first_ending_after(lanes.start[rows]), grid.first_ending_after(visit.since)[group])
+        stop = np.minimum(grid.first_starting_after(lanes.start[rows]), grid.first_ending_after(np.array([visit.cti])))
+        member, number = expand_ranges(first, stop)
+        group, number = np.unique(np.stack([group[member], number]), axis=1).copy()
+        start, end = grid.starts(number), grid.ends(number)
+        self.give(visit, Runs(group, start, end, visit.rows_from(start, group), visit.rows_from(end, group)))
         current = np.full(len(visit.keys), grid.first_start(visit.cti))
-        stop = visit.rows_from(current)
-        group, rows = expand_ranges(visit.rows_from(grid.starts(grid.first_ending_after(visit.since))), stop)
-        number = grid.first_ending_after(lanes.start[rows])
-        is_first = run_starts(group, number)
-        number, last = number[is_first], rows[np.roll(is_first, -1)]
-        self.give(visit, Runs(group[is_first], grid.starts(number), grid.ends(number), rows[is_first], last + 1))
-        return Wishes(current, np.where(stop < lanes.tail, grid.first_end(current), INFINITY))
+        due = grid.first_end(np.full(len(visit.keys), visit.cti))
+        return Wishes(current, np.where(visit.rows_from(current) < lanes.tail, due, INFINITY))
 
 
 class TrailingReader(Reader):

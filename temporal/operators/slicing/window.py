@@ -14,6 +14,7 @@ from temporal.operators.slicing.operator import SlicesOperator
 from temporal.operators.slicing.sessions import SessionReader
 from temporal.operators.windows.geometry.base import Geometry
 from temporal.operators.windows.geometry.build import geometry_of
+from temporal.operators.windows.geometry.calendar import CalendarGrid
 from temporal.operators.windows.geometry.grid import Grid
 from temporal.operators.windows.policy import Policy
 from temporal.query import windows
@@ -84,7 +85,7 @@ def _reader_for(spec: windows.WindowSpec, geometry: Geometry, clock: Clock) -> t
     match spec:
         case windows.Hopping() | windows.Calendar():
             assert isinstance(geometry, Grid)
-            return (HoppingReader if isinstance(spec, windows.Hopping) else readers.CalendarReader)(geometry), geometry
+            return (readers.CalendarReader if isinstance(geometry, CalendarGrid) else HoppingReader)(geometry), geometry
         case windows.LastRows(n, every):
             grid = geometry_of(windows.Tumbling(every), clock, "start")  # type: ignore[arg-type]
             assert isinstance(grid, Grid)

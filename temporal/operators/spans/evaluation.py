@@ -14,9 +14,10 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import Bools
 from temporal.model.errors import DataError, ModuleError, QueryError, unknown_name
 from temporal.model.time import Clock
+from temporal.operators.module_calls import returning
 from temporal.operators.spans.functions import FUNCTIONS
 from temporal.operators.spans.operands import Value, aligned
-from temporal.operators.user_code import failure, numpy_values, typed_results
+from temporal.operators.user_code import detached, failure, numpy_values, typed_results
 from temporal.query.aggregates import Aggregated
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
 
@@ -143,11 +144,11 @@ def _call(term: UserFunction, arguments: list[pa.Array], count: int) -> pa.Array
         if _length(results) != count:
             raise ModuleError(f"Module {name!r} is vectorized, so it must return one value for each of {count} rows.")
         return typed_results(name, results, kind, place)
-    results = []
+    results, call = [], returning(function, name)
     rows = zip(*map(columns.python_values, arguments), strict=True) if arguments else [()] * count
     try:
         for row in rows:
-            results.append(function(*row))
+            results.append(detached(call(*row)))
     except Exception as error:
         raise failure(name, place(len(results)), error) from error
     return typed_results(name, results, kind, place)

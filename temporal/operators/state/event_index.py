@@ -44,7 +44,8 @@ class PayloadLanes:
 
     def load(self, saved: Saved) -> None:
         self.lanes.load(saved["rows"])
-        self.payloads.append(columns.columns_of(saved["payloads"]), saved["count"])
+        payloads = columns.padded(columns.columns_of(saved["payloads"]), self.payloads.schema, saved["count"])
+        self.payloads.append(payloads, saved["count"])
 
     def _compact(self) -> None:
         refs = self.lanes.refs()

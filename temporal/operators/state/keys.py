@@ -116,6 +116,7 @@ class KeyTable:
 
     def load(self, saved: Saved) -> None:
         ids, values = saved_ints(saved["ids"], "id"), columns.columns_of(saved["values"])
+        values = columns.padded(values, self.schema, len(ids))
         self._ids = Interner.holding(ids, *identities(list(values.values()), len(ids)))
         self._remember(ids, values)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints, grown
 from temporal.model.difference import payload_marks
@@ -63,7 +64,8 @@ class UnsettledEvents:
         return save_batch(self.all())
 
     def load(self, saved: Saved) -> None:
-        self._add(load_batch(saved))
+        events = load_batch(saved)
+        self._add(events.with_payload(columns.padded(events.payload, self._payloads.schema, len(events))))
 
     def _add(self, events: Batch) -> None:
         if not len(events):

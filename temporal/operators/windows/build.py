@@ -39,7 +39,7 @@ from temporal.operators.windows.stores import EventStore, Store
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Revisions
 from temporal.query.window_node import Window
-from temporal.query.windows import Delimited, Hopping, Session, Snapshot, UserWindow, context_aware_type
+from temporal.query.windows import Delimited, Session, Snapshot, UserWindow, context_aware_type
 
 
 def build_window(node: Window, upstream: Shape, emit: str, max_windows: int, workers: int) -> Operator:
@@ -61,7 +61,7 @@ def build_window(node: Window, upstream: Shape, emit: str, max_windows: int, wor
         store = SessionStore(keys, clock.ticks(node.spec.gap, "gap"), Combiner(dict(node.aggregates), arguments))
         geometry = Sessions(WHOLE_SESSIONS)
     else:
-        slicer = _slicer(geometry, halves=emit == "final" and not retractable and isinstance(node.spec, Hopping))
+        slicer = _slicer(geometry, halves=emit == "final" and not retractable and type(geometry) is Grid)
         store = SliceStore(slicer, Combiner(dict(node.aggregates), arguments), stored if retractable else None)
         # A slice's own lifetime already says which windows it is in.
         if isinstance(geometry, ContextFree):
@@ -69,7 +69,7 @@ def build_window(node: Window, upstream: Shape, emit: str, max_windows: int, wor
         else:
             geometry = geometry_of(node.spec, clock, "overlap", max_windows)
     general = WindowOperator(_output_shape(keys, store, clock), keys, geometry, store, policy, open_events)
-    if node.strategy == "sliced" and isinstance(geometry, Grid) and isinstance(node.spec, Hopping):
+    if node.strategy == "sliced" and type(geometry) is Grid:
         combiner = Combiner(dict(node.aggregates), arguments)
         if can_speculate(node, emit, geometry, combiner):
             return SpeculativeRing(node, upstream, geometry, combiner, general)

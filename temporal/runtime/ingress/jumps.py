@@ -7,8 +7,7 @@ import numpy as np
 from temporal.model.compiled import Bools, Ints, kernel
 from temporal.model.time import BEGINNING
 from temporal.runtime.ingress.decoder import Arrivals
-
-CONFIRMATIONS = 10
+from temporal.runtime.ingress.strays import CONFIRMATIONS
 
 
 class Sorted(NamedTuple):

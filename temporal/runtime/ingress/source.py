@@ -14,10 +14,11 @@ import pyarrow as pa
 from temporal.model import columns
 from temporal.model.batch import Batch, Progress
 from temporal.model.changes import Cti
-from temporal.model.compiled import Bytes, Ints, kernel
+from temporal.model.compiled import NO_INTS, Bools, Bytes, Ints, kernel
 from temporal.model.errors import DataError, TemporalWarning
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 from temporal.operators.base import Saved, load_batch, save_batch
+from temporal.operators.state.searches import saturating_add
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.data import Chunk, chunks
 from temporal.runtime.ingress.decoder import CTI, INSERT, RETRACT, Arrivals, Decoder
@@ -27,6 +28,7 @@ from temporal.runtime.ingress.partitions import Partitions
 from temporal.runtime.ingress.rejections import Rejected, rejections
 from temporal.runtime.ingress.screening import ADJUSTED, JUMP, NO_LATENESS, Pace, Screened, screen_rows
 from temporal.runtime.ingress.signed import screen_signed
+from temporal.runtime.ingress.strays import Front, Plausibility
 from temporal.runtime.ingress.tables import TableDecoder
 from temporal.runtime.late_start import Missed
 
@@ -46,6 +48,9 @@ class Push:
     partitions: Partitions | None = None
     held: Arrivals | None = None
     """The rows that `max_jump` holds back."""
+    front: Front = attrs.field(factory=Front)
+    strays: list[str] = attrs.field(factory=list)
+    """For each run of rows that were implausibly far ahead, the first."""
 
     def batches_since(self, push: int) -> list[Batch]:
         """Without the retractions of events that came before this push, which a late starter never saw."""
@@ -61,7 +66,7 @@ class Ingress:
     def __init__(self, source: Source, *, whole_history: bool = False) -> None:
         self.source, self.decoder = source, (TableDecoder if source.is_static else Decoder)(source)
         self.progress, self._greatest_start = Progress(), BEGINNING
-        self._greatest_end = BEGINNING
+        self._greatest_end, self._front = BEGINNING, Front()
         self.counts: Counter[str] = Counter()
         self._whole_history = whole_history
         self._live: LiveEvents | None = None
@@ -79,7 +84,7 @@ class Ingress:
 
     @property
     def pace(self) -> Pace:
-        return Pace(self.progress.cti, self._greatest_start, self._ticks("lateness", self.decoder.clock))
+        return Pace(self.progress.cti, self._front.time, self._ticks("lateness", self.decoder.clock))
 
     def prepare(self, data: Any, number: int, *, backfill: bool = False) -> Push:
         push = self._begin()
@@ -120,6 +125,14 @@ class Ingress:
                 self._warned.add(rejected.reason)
             if on_reject:
                 on_reject(rejected)
+        if push.strays and "stray" not in self._warned:
+            message = (
+                f"Source {self.source.name!r} has a row that is implausibly far ahead: {push.strays[0]}. It counts, "
+                "but time moves there only if the next ten rows follow it. max_jump= rejects such rows. "
+                "This is said once."
+            )
+            warnings.warn(message, TemporalWarning, stacklevel=4)
+            self._warned.add("stray")
         if unread := push.decoder.unread - self.decoder.unread:
             message = (
                 f"Source {self.source.name!r} leaves out the columns {sorted(unread)}, "
@@ -129,7 +142,7 @@ class Ingress:
 
     def commit(self, push: Push) -> None:
         self.decoder, self.progress, self._greatest_start = push.decoder, push.progress, push.greatest_start
-        self._partitions, self._held = push.partitions, push.held
+        self._partitions, self._held, self._front = push.partitions, push.held, push.front
         self.counts.update(push.counts)
         for batch in push.batches:
             if batch.new_ends is not None and not self.source.is_static:
@@ -154,6 +167,7 @@ class Ingress:
             "progress": [self.progress.cti, self.progress.horizon, self.progress.watermark],
             "greatest_start": self._greatest_start,
             "greatest_end": self._greatest_end,
+            "front": self._front,
             "counts": dict(self.counts),
             "partitions": self._partitions and self._partitions.save(),
             "held": self._held and save_batch(self._held.rows),
@@ -165,6 +179,8 @@ class Ingress:
         self.decoder.clock = saved["clock"] and Clock(*saved["clock"])
         self.progress, self._greatest_start = Progress(*saved["progress"]), saved["greatest_start"]
         self._greatest_end, self.counts = saved["greatest_end"], Counter(saved["counts"])
+        time, longest_step, unconfirmed = saved.get("front") or Front(self._greatest_start)
+        self._front = Front(time, longest_step, tuple(unconfirmed))
         self._partitions = saved["partitions"] and Partitions.load(saved["partitions"])
         if saved["held"]:
             rows = load_batch(saved["held"])
@@ -199,7 +215,12 @@ class Ingress:
 
     def _begin(self) -> Push:
         return Push(
-            self.decoder.copy(), self.progress, self._greatest_start, partitions=self._partitions, held=self._held
+            self.decoder.copy(),
+            self.progress,
+            self._greatest_start,
+            partitions=self._partitions,
+            held=self._held,
+            front=self._front,
         )
 
     def _advance(self, push: Push, cti: int, horizon: int = BEGINNING) -> None:
@@ -207,7 +228,7 @@ class Ingress:
         horizon = max(
             horizon, push.progress.horizon, moved(push.greatest_start, 1), BEGINNING if cti == INFINITY else cti
         )
-        push.progress = Progress(cti, horizon, max(cti, push.greatest_start))
+        push.progress = Progress(cti, horizon, max(cti, push.front.time))
         if cti == INFINITY and push.held:
             self._reject(push, push.held, np.full(len(push.held.rows), JUMP, np.uint8))
             push.held = None
@@ -223,13 +244,14 @@ class Ingress:
             screened = Screened(arrivals.rows, None, push.progress.cti, BEGINNING, BEGINNING)
         elif self._whole_history and kinds is not None and source.id is None:
             screened = screen_signed(arrivals, push.greatest_start)
+            push.front = Front(screened.greatest_start)
         else:
             if self._whole_history and kinds is not None:
                 arrivals = arrivals.take(np.flatnonzero(kinds != CTI))
             if source.max_jump is not None and not (self._whole_history or backfill):
                 arrivals = self._without_jumps(push, arrivals)
             screened = self._judge(push, arrivals, number, backfill=backfill)
-        push.greatest_start = screened.greatest_start
+        push.greatest_start = max(push.greatest_start, screened.greatest_start)
         self._advance(push, screened.cti, screened.greatest_finite_cti)
         if screened.verdicts is not None:
             self._reject(push, arrivals, screened.verdicts)
@@ -239,16 +261,67 @@ class Ingress:
             push.born.append(screened.born)
 
     def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
-        lateness = self._ticks("lateness", push.decoder.clock)
-        pace = Pace(push.progress.cti, push.greatest_start, lateness)
-        if self.source.progress_by and lateness != NO_LATENESS and arrivals.rows.payload:
-            ctis = self._reading(functools.partial(self._follow_partitions, push, lateness), arrivals)
-            pace = pace._replace(lateness=NO_LATENESS, ctis=ctis)
-        screened = self._by_kind(push, arrivals, Pace(*pace[:2]) if backfill else pace, number)
+        pace = Pace(push.progress.cti, push.front.time, self._ticks("lateness", push.decoder.clock))
         if backfill:
-            lagging = BEGINNING if pace.lateness == NO_LATENESS else moved(screened.greatest_start, -lateness)
-            screened = screened._replace(cti=max(screened.cti, lagging, int(pace.ctis.max(initial=BEGINNING))))
+            screened = self._by_kind(push, arrivals, Pace(*pace[:2]), number)
+            events = arrivals.rows.where(self._counts_as_event(arrivals))
+            return screened._replace(cti=max(screened.cti, self._follow_unordered(push, events)))
+        rule, times = self._plausibility(push), None
+        if rule and not push.front.is_untroubled_by(arrivals.rows.start, rule):
+            is_event = self._counts_as_event(arrivals)
+            is_cti = np.zeros_like(is_event) if arrivals.kinds is None else arrivals.kinds == CTI
+            push.front, times = push.front.after(arrivals.rows.start, is_event, is_cti, pace.cti, rule)
+            self._note_strays(push, arrivals.rows, is_event & (times == BEGINNING))
+        if pace.lateness != NO_LATENESS and (times is not None or self.source.progress_by):
+            given = np.where(arrivals.is_event, arrivals.rows.start, BEGINNING) if times is None else times
+            pace = pace._replace(lateness=NO_LATENESS, ctis=self._ctis(push, arrivals.rows, given))
+        screened = self._by_kind(push, arrivals, pace, number)
+        if times is None:
+            push.front = push.front._replace(time=screened.greatest_start)
         return screened
+
+    def _follow_unordered(self, push: Push, events: Batch, weights: Ints | None = None) -> int:
+        """Moves time on by events that have no order, and returns the CTI that `lateness` then gives."""
+        if not len(events):
+            return BEGINNING
+        if rule := self._plausibility(push):
+            weights = np.ones(len(events), np.int64) if weights is None else weights
+            push.front = push.front.after_unordered(events.start, weights, push.progress.cti, rule)
+            self._note_strays(push, events, events.start > push.front.time)
+        else:
+            push.front = Front(max(push.front.time, events.extent[1]))
+        if self._ticks("lateness", push.decoder.clock) == NO_LATENESS:
+            return BEGINNING
+        times = np.where(events.start > push.front.time, BEGINNING, events.start)
+        return int(self._ctis(push, events, times).max())
+
+    def _plausibility(self, push: Push) -> Plausibility | None:
+        clock = push.decoder.clock
+        if clock is None or self._whole_history or self.source.max_jump is not None:
+            return None
+        return Plausibility.of(clock, self._ticks("lateness", clock))
+
+    def _counts_as_event(self, arrivals: Arrivals) -> Bools:
+        ids = arrivals.rows.payload.get(str(self.source.id)) if self.source.id else None
+        return arrivals.is_event if ids is None else arrivals.is_event & columns.validity(ids)
+
+    def _note_strays(self, push: Push, rows: Batch, is_stray: Bools) -> None:
+        if is_stray.any() and (clock := push.decoder.clock):
+            push.strays.append(f"it starts at {clock.show(int(rows.start[is_stray.argmax()]))}")
+
+    def _ctis(self, push: Push, rows: Batch, times: Ints) -> Ints:
+        """The CTI that `lateness` gives after each row. A row whose time is `BEGINNING` moves nothing."""
+        lateness, column = self._ticks("lateness", push.decoder.clock), self.source.progress_by
+        if column is None:
+            return saturating_add(np.maximum.accumulate(times), -lateness)
+        if not rows.payload:
+            return NO_INTS
+        columns.require_columns([column], rows.payload)
+        values, idle = rows.payload[column], self._ticks("idle", push.decoder.clock)
+        declared = functools.partial(Partitions.declared, column, self.source.partitions)
+        known = push.partitions or self._reading(declared, values.type)
+        push.partitions, ctis = known.after(values, times, times != BEGINNING, lateness, idle)
+        return ctis
 
     def _by_kind(self, push: Push, arrivals: Arrivals, pace: Pace, number: int) -> Screened:
         if arrivals.kinds is None:
@@ -260,14 +333,6 @@ class Ingress:
         if shape:
             push.commits += [commit, lambda: setattr(self, "_live", live)]
         return screened
-
-    def _follow_partitions(self, push: Push, lateness: int, arrivals: Arrivals) -> Ints:
-        column = str(self.source.progress_by)
-        columns.require_columns([column], arrivals.rows.payload)
-        values, idle = arrivals.rows.payload[column], self._ticks("idle", push.decoder.clock)
-        known = push.partitions or Partitions.declared(column, self.source.partitions, values.type)
-        push.partitions, ctis = known.after(values, arrivals.rows.start, arrivals.is_event, lateness, idle)
-        return ctis
 
     def _without_jumps(self, push: Push, arrivals: Arrivals) -> Arrivals:
         arrivals = Arrivals.concatenate([push.held, arrivals]) if push.held else arrivals

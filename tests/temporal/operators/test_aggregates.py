@@ -100,9 +100,9 @@ def test_a_retracted_outlier_leaves_no_trace(outlier, spec, optimize):
     assert tp.history(query.read()).to_pylist()[0].items() >= {"sum": 4, "top": 3, "spread": 2}.items()
 
 
-def test_a_tie_is_settled_by_the_columns_and_warned_of_once(optimize):
-    data = [row for time in (1, 11) for x in ("b", "a") for row in at(time, x=x)]
-    stream = POINTS.window(tp.Tumbling(10)).aggregate(r=agg.first("x"))
+def test_a_tie_between_changes_is_settled_by_the_columns_and_warned_of_once(optimize):
+    data = [tp.Insert(time, time + 1, {"x": x}) for time in (1, 11) for x in ("b", "a")]
+    stream = tp.changes("s").window(tp.Tumbling(10)).aggregate(r=agg.first("x"))
     with pytest.warns(tp.TemporalWarning, match="A tie.*order_by=") as caught:
         assert tp.evaluate(stream, data, optimize=optimize)["r"].to_pylist() == ["a", "a"]
     assert len(caught) == 1
@@ -118,5 +118,5 @@ def test_order_by_settles_a_tie_without_a_warning(optimize):
 
 def test_a_tie_between_edges_is_warned_of(optimize):
     with pytest.warns(tp.TemporalWarning, match="A tie"):
-        edges = tp.evaluate(tp.edges("s", time="t"), at(1, x="b") + at(1, x="a"), optimize=optimize)
+        edges = tp.evaluate(tp.changes("s").to_edges(), [tp.Insert(1, 2, {"x": x}) for x in "ba"], optimize=optimize)
     assert edges["x"].to_pylist() == ["b"]

@@ -234,6 +234,21 @@ def test_an_aggregate_without_a_return_is_refused(base, method):
         results(SNAPSHOTS.aggregate(r=agg.call(variant(base, **{method: forgets}), "a")), OVERLAPPING)
 
 
+def test_a_function_without_a_return_is_refused():
+    with refused(tp.ModuleError, "'forgets'", "no `return`"):
+        results(POINTS.select(r=tp.call(forgets, "t")), at(1))
+
+
+def test_a_function_may_refill_its_list():
+    pair = [0, 0]
+
+    def neighbours(t) -> list[int]:
+        pair[:] = t - 1, t + 1
+        return pair
+
+    assert results(POINTS.select(r=tp.call(neighbours, "t")), at(1, 5)) == [[0, 2], [4, 6]]
+
+
 def test_a_null_that_is_meant_is_a_result():
     def never(self, values):
         return None

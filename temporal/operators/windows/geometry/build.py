@@ -7,6 +7,7 @@ import attrs
 import pyarrow as pa
 
 import udm
+from temporal.model.calendar import DAY, FIRST_MONDAY, PERIODS, LocalCalendar, Period
 from temporal.model.columns import CONVERSION_ERRORS
 from temporal.model.errors import QueryError
 from temporal.model.time import INFINITY, Clock, Duration
@@ -39,11 +40,16 @@ def geometry_of(spec: windows.WindowSpec, clock: Clock, members: str, max_window
     limits: dict[str, Any] = {"label": str(spec), "max_windows": max_windows}
     match spec:
         case windows.Hopping(size, hop, offset):
-            return Grid(ticks(size, "size"), ticks(hop, "hop"), ticks(offset, "offset"), members, **limits)
+            if lengths := windows.fixed_lengths(spec, clock):
+                return Grid(*lengths, members, **limits)
+            days = Period(False, size.amount // DAY, hop.amount // DAY, FIRST_MONDAY * (spec.local_unit == "w"))
+            calendar = LocalCalendar(days, windows.day_zone(spec, clock), ticks(offset, "offset"), str(clock.unit))
+            return CalendarGrid(calendar, members, **limits)
         case windows.Calendar(unit, timezone, offset):
             if not clock.unit or (timezone and not clock.timezone):
                 raise QueryError(f"Mixed clocks: {spec} cannot cut {clock}. Give the source unit= or timezone=.")
-            return CalendarGrid(unit, timezone or clock.timezone, ticks(offset, "offset"), clock, members, **limits)
+            calendar = LocalCalendar(PERIODS[unit], timezone or clock.timezone, ticks(offset, "offset"), clock.unit)
+            return CalendarGrid(calendar, members, **limits)
         case windows.Snapshot():
             return Snapshots(members)
         case windows.Count(n, by):

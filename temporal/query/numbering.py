@@ -1,0 +1,41 @@
+"""Finds the sources whose rows must be numbered, because a later operator settles ties by their order."""
+
+from typing import ClassVar
+
+import attrs
+
+from temporal.query.binary import Correlation
+from temporal.query.nodes import Node, Source, ToEdges, Unary, replace_all
+from temporal.query.patterns import Match
+from temporal.query.sequences import Merge, Ranking, Scan
+from temporal.query.window_node import Window
+
+
+@attrs.frozen(cache_hash=True)
+class NumberRows(Unary):
+    """Gives each row of a source its `ROW_NUMBER`."""
+
+    has_digest: ClassVar[bool] = False
+
+    def __str__(self) -> str:
+        return "number the rows, to settle ties"
+
+
+def with_row_numbers(plan: Node) -> Node:
+    """The plan, with `NumberRows` after each row source that has no `order_by` and whose order matters."""
+    nodes, wanted = list(plan.walk()), set[Node]()
+    for node in reversed(nodes):
+        if _settles_ties(node) or (node in wanted and not isinstance(node, Window | Scan | Match | Merge)):
+            # Of a join's two sides, only the left one hands its order on.
+            wanted.update(node.inputs[:1] if isinstance(node, Correlation) else node.inputs)
+    wanted -= {node.input for node in nodes if isinstance(node, NumberRows)}
+
+    def numbered(source: Source) -> Node:
+        return NumberRows(source) if source in wanted and source.start and not source.order_by else source
+
+    return replace_all(plan, Source, numbered)
+
+
+def _settles_ties(node: Node) -> bool:
+    is_ordered = node.needs_order if isinstance(node, Window) else isinstance(node, ToEdges | Match | Ranking)
+    return is_ordered and getattr(node, "order_by", None) is None
