@@ -76,9 +76,7 @@ class LocalCalendar:
             local = _EPOCH + datetime.timedelta(days=number)
         seconds, rest = divmod(self._offset, self._second)
         local += seconds * _SECOND
-        early, late = sorted(
-            (local - _EPOCH - self._zone.utcoffset(local.replace(fold=fold))) // _SECOND for fold in (0, 1)
-        )
+        early, late = sorted(int(local.replace(tzinfo=self._zone, fold=fold).timestamp()) for fold in (0, 1))
         if self._wall_time(early) >= local:  # of a repeated time, this is the first occurrence
             return int(early * self._second + rest)
         while late - early > 1:  # the time falls into a gap, and moves to its end

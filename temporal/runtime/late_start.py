@@ -346,7 +346,7 @@ class LatePlan:
 def edge_kind(node: nodes.ToEdges) -> str:
     """A name for the edges of one source by one key, which is the same as they were written and once optimized."""
     source: Node = node.input
-    while isinstance(source, nodes.Transform | nodes.ToPoints):
+    while isinstance(source, nodes.Transform | nodes.ToPoints | NumberRows):
         source = source.input
     name = source.name if isinstance(source, nodes.Source) else ""
     plain = nodes.ToEdges(nodes.Source(name, "points"), node.keys, delete=node.delete)

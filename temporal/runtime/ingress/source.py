@@ -78,8 +78,9 @@ class Ingress:
 
     @property
     def so_far(self) -> Missed:
-        """What a query would have missed that started now."""
-        starts = moved(self._greatest_start, 1)
+        """What a query would have missed that started now. A stray time must not keep it silent until then."""
+        plausible = max([self._front.time, *self._front.unconfirmed])
+        starts = moved(self._greatest_start if self.source.progress_by else plausible, 1)
         return Missed(starts, max(starts, self._greatest_end))
 
     @property
@@ -146,7 +147,8 @@ class Ingress:
         self.counts.update(push.counts)
         for batch in push.batches:
             if batch.new_ends is not None and not self.source.is_static:
-                self._greatest_end = _greatest_finite(batch.new_ends, self._greatest_end)
+                ends = batch.new_ends[batch.start <= push.front.time] if push.strays else batch.new_ends
+                self._greatest_end = _greatest_finite(ends, self._greatest_end)
         for commit in push.commits:
             commit()
         if self._live is not None:

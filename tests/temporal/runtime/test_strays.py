@@ -76,3 +76,12 @@ def test_integer_strays_agree_with_the_oracle(kind, size):
         expected.push("a", known[first : first + size])
         found, wanted = engine.stats()["sources"]["a"], expected.ingresses["a"]
         assert (found["cti"], found["late"]) == (wanted.cti, len(wanted.reports))
+
+
+def test_a_late_starter_does_not_wait_for_a_stray_time():
+    source, engine = tp.points("a", time="t", lateness=0), tp.Engine()
+    engine.start(source)
+    engine.push("a", [{"t": time} for time in (START, BAD, *minutes(1, 3))])
+    query = engine.start(source.window(tp.Tumbling("5m")).aggregate(n=agg.count()))
+    engine.push("a", [{"t": time} for time in minutes(3, 11)])
+    assert tp.history(query.read())["n"].to_pylist() == [5]
