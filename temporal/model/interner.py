@@ -156,7 +156,7 @@ def occurrences(ids: Ints) -> Ints:
 
 
 @helper
-def _home(a: int, b: int, c: int, size: int) -> int:
+def home_bucket(a: int, b: int, c: int, size: int) -> int:
     x = np.uint64(a) + np.uint64(b) * np.uint64(0xBF58476D1CE4E5B9) + np.uint64(c) * np.uint64(0x94D049BB133111EB)
     x = (x ^ (x >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     return np.int64(((x >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32))  # type: ignore[return-value]
@@ -165,7 +165,7 @@ def _home(a: int, b: int, c: int, size: int) -> int:
 @helper
 def _probe(buckets: Ints, words: IntTable, a: int, b: int, c: int) -> int:
     """The bucket that holds the triple, or the empty one where it belongs."""
-    at = _home(a, b, c, len(buckets))
+    at = home_bucket(a, b, c, len(buckets))
     while buckets[np.uint64(at)] != ABSENT:
         held = np.uint64(buckets[np.uint64(at)])
         if ((words[held, 0] ^ a) | (words[held, 1] ^ b) | (words[held, 2] ^ c)) == 0:
@@ -282,7 +282,7 @@ def _release(buckets: MutableInts, words: IntTable, ids: Ints) -> None:
         # Later entries of the run move up, so that no probe stops early at the hole.
         while buckets[at] != ABSENT:
             held = buckets[at]
-            home = _home(words[held, 0], words[held, 1], words[held, 2], len(buckets))
+            home = home_bucket(words[held, 0], words[held, 1], words[held, 2], len(buckets))
             if (at - home) & mask >= (at - hole) & mask:
                 buckets[hole] = held
                 hole = at

@@ -45,11 +45,12 @@ class RowStore:
     def take(self, numbers: Ints) -> Columns:
         if not len(numbers) or not len(self.schema):
             return columns.empty_columns(self.schema)
-        if len(self._runs) > 1 and 8 * len(numbers) >= len(self) and self.nbytes <= _MERGED_BYTES:
+        first = self._bounds[0]
+        if len(self._runs) > 1 and 8 * len(numbers) >= len(self) - first and self.nbytes <= _MERGED_BYTES:
             # For so many rows, copying all is cheaper than sorting out which run has each.
-            self._runs, self._bounds = [columns.concatenate(self._runs)], [0, len(self)]
+            self._runs, self._bounds = [columns.concatenate(self._runs)], [first, len(self)]
         if len(self._runs) == 1:
-            return columns.take(self._runs[0], numbers)
+            return columns.take(self._runs[0], numbers - first if first else numbers)
         homes = np.searchsorted(self._bounds, numbers, "right") - 1
         used = np.bincount(homes).nonzero()[0].tolist()
         if len(used) == 1:
@@ -61,6 +62,14 @@ class RowStore:
         back = np.empty(len(numbers), np.int64)
         back[np.concatenate(places)] = np.arange(len(numbers))
         return columns.take(columns.concatenate(parts), back)
+
+    def drop_before(self, number: int) -> None:
+        """Frees the rows before this one. The others keep their numbers."""
+        runs, bounds = self._runs, self._bounds
+        while runs and bounds[1] <= number:
+            del runs[0], bounds[0]
+        if runs and 2 * number > bounds[0] + bounds[1]:  # so that no merge carries a dead half along
+            runs[0], bounds[0] = {name: column[number - bounds[0] :] for name, column in runs[0].items()}, number
 
     def is_mostly_garbage(self, live: int) -> bool:
         return len(self) > (2 * live + _TOLERATED_GARBAGE if live else 0)

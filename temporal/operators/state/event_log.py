@@ -1,0 +1,194 @@
+"""The events that a retraction can still name, in the order in which they came.
+
+It keeps a ring of records, a hash index over their names, and their payloads in buckets of consecutive rows. A name is
+hashed once, when its row is appended. Removing a row leaves a tombstone, and nothing is ever taken out of the index:
+
+    rows       0  1  2 | 3  4  5 | 6  7
+    expiry     4  x  5 | 9  x  7 | 8  9        x is a tombstone
+    CTI 6      ^^^^^^^ freed whole
+
+A CTI moves the front past the rows that are dead, and frees the buckets behind it. Where a long-lived row holds the
+front back, the live rows are compacted once they are outnumbered, which costs a constant for each row.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model.columns import Columns
+from temporal.model.compiled import NO_INTS, Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
+from temporal.model.interner import ABSENT, home_bucket
+from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.state.rows import RowStore
+
+Names: TypeAlias = tuple[Ints, ...]
+"""Up to three words for each row. One that is left out counts as zero."""
+
+OLDER, EXPIRY, OWN_FIELDS = 3, 4, 5
+"""A record is its name, the next older row in its hash chain, its expiry, and then the owner's fields."""
+
+TOMBSTONE = BEGINNING - 1
+LEAST_CAPACITY = 256
+
+
+class EventLog:
+    """A row is dead once it is removed, or the CTI is beyond its expiry.
+
+    Owners know a row by its position in `records`, which changes only in `make_room` and `compact_if_sparse`.
+    """
+
+    def __init__(self, schema: pa.Schema, own_fields: int) -> None:
+        self.records = np.empty((0, OWN_FIELDS + own_fields), np.int64)
+        self.index = NO_INTS
+        """For each hash value, the number of the newest row. Row n is at the position n modulo the capacity."""
+        self.first = self._stop = 0
+        self.cti = BEGINNING
+        self._payloads = RowStore(schema)
+        self._removed, self._review_at = 0, INFINITY
+        self._rebuild(NO_INTS, 0)
+
+    def __len__(self) -> int:
+        return len(self.live())
+
+    @property
+    def capacity(self) -> int:
+        return len(self.records)
+
+    @property
+    def nbytes(self) -> int:
+        return self.records.nbytes + self.index.nbytes + self._payloads.nbytes
+
+    def live(self) -> Ints:
+        """The positions of the live rows, oldest first."""
+        return _live(self.records, self.first, self._stop, self.cti)
+
+    def field(self, field: int, positions: Ints) -> Ints:
+        return np.ascontiguousarray(self.records[positions, field])
+
+    def payloads(self, positions: Ints) -> Columns:
+        return self._payloads.take(self.first + ((positions - self.first) & (self.capacity - 1)))
+
+    def make_room(self, rows: int) -> Ints | None:
+        """Comes before `append`. If rows had to move, it returns the old position of each new one."""
+        return self._rebuild(self.live(), rows) if self._stop + rows - self.first > self.capacity else None
+
+    def append(self, names: Names, expiry: Ints, payload: Columns, *own_fields: Ints) -> Ints:
+        positions = _append(self.records, self.index, self._stop, *_three(names), expiry)
+        for field, values in enumerate(own_fields, OWN_FIELDS):
+            self.records[positions, field] = values
+        self._payloads.append(payload, len(expiry))
+        self._stop += len(expiry)
+        return positions
+
+    def remove_named(self, names: Names) -> Ints:
+        """Removes one live row for each name, and returns its position or `ABSENT`. It can be read until `advance`."""
+        self._removed += len(names[0])
+        return _remove(self.records, self.index, self.first, self.cti, *_three(names))
+
+    def remove(self, positions: Ints) -> None:
+        self._removed += len(positions)
+        self.records[positions, EXPIRY] = TOMBSTONE
+
+    def advance(self, cti: int) -> None:
+        self.cti = cti
+        self.first = _first_live(self.records, self.first, self._stop, cti)
+        self._payloads.drop_before(self.first)
+
+    def compact_if_sparse(self) -> Ints | None:
+        """If rows moved, it returns the old position of each new one."""
+        held = self._stop - self.first
+        is_roomy = self.capacity > 64 * max(held, LEAST_CAPACITY) and self._stop > self.capacity
+        if not (is_roomy or (held > LEAST_CAPACITY and (2 * self._removed > held or self.cti > self._review_at))):
+            return None
+        live = self.live()
+        if is_roomy or 2 * len(live) < held:
+            return self._rebuild(live, 0)
+        self._plan_review(live)
+        return None
+
+    def _rebuild(self, live: Ints, room: int) -> Ints:
+        records, payload = self.records[live], self.payloads(live) if len(live) else {}
+        capacity = max(1 << (2 * len(live) + 2 * room - 1).bit_length(), LEAST_CAPACITY)
+        self.records, self.index = np.empty((capacity, records.shape[1]), np.int64), np.full(capacity, ABSENT)
+        self._payloads, self.first, self._stop = RowStore(self._payloads.schema), 0, 0
+        a, b, c, _, expiry, *own_fields = np.ascontiguousarray(records.T)
+        self._plan_review(self.append((a, b, c), expiry, payload, *own_fields))
+        return live
+
+    def _plan_review(self, live: Ints) -> None:
+        """Nobody counts rows as they expire, so they are counted again when about half of them have."""
+        expiries = np.sort(self.field(EXPIRY, live[:: len(live) // 64 + 1]))
+        self._removed, self._review_at = 0, int(expiries[len(expiries) // 2]) if len(live) else INFINITY
+
+
+def _three(names: Names) -> Names:
+    return (*names, NO_INTS, NO_INTS)[:3]
+
+
+@helper
+def is_live(records: IntTable, position: int, cti: int) -> bool:
+    return bool(records[np.uint64(position), EXPIRY] >= cti and cti != INFINITY)
+
+
+@helper
+def find(records: MutableIntTable, index: MutableInts, first: int, cti: int, a: int, b: int, c: int) -> int:
+    """The position of the newest live row with this name, or `ABSENT`. Dead rows are unlinked on the way."""
+    bucket, mask, newer = np.uint64(home_bucket(a, b, c, len(index))), len(records) - 1, ABSENT
+    row = index[bucket]
+    while row >= first:
+        at = np.uint64(row & mask)
+        if not is_live(records, row & mask, cti):
+            if newer == ABSENT:
+                index[bucket] = records[at, OLDER]
+            else:
+                records[newer, OLDER] = records[at, OLDER]
+        elif ((records[at, 0] ^ a) | (records[at, 1] ^ b) | (records[at, 2] ^ c)) == 0:
+            return int(row & mask)
+        else:
+            newer = row & mask
+        row = records[at, OLDER]
+    return ABSENT
+
+
+@kernel
+def _append(
+    records: MutableIntTable, index: MutableInts, stop: int, first: Ints, second: Ints, third: Ints, expiry: Ints
+) -> Ints:
+    positions = np.empty_like(expiry)
+    for row in range(len(expiry)):
+        a, b, c = first[row], second[row] if len(second) else 0, third[row] if len(third) else 0
+        at, bucket = np.uint64((stop + row) & (len(records) - 1)), np.uint64(home_bucket(a, b, c, len(index)))
+        records[at, 0], records[at, 1], records[at, 2] = a, b, c
+        records[at, OLDER], records[at, EXPIRY] = index[bucket], expiry[row]
+        index[bucket], positions[row] = stop + row, at
+    return positions
+
+
+@kernel
+def _remove(
+    records: MutableIntTable, index: MutableInts, front: int, cti: int, first: Ints, second: Ints, third: Ints
+) -> Ints:
+    positions = np.empty_like(first)
+    for row in range(len(first)):
+        a, b, c = first[row], second[row] if len(second) else 0, third[row] if len(third) else 0
+        positions[row] = find(records, index, front, cti, a, b, c)
+        if positions[row] != ABSENT:
+            records[positions[row], EXPIRY] = TOMBSTONE
+    return positions
+
+
+@kernel
+def _live(records: IntTable, first: int, stop: int, cti: int) -> Ints:
+    positions, count = np.empty(stop - first + 1, np.int64), 0
+    for row in range(first, stop):
+        positions[count] = row & (len(records) - 1)
+        count += is_live(records, positions[count], cti)
+    return positions[:count]
+
+
+@kernel
+def _first_live(records: IntTable, first: int, stop: int, cti: int) -> int:
+    while first < stop and not is_live(records, first & (len(records) - 1), cti):
+        first += 1
+    return first
