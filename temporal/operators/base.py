@@ -11,7 +11,6 @@ from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.columns import columns_of
 from temporal.model.compiled import Ints
 from temporal.model.errors import SnapshotError
-from temporal.model.time import BEGINNING, INFINITY
 
 Saved: TypeAlias = dict[str, Any]
 """State as plain data: nested dicts of Arrow tables, bytes, and what JSON holds."""
@@ -56,13 +55,6 @@ class Operator:
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         """A CTI of `INFINITY` is the end of time."""
         return [], inputs[0]
-
-    def idle_until(self, cti: int, *, gets_events: bool) -> int:
-        """The input CTI below which it can neither say anything, nor fail, nor refuse times that are `MODERATE`.
-
-        Until then the engine may hold small pushes back, and hand them over as one.
-        """
-        return INFINITY if self.is_pure and not gets_events else BEGINNING
 
     def state_size(self) -> tuple[int, int]:
         """The rows held, and the bytes allocated for them."""

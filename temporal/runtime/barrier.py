@@ -2,7 +2,7 @@
 
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.difference import consolidated
-from temporal.model.time import BEGINNING, INFINITY
+from temporal.model.time import INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.state.unsettled import UnsettledEvents
 
@@ -29,9 +29,6 @@ class Outlet(Operator):
         if self._is_net or all(batch.old_ends is None for batch in received):
             return received, inputs[0]
         return [consolidated(Batch.concatenate(received))], inputs[0]
-
-    def idle_until(self, cti: int, *, gets_events: bool) -> int:
-        return BEGINNING if gets_events else INFINITY
 
 
 class Barrier(Outlet):

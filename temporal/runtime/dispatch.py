@@ -71,15 +71,6 @@ class Dispatcher:
     def shapes(self, job: Job) -> dict[str, Shape] | None:
         return _known({name: self.sources[name].decoder.shape for name in job.sources})
 
-    def idle_until(self, name: str) -> int:
-        """The CTI of a source below which none of its valid rows has any effect that shows."""
-        cti = self.sources[name].progress.cti
-        for job in self.jobs:
-            may_starve = cti == BEGINNING and job.silent_pushes is not None
-            if name in job.sources and (job.graph is None or job.mailbox.present or may_starve):
-                return BEGINNING
-        return min((graph.idle_until(cti) for graph in self.graphs if graph.reads(name)), default=BEGINNING)
-
     def dispatch(self, name: str, push: Push) -> None:
         """Up to the commit nothing changes, so any error until then refuses the push as a whole."""
         ingress = self.sources[name]

@@ -20,7 +20,6 @@ from temporal.runtime.ingress.refills import may_refill, owned_chunks
 from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.ingress.source import Ingress, shown_cti
 from temporal.runtime.jobs import Job
-from temporal.runtime.lobby import Lobby, is_small
 from temporal.runtime.planner import MAX_WINDOWS, Planner
 from temporal.runtime.query import Query, Sink
 
@@ -60,7 +59,6 @@ class Engine:
         )
         self._queries: list[Query] = []
         self._finished = self._was_interrupted = False
-        self._lobby: Lobby | None = None
 
     def start(
         self,
@@ -106,22 +104,13 @@ class Engine:
         before = None
         try:
             with self._lock:
-                lobby, before = self._lobby, self._position()
-                if lobby and lobby.source == source and not backfill and lobby.admit(data):
-                    if lobby.is_due:
-                        self._empty_lobby()
-                        self._open_lobby(source, lobby)
-                else:
-                    before = None  # the rows in the lobby go on first, and they are not this push's
-                    ingress, before = self._source(source), self._position()
-                    if can_fit(data):
-                        readers = [job.resolved for job in self._dispatcher.jobs if source in job.sources]
-                        data = data.fitted_to(declared_by(*readers or [ingress.source])[source])
-                    elif may_refill(data):
-                        data = owned_chunks(data, lists_too=False)
-                    self._dispatcher.dispatch(source, ingress.prepare(data, self._dispatcher.pushes, backfill=backfill))
-                    if is_small(data) and not self._whole_history and self._dispatcher.planner.optimize:
-                        self._open_lobby(source, lobby)
+                ingress, before = self._source(source), self._dispatcher.pushes
+                if can_fit(data):
+                    readers = [job.resolved for job in self._dispatcher.jobs if source in job.sources]
+                    data = data.fitted_to(declared_by(*readers or [ingress.source])[source])
+                elif may_refill(data):
+                    data = owned_chunks(data, lists_too=False)
+                self._dispatcher.dispatch(source, ingress.prepare(data, self._dispatcher.pushes, backfill=backfill))
         except BaseException as error:
             self._note_failure(error, before)
             raise
@@ -131,7 +120,7 @@ class Engine:
         before = None
         try:
             with self._lock:
-                ingress, before = self._source(source), self._position()
+                ingress, before = self._source(source), self._dispatcher.pushes
                 self._dispatcher.dispatch(source, ingress.prepare_advance(time))
         except BaseException as error:
             self._note_failure(error, before)
@@ -180,7 +169,6 @@ class Engine:
     def stats(self) -> dict[str, Any]:
         """Counts, CTIs and state sizes, under "sources" and "queries" by name and "operators" in a list."""
         with self._lock:
-            self._empty_lobby()
             dispatcher = self._dispatcher
             operators = [
                 {
@@ -209,43 +197,19 @@ class Engine:
             sources = {name: ingress.stats() for name, ingress in dispatcher.sources.items()}
             return {"sources": sources, "operators": operators, "queries": queries}
 
-    def _position(self) -> object:
-        """Changes whenever the engine takes input."""
-        return self._dispatcher.pushes, self._lobby and self._lobby.held
-
-    def _note_failure(self, error: BaseException, before: object) -> None:
+    def _note_failure(self, error: BaseException, before: int | None) -> None:
         """A call that raises after its input went in would be retried, so the engine must refuse the retry.
 
-        `before` is the position before that input, or None if the call had not come so far. A warning that was turned
-        into an error comes after a whole step.
+        `before` counts the pushes before that input, or is None if the call had not come so far. A warning that was
+        turned into an error comes after a whole step.
         """
-        if before is not None and before != self._position() and not isinstance(error, Warning):
+        if before is not None and before != self._dispatcher.pushes and not isinstance(error, Warning):
             self._was_interrupted = True
 
     def _stop(self, query: Query) -> None:
         with self._lock:
-            self._empty_lobby()
             for job in [job for job in self._dispatcher.jobs if job.query is query]:
                 self._dispatcher.stop(job)
-
-    def _open_lobby(self, source: str, last: Lobby | None) -> None:
-        ingress, until = self._dispatcher.sources[source], self._dispatcher.idle_until(source)
-        if until > ingress.progress.cti and (shape := ingress.decoder.shape):
-            if last and last.source == source:
-                self._lobby = last
-            elif Lobby.suits(ingress.source, shape):
-                self._lobby = Lobby(ingress.source, shape)
-            if self._lobby:
-                self._lobby.open(ingress.pace, until)
-
-    def _empty_lobby(self) -> None:
-        """It is closed afterwards."""
-        lobby, dispatcher = self._lobby, self._dispatcher
-        if lobby:
-            dispatcher.is_torn, self._lobby = True, None  # an interruption would lose rows that were accepted
-            if (rows := lobby.take()) is not None:
-                dispatcher.dispatch(lobby.source, dispatcher.sources[lobby.source].prepare(rows, dispatcher.pushes))
-            dispatcher.is_torn = False
 
     def _source(self, name: str) -> Ingress:
         self._require_running()
@@ -261,7 +225,6 @@ class Engine:
             raise QueryError("This engine has finished. Make a new one for more queries or input.")
 
     def _require_whole(self) -> None:
-        self._empty_lobby()
         if self._dispatcher.is_torn or self._was_interrupted:
             raise TemporalError(
                 "The engine is in the middle of a step: either a sink called it, or a step was interrupted. "

@@ -8,7 +8,6 @@ import numpy as np
 
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.ownership import owned
-from temporal.model.time import BEGINNING
 from temporal.operators.base import Operator
 from temporal.query.explain import fingerprints
 from temporal.query.nodes import Node, Source
@@ -118,13 +117,6 @@ class Graph:
         self._front = [vertex for vertex in self._front if vertex in needed]
         self._shared = {key: vertex for key, vertex in self._shared.items() if vertex in needed}
         self._taps = {name: vertex for name, vertex in self._taps.items() if vertex in needed}
-
-    def idle_until(self, cti: int) -> int:
-        """The CTI of its source below which no push has any effect that shows."""
-        if len(self._taps) > 1:
-            return BEGINNING
-        working = ((each.operator, each.inputs[0].is_pure) for each in self.vertices if each.operator)
-        return min(operator.idle_until(cti, gets_events=is_front) for operator, is_front in working)
 
     def rehearse(self, source: str, batches: list[Batch], progress: Progress) -> Flows:
         """Runs a push through the operators that keep no state, and lets the next ones refuse it."""

@@ -3,7 +3,6 @@
 import attrs
 
 from temporal.model.batch import Batch, Shape
-from temporal.model.time import INFINITY
 from temporal.operators.base import Operator
 from temporal.query.nodes import Unary
 
@@ -26,6 +25,3 @@ class StartFilter(Operator):
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
         return batch.where((batch.start >= self._node.time) != self._node.inverted)
-
-    def idle_until(self, cti: int, *, gets_events: bool) -> int:
-        return INFINITY

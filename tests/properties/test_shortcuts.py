@@ -1,7 +1,6 @@
 """Shortcuts are held to the oracle on small feeds, and to the general operators on feeds of the size they are for."""
 
 import itertools
-import random
 
 import numpy as np
 import pyarrow as pa
@@ -106,36 +105,3 @@ def test_a_value_that_fixed_point_cannot_hold_leaves_no_trace_in_snapshots(odd):
     data = pa.table({"t": range(count), "u": range(2, count + 2), "v": [odd] + [0.1] * (count - 1)})
     totals = tp.evaluate(SPANS.window(tp.Snapshot()).aggregate(s=agg.sum("v")), data)["s"].to_pylist()
     assert (repr(totals[0]), set(totals[2:-1])) == (repr(odd), {0.2})
-
-
-@pytest.mark.filterwarnings("ignore:Source 'a' rejected")
-@pytest.mark.parametrize("seed", range(12))
-def test_small_pushes_that_are_held_back_show_no_difference(seed, monkeypatch):
-    query = tp.points("a", time="t", lateness=4).where(col("v") > 1).group_by("k").window(tp.Hopping(20, 10))
-    query = query.aggregate(total=agg.sum("v"))
-
-    def transcript():
-        draw, rejected = random.Random(seed), []
-        engine = tp.Engine(on_reject=lambda each: rejected.append(each.rows.to_pylist()))
-        running, seen = engine.start(query), []
-        for step in range(150):
-            row = {"t": step // 2 - draw.randrange(6), "k": draw.choice("ab"), "v": draw.randrange(5)}
-            row |= draw.choice([{"t": None}, {"v": None}, {"v": "x"}, {"k": "é"}, *[{}] * 40]) if step else {}
-            try:
-                engine.push(
-                    "a", draw.choice([row, [row], pa.RecordBatch.from_pylist([row]), pa.Table.from_pylist([row] * 2)])
-                )
-            except tp.DataError as error:
-                seen.append(str(error))
-            seen.append((sorted(map(repr, running.read())), len(rejected)))
-            if draw.random() < 0.05:
-                seen.append(engine.stats()["sources"])
-        steps_taken = engine._dispatcher.pushes
-        engine.finish()
-        return [*seen, sorted(map(repr, running.read())), rejected], steps_taken
-
-    held, few = transcript()
-    monkeypatch.setattr("temporal.runtime.engine.is_small", lambda data: False)
-    plain, many = transcript()
-    assert held == plain
-    assert few < many / 2

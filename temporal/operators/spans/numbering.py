@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from temporal.model import columns
 from temporal.model.batch import Batch, Shape
-from temporal.model.time import INFINITY
 from temporal.operators.base import Operator, Saved
 
 INPUT_STRIDE = 1 << 53
@@ -27,9 +26,6 @@ class RowNumbering(Operator):
         numbers = np.arange(self.next_number, self.next_number + len(batch))
         self.next_number += len(batch)
         return batch.with_payload(batch.payload | {columns.ROW_NUMBER: columns.from_numpy(numbers, pa.int64())})
-
-    def idle_until(self, cti: int, *, gets_events: bool) -> int:
-        return INFINITY
 
     def save(self) -> Saved:
         return {"next_number": self.next_number}

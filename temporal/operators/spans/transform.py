@@ -8,30 +8,11 @@ from temporal.model import columns
 from temporal.model.batch import Batch, Shape
 from temporal.model.columns import HIDDEN
 from temporal.model.errors import QueryError
-from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator
 from temporal.operators.spans.evaluation import evaluate, holds
 from temporal.operators.spans.lifetimes import unfolded
 from temporal.query import steps
 from temporal.query.nodes import Transform
-from temporal.query.terms import Builtin, Column, Literal, Term
-
-_NEVER_FAIL = {
-    "==",
-    "!=",
-    "<",
-    "<=",
-    ">",
-    ">=",
-    "&",
-    "|",
-    "not",
-    "is_null",
-    "is_nan",
-    "is_in",
-    "starts_with",
-    "contains",
-}
 
 
 class TransformOperator(Operator):
@@ -45,7 +26,6 @@ class TransformOperator(Operator):
         for step in self._steps:
             _check(step, trial.payload)
             trial = self._apply(step, trial)
-        self._can_fail = any(_can_fail(term) for step in self._steps for term in step.terms)
         self.shape = Shape(columns.schema_of(trial.payload), upstream.clock)
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
@@ -56,9 +36,6 @@ class TransformOperator(Operator):
             if not len(batch):
                 return None
         return batch
-
-    def idle_until(self, cti: int, *, gets_events: bool) -> int:
-        return BEGINNING if gets_events and self._can_fail else INFINITY
 
     def _apply(self, step: steps.Step, batch: Batch) -> Batch:
         payload = batch.payload
@@ -79,11 +56,6 @@ class TransformOperator(Operator):
             case steps.Explode(name):
                 return _explode(batch, name)
         raise AssertionError(step)
-
-
-def _can_fail(term: Term) -> bool:
-    is_safe = isinstance(term, Column | Literal) or (isinstance(term, Builtin) and term.function in _NEVER_FAIL)
-    return not is_safe or any(map(_can_fail, term.arguments))
 
 
 def _explode(batch: Batch, name: str) -> Batch:
