@@ -25,10 +25,13 @@ class Outlet(Operator):
         return None
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        received, is_net = self._take_received()
+        return received if is_net else [consolidated(Batch.concatenate(received))], inputs[0]
+
+    def _take_received(self) -> tuple[list[Batch], bool]:
+        """This step's batches, and whether it is certain that none of their changes undoes another."""
         received, self._received = self._received, []
-        if self._is_net or all(batch.old_ends is None for batch in received):
-            return received, inputs[0]
-        return [consolidated(Batch.concatenate(received))], inputs[0]
+        return received, self._is_net or all(batch.old_ends is None for batch in received)
 
 
 class Barrier(Outlet):
@@ -39,10 +42,11 @@ class Barrier(Outlet):
         self._withheld = UnsettledEvents(self.shape.schema, ends_move=ends_move)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
-        received, progress = super().advance(*inputs)
+        (received, is_net), (progress,) = self._take_received(), inputs
         cti, final = progress.cti, []
         for changes in received:
-            is_final = (self._withheld.last_change(changes) < cti) | (cti == INFINITY)
+            # An insert that is settled already need not be stored, unless a later change of this step may undo it.
+            is_final = ((self._withheld.last_change(changes) < cti) | (cti == INFINITY)) & is_net
             if changes.old_ends is not None:
                 is_final &= changes.was == changes.start
             self._withheld.apply(changes.where(~is_final))

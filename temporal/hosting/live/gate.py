@@ -19,7 +19,7 @@ from temporal.model.time import BEGINNING, Clock
 from temporal.operators.state.keys import identities
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import RETRACT, Arrivals
-from temporal.runtime.ingress.screening import LATE, UNMATCHED, Pace, Screened
+from temporal.runtime.ingress.screening import LATE, UNMATCHED, WatermarkState, Screened
 from temporal.runtime.ingress.source import Ingress, Push
 from temporal.runtime.ingress.strays import Plausibility
 
@@ -61,7 +61,7 @@ class Gate(Ingress):
     def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
         if self.source.max_jump is not None:
             self._admitted = [leaders(arrivals, self.source, push.decoder.clock or Clock())]
-        return self._by_kind(push, arrivals, Pace(push.progress.cti, push.greatest_start), number)
+        return self._by_kind(push, arrivals, WatermarkState(push.progress.cti, push.greatest_start), number)
 
     def _follow(self, push: Push, ahead: Batch) -> int:
         """The CTI that `lateness` gives after these leaders."""
@@ -82,7 +82,7 @@ class Gate(Ingress):
             return arrivals
         failures = len(arrivals.rows) + 1
         while True:
-            verdicts = self._by_kind(self._begin(), arrivals, Pace(self.progress.cti, BEGINNING), number).verdicts
+            verdicts = self._by_kind(self._begin(), arrivals, WatermarkState(self.progress.cti, BEGINNING), number).verdicts
             if verdicts is None:
                 return arrivals
             failed = np.isin(verdicts, (UNMATCHED, LATE)) & (arrivals.kinds == RETRACT)

@@ -74,17 +74,22 @@ class EventLog:
         return self._rebuild(self.live(), rows) if self._stop + rows - self.first > self.capacity else None
 
     def append(self, names: Names, expiry: Ints, payload: Columns, *own_fields: Ints) -> Ints:
-        positions = _append(self.records, self.index, self._stop, *_three(names), expiry)
-        for field, values in enumerate(own_fields, OWN_FIELDS):
-            self.records[positions, field] = values
-        self._payloads.append(payload, len(expiry))
-        self._stop += len(expiry)
+        records = np.zeros((len(expiry), self.records.shape[1]), np.int64)
+        for field, values in (*enumerate(names), *enumerate((expiry, *own_fields), EXPIRY)):
+            records[:, field] = values
+        return self.append_records(records, np.arange(len(expiry)), payload)
+
+    def append_records(self, records: IntTable, rows: Ints, payload: Columns) -> Ints:
+        """Appends these rows of a table that is laid out like `records`. `payload` has one row for each."""
+        positions = _append(self.records, self.index, self._stop, records, rows)
+        self._payloads.append(payload, len(rows))
+        self._stop += len(rows)
         return positions
 
     def remove_named(self, names: Names) -> Ints:
         """Removes one live row for each name, and returns its position or `ABSENT`. It can be read until `advance`."""
         self._removed += len(names[0])
-        return _remove(self.records, self.index, self.first, self.cti, *_three(names))
+        return _remove(self.records, self.index, self.first, self.cti, *three_words(names))
 
     def remove(self, positions: Ints) -> None:
         self._removed += len(positions)
@@ -108,12 +113,11 @@ class EventLog:
         return None
 
     def _rebuild(self, live: Ints, room: int) -> Ints:
-        records, payload = self.records[live], self.payloads(live) if len(live) else {}
+        records, payload = self.records, self.payloads(live) if len(live) else {}
         capacity = max(1 << (2 * len(live) + 2 * room - 1).bit_length(), LEAST_CAPACITY)
         self.records, self.index = np.empty((capacity, records.shape[1]), np.int64), np.full(capacity, ABSENT)
         self._payloads, self.first, self._stop = RowStore(self._payloads.schema), 0, 0
-        a, b, c, _, expiry, *own_fields = np.ascontiguousarray(records.T)
-        self._plan_review(self.append((a, b, c), expiry, payload, *own_fields))
+        self._plan_review(self.append_records(records, live, payload))
         return live
 
     def _plan_review(self, live: Ints) -> None:
@@ -122,7 +126,7 @@ class EventLog:
         self._removed, self._review_at = 0, int(expiries[len(expiries) // 2]) if len(live) else INFINITY
 
 
-def _three(names: Names) -> Names:
+def three_words(names: Names) -> Names:
     return (*names, NO_INTS, NO_INTS)[:3]
 
 
@@ -132,36 +136,65 @@ def is_live(records: IntTable, position: int, cti: int) -> bool:
 
 
 @helper
-def find(records: MutableIntTable, index: MutableInts, first: int, cti: int, a: int, b: int, c: int) -> int:
-    """The position of the newest live row with this name, or `ABSENT`. Dead rows are unlinked on the way."""
-    bucket, mask, newer = np.uint64(home_bucket(a, b, c, len(index))), len(records) - 1, ABSENT
-    row = index[bucket]
+def name_at(first: Ints, second: Ints, third: Ints, row: int) -> tuple[int, int, int]:
+    at = np.uint64(row)
+    return first[at], second[at] if len(second) else 0, third[at] if len(third) else 0
+
+
+@helper
+def insert(records: MutableIntTable, index: MutableInts, row: int, a: int, b: int, c: int) -> int:
+    """Makes a row the newest of its name, and returns its position."""
+    position, bucket = row & (len(records) - 1), np.uint64(home_bucket(a, b, c, len(index)))
+    at = np.uint64(position)
+    records[at, 0], records[at, 1], records[at, 2], records[at, OLDER] = a, b, c, index[bucket]
+    index[bucket] = row
+    return position
+
+
+@helper
+def relink(records: MutableIntTable, index: MutableInts, link: int, row: int) -> None:
+    """Points a link of a hash chain at a row. A link is a record's position, or the complement of a bucket."""
+    if link < 0:
+        index[np.uint64(~link)] = row
+    else:
+        records[np.uint64(link), OLDER] = row
+
+
+@helper
+def locate(
+    records: MutableIntTable, index: MutableInts, first: int, cti: int, a: int, b: int, c: int
+) -> tuple[int, int]:
+    """The number of the newest live row with this name or `ABSENT`, and the link to it. Dead rows are unlinked."""
+    link = ~home_bucket(a, b, c, len(index))
+    row = index[np.uint64(~link)]
     while row >= first:
-        at = np.uint64(row & mask)
-        if not is_live(records, row & mask, cti):
-            if newer == ABSENT:
-                index[bucket] = records[at, OLDER]
-            else:
-                records[newer, OLDER] = records[at, OLDER]
+        position = row & (len(records) - 1)
+        at = np.uint64(position)
+        if not is_live(records, position, cti):
+            relink(records, index, link, records[at, OLDER])
         elif ((records[at, 0] ^ a) | (records[at, 1] ^ b) | (records[at, 2] ^ c)) == 0:
-            return int(row & mask)
+            return row, link
         else:
-            newer = row & mask
+            link = position
         row = records[at, OLDER]
-    return ABSENT
+    return ABSENT, link
+
+
+@helper
+def find(records: MutableIntTable, index: MutableInts, first: int, cti: int, a: int, b: int, c: int) -> int:
+    """The position of the newest live row with this name, or `ABSENT`."""
+    row, _ = locate(records, index, first, cti, a, b, c)
+    return ABSENT if row == ABSENT else row & (len(records) - 1)
 
 
 @kernel
-def _append(
-    records: MutableIntTable, index: MutableInts, stop: int, first: Ints, second: Ints, third: Ints, expiry: Ints
-) -> Ints:
-    positions = np.empty_like(expiry)
-    for row in range(len(expiry)):
-        a, b, c = first[row], second[row] if len(second) else 0, third[row] if len(third) else 0
-        at, bucket = np.uint64((stop + row) & (len(records) - 1)), np.uint64(home_bucket(a, b, c, len(index)))
-        records[at, 0], records[at, 1], records[at, 2] = a, b, c
-        records[at, OLDER], records[at, EXPIRY] = index[bucket], expiry[row]
-        index[bucket], positions[row] = stop + row, at
+def _append(records: MutableIntTable, index: MutableInts, stop: int, new: IntTable, rows: Ints) -> Ints:
+    positions = np.empty_like(rows)
+    for place in range(len(rows)):
+        row = np.uint64(rows[place])
+        positions[place] = position = insert(records, index, stop + place, new[row, 0], new[row, 1], new[row, 2])
+        for field in range(EXPIRY, new.shape[1]):
+            records[np.uint64(position), np.uint64(field)] = new[row, np.uint64(field)]
     return positions
 
 
@@ -171,7 +204,7 @@ def _remove(
 ) -> Ints:
     positions = np.empty_like(first)
     for row in range(len(first)):
-        a, b, c = first[row], second[row] if len(second) else 0, third[row] if len(third) else 0
+        a, b, c = name_at(first, second, third, row)
         positions[row] = find(records, index, front, cti, a, b, c)
         if positions[row] != ABSENT:
             records[positions[row], EXPIRY] = TOMBSTONE

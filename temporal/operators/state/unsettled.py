@@ -5,32 +5,35 @@ import pyarrow as pa
 
 from temporal.model import columns
 from temporal.model.batch import Batch
-from temporal.model.compiled import Ints, grown
+from temporal.model.compiled import Ints
 from temporal.model.difference import payload_marks
-from temporal.model.interner import Interner
-from temporal.model.time import INFINITY
+from temporal.model.interner import ABSENT
+from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.operators.state.agenda import Agenda
-from temporal.operators.state.rows import RowStore
+from temporal.operators.state.event_log import EXPIRY, EventLog
+
+_START, _END = range(2)
+"""An event's name is its start, its end and its payload's fingerprint."""
 
 
 class UnsettledEvents:
-    """A multiset of events, each settled by a CTI beyond its end, or beyond its start if ends never move."""
+    """A multiset of events, each settled by a CTI beyond its end, or beyond its start if ends never move.
+
+    Settled events are handed out, so they leave the log by removal and never by expiry.
+    """
 
     def __init__(self, schema: pa.Schema, *, ends_move: bool) -> None:
-        self._ends_move = ends_move
-        self._ids = Interner()
-        self._payloads = RowStore(schema)
-        self._copies, self._rows = np.zeros(0, np.int64), np.zeros(0, np.int64)
-        self._last_change, self._starts = Agenda(), Agenda()
+        self._schema, self._ends_move = schema, ends_move
+        self._log = EventLog(schema, own_fields=0)
+        self._index_times()
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._log)
 
     @property
     def nbytes(self) -> int:
-        parts = (self._ids, self._payloads, self._copies, self._rows, self._last_change, self._starts)
-        return sum(part.nbytes for part in parts)
+        return self._log.nbytes + self._last_changes.nbytes + self._starts.nbytes
 
     @property
     def earliest_start(self) -> int:
@@ -41,55 +44,59 @@ class UnsettledEvents:
         return events.end if self._ends_move else events.start
 
     def apply(self, batch: Batch) -> None:
-        self._add(batch.added())
+        if not len(batch):
+            return
+        row_hashes, added = payload_marks(batch), batch.added()
+        if self._log.make_room(len(added)) is not None:
+            self._index_times()
+        # Additions go first, since a batch may retract an event that it inserts.
+        names = added.start, added.end, row_hashes[batch.end != batch.start]
+        self._set_times(self._log.append(names, np.minimum(self.last_change(added), INFINITY - 1), added.payload))
         if batch.old_ends is not None:
-            removed = batch.removed()
-            ids = self._ids.find(removed.start, removed.end, payload_marks(removed))
-            assert (ids >= 0).all(), "a retraction repeats an event that its stream has not settled"
-            np.subtract.at(self._copies, ids, 1)
-            self._free(np.unique(ids[self._copies[ids] == 0]))
+            gone = (batch.was != batch.start).nonzero()[0]
+            positions = self._log.remove_named((batch.start[gone], batch.was[gone], row_hashes[gone]))
+            assert ABSENT not in positions, "a retraction repeats an event that its stream has not settled"
+            self._free(positions)
 
     def pop_settled(self, cti: int, limit: int = INFINITY) -> Batch | None:
-        ids = self._ids.ids()[:limit] if cti == INFINITY else self._last_change.due(cti - 1, limit)
-        if not len(ids):
+        """Takes out up to `limit` settled events, in the order in which they came."""
+        positions = self._last_changes.due(cti - 1, limit)
+        if not len(positions):
             return None
-        events = self._events(ids)
-        self._free(ids)
+        oldest = np.searchsorted(positions, self._log.first % self._log.capacity)
+        events = self._events(np.concatenate([positions[oldest:], positions[:oldest]]))
+        self._log.remove(positions)
+        self._free(positions)
         return events
 
     def all(self) -> Batch:
-        return self._events(self._ids.ids())
+        return self._events(self._log.live())
 
     def save(self) -> Saved:
         return save_batch(self.all())
 
     def load(self, saved: Saved) -> None:
         events = load_batch(saved)
-        self._add(events.with_payload(columns.padded(events.payload, self._payloads.schema, len(events))))
+        self.apply(events.with_payload(columns.padded(events.payload, self._schema, len(events))))
 
-    def _add(self, events: Batch) -> None:
-        if not len(events):
-            return
-        ids, new_rows = self._ids.intern(events.start, events.end, payload_marks(events))
-        capacity = self._ids.capacity
-        self._copies, self._rows = grown(self._copies, capacity, 0), grown(self._rows, capacity, 0)
-        self._last_change.reserve(capacity)
-        self._starts.reserve(capacity)
-        new, new_ids = events.take(new_rows), ids[new_rows]
-        self._copies[new_ids] = 0
-        np.add.at(self._copies, ids, 1)
-        self._rows[new_ids] = self._payloads.append(new.payload, len(new))
-        self._last_change.set(new_ids, self.last_change(new))
-        self._starts.set(new_ids, new.start)
+    def _events(self, positions: Ints) -> Batch:
+        log = self._log
+        return Batch(log.field(_START, positions), log.field(_END, positions), None, log.payloads(positions))
 
-    def _events(self, ids: Ints) -> Batch:
-        ids = np.repeat(ids, self._copies[ids])
-        return Batch(self._ids.words[ids, 0], self._ids.words[ids, 1], None, self._payloads.take(self._rows[ids]))
+    def _index_times(self) -> None:
+        """Builds the two queues, which know an event by its position in the log."""
+        self._last_changes, self._starts = Agenda(), Agenda()
+        self._last_changes.reserve(self._log.capacity)
+        self._starts.reserve(self._log.capacity)
+        self._set_times(self._log.live())
 
-    def _free(self, ids: Ints) -> None:
-        self._ids.release(ids)
-        self._last_change.clear(ids)
-        self._starts.clear(ids)
-        if self._payloads.is_mostly_garbage(len(self)):
-            live = self._ids.ids()
-            self._rows[live] = self._payloads.compact(self._rows[live])
+    def _set_times(self, positions: Ints) -> None:
+        self._last_changes.set(positions, self._log.field(EXPIRY, positions))
+        self._starts.set(positions, self._log.field(_START, positions))
+
+    def _free(self, positions: Ints) -> None:
+        self._last_changes.clear(positions)
+        self._starts.clear(positions)
+        self._log.advance(BEGINNING)
+        if self._log.compact_if_sparse() is not None:
+            self._index_times()

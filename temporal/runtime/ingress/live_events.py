@@ -2,6 +2,14 @@
 
 An event's name is its id, or else its start, end and payload as its sender knows them. Lateness can leave
 the real lifetime different from the named one, and later retractions still match.
+
+A push is replayed against two tables of one layout: its own records, and behind them the event log. A change ends a
+record and may write a new one. The commit removes from the log what the push used, and appends what is still live:
+
+    log        a  b
+    push       insert c   retract a   insert d   delete c
+    records    c          a'          d                       c never enters the log
+    commit     b  a' d
 """
 
 from collections.abc import Callable
@@ -13,11 +21,22 @@ from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.compiled import Bools, Bytes, Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
 from temporal.model.difference import payload_marks
-from temporal.model.interner import ABSENT, Interner
+from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved, saved_ints
-from temporal.operators.state.agenda import Agenda
-from temporal.operators.state.event_index import NO_ROW, PayloadLanes
+from temporal.operators.state.event_log import (
+    EXPIRY,
+    OLDER,
+    OWN_FIELDS,
+    TOMBSTONE,
+    EventLog,
+    insert,
+    is_live,
+    locate,
+    name_at,
+    relink,
+    three_words,
+)
 from temporal.operators.state.keys import identities
 from temporal.runtime.ingress.decoder import CTI, INSERT, Arrivals
 from temporal.runtime.ingress.screening import (
@@ -30,243 +49,213 @@ from temporal.runtime.ingress.screening import (
     NO_LATENESS,
     NO_TIME,
     UNMATCHED,
-    Pace,
     Screened,
+    WatermarkState,
 )
 
-# A record's fields. The first five are those of a lane; the last two link the records of a name.
-_START, _END, _ROW, _BORN, _NAMED_START, _NAME, _NEXT = range(7)
-_NONE = -1
+_START, _NAMED_START, _BORN = range(OWN_FIELDS, OWN_FIELDS + 3)
+"""A record's expiry is the event's end, and `_BORN` the number of the push that inserted it."""
+_SAVED_FIELDS = {"end": EXPIRY, "start": _START, "named_start": _NAMED_START, "born": _BORN}
+_SAVED_NAME = {"named_start": 0, "named_end": 1, "fingerprint": 2}
 
 
 class LiveEvents:
     def __init__(self, schema: pa.Schema, id_column: str | None) -> None:
-        self._id = id_column
-        self._names = Interner()
         # Without an id, each retraction brings its event's payload along.
-        self._records = PayloadLanes(schema if id_column else pa.schema([]), "named_start")
-        self._expiry = Agenda()
+        self._id, self._schema = id_column, schema if id_column else pa.schema([])
+        self._log = EventLog(self._schema, own_fields=3)
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._log)
 
     @property
     def nbytes(self) -> int:
-        return self._names.nbytes + self._records.nbytes + self._expiry.nbytes
+        return self._log.nbytes
 
-    def screen(self, arrivals: Arrivals, pace: Pace, late: str, push: int) -> tuple[Screened, Callable[[], None]]:
-        """Works on a copy of the records that the rows name. The callable makes the outcome the state."""
-        rows, kinds = arrivals.rows, arrivals.kinds
+    def screen(
+        self, arrivals: Arrivals, state: WatermarkState, late: str, push: int
+    ) -> tuple[Screened, Callable[[], None]]:
+        """Judges the rows and changes nothing. The callable makes the outcome the state."""
+        rows, kinds, log = arrivals.rows, arrivals.kinds, self._log
         assert kinds is not None
-        local, named, renamed = self._local_names(rows, kinds)
-        words = np.ascontiguousarray(local.words[: len(local)].T)
-        known = self._names.find(*words)
-        held = (known != ABSENT).nonzero()[0]
-        old = self._records.lanes.select(known[held])
-
-        records = np.empty((7, len(old.group) + len(rows)), np.int64)
-        records[:_NAME, : len(old.group)], records[_NAME, : len(old.group)] = old.fields, held[old.group]
-        has_id = columns.validity(rows.payload[self._id]) if self._id and rows.payload else np.ones(len(rows), np.bool_)
-        settings = np.array(
-            [pace.lateness, late == "adjust", late == "error", self._id is not None, push, len(old.group)]
+        ids = [rows.payload[self._id]] if self._id and rows.payload else []
+        has_id = columns.validity(ids[0]) if ids else np.ones(len(rows), np.bool_)
+        names = identities(ids, len(rows)) if self._id else (rows.start, rows.was, payload_marks(rows))
+        given = kinds, rows.start, rows.was, rows.end, has_id, *three_words(names)
+        policy = late == "adjust", late == "error", self._id is not None
+        verdicts, changes, count, records, kept, kept_rows, used, *progress = _replay(
+            *given, log.records, log.index, log.first, log.cti, *state, *policy, push
         )
-        progress = np.array([pace.cti, pace.greatest_start, BEGINNING])
-        verdicts, changes, used = _replay(
-            kinds,
-            rows.start,
-            rows.was,
-            rows.end,
-            has_id,
-            named,
-            renamed,
-            records,
-            len(local),
-            settings,
-            pace.ctis,
-            progress,
-        )
-
-        record, row, was, end = changes
-        payload = (
-            self._payloads(rows, records[_ROW][record], record < len(old.group))
-            if self._id
-            else columns.take(rows.payload, row)
-        )
-        start = records[_START][record]
+        start, end, was, born, payload_rows = changes[:, :count]
+        known = columns.concatenate([rows.payload, log.payloads(used)]) if self._id and len(used) else rows.payload
+        payload = rows.payload if _is_identity(payload_rows, len(rows)) else columns.take(known, payload_rows)
         batch = Batch(start, end, None if (was == start).all() else was, payload)
 
         def commit() -> None:
-            self._records.lanes.pop_from(known[held], np.full(len(held), BEGINNING))
-            self._expiry.clear(known[held])
-            self._names.release(known[held])
-            alive = ((records[_NAME, :used] != _NONE) & (records[_END, :used] >= progress[0])).nonzero()[0]
-            kept = records.take(alive, axis=1)
-            is_new = alive >= len(old.group)
-            if self._id and is_new.any():
-                kept[_ROW, is_new] = self._records.payloads.append(
-                    columns.take(rows.payload, kept[_ROW, is_new]), int(is_new.sum())
-                )
-            elif not self._id:
-                kept[_ROW] = NO_ROW
-            self._keep(self._names.intern(*words.take(kept[_NAME], axis=1))[0], kept[:_NAME])
+            log.remove(used)
+            log.advance(progress[0])
+            log.make_room(len(kept))
+            log.append_records(records, kept, columns.take(known, kept_rows) if self._id else {})
 
-        cti, greatest, finite_cti = progress.tolist()
-        born = records[_BORN][record]
-        return Screened(batch, verdicts if verdicts.any() else None, cti, greatest, finite_cti, born), commit
+        return Screened(batch, verdicts if verdicts.any() else None, *progress, born), commit
 
     def forget_before(self, cti: int) -> None:
-        names = self._names.ids() if cti == INFINITY else self._expiry.due(max(cti - 1, BEGINNING))
-        if len(names):
-            rows = self._records.lanes.pop_from(names, np.full(len(names), BEGINNING))
-            stays = (rows.end >= cti) & (cti != INFINITY)
-            self._expiry.clear(names)
-            self._keep(names[rows.group[stays]], rows.fields.compress(stays, axis=1))
-            self._names.release(names[np.bincount(rows.group[stays], minlength=len(names)) == 0])
-        self._records.collect_garbage()
+        self._log.advance(cti)
+        self._log.compact_if_sparse()
 
     def save(self) -> Saved:
-        ids = self._names.ids()
-        words = dict(zip("abc", np.ascontiguousarray(self._names.words[ids].T), strict=True))
-        return {
-            "names": pa.table({"id": ids, **words, "expiry": self._expiry.times(ids)}),
-            "records": self._records.save(),
-        }
+        """The events, oldest first. With an id, "payload" has a row for each, and the end as named is not kept."""
+        live, fields = self._log.live(), _SAVED_FIELDS | ({} if self._id else _SAVED_NAME)
+        events = pa.table({name: self._log.field(field, live) for name, field in fields.items()})
+        return {"events": events, "payload": pa.table(self._log.payloads(live))}
 
     def load(self, saved: Saved) -> None:
-        ids, *words, expiry = (saved_ints(saved["names"], name) for name in ("id", *"abc", "expiry"))
-        self._names = Interner.holding(ids, *words)
-        self._reserve()
-        self._records.load(saved["records"])
-        self._expiry.set(ids, expiry)
+        events, count = saved["events"], len(saved["events"])
+        payload = columns.padded(columns.columns_of(saved["payload"]), self._schema, count)
+        names = identities([payload[self._id]], count) if self._id else [saved_ints(events, n) for n in _SAVED_NAME]
+        end, *own_fields = (saved_ints(events, name) for name in _SAVED_FIELDS)
+        self._log.make_room(count)
+        self._log.append(tuple(names), end, payload, *own_fields)
 
-    def _reserve(self) -> None:
-        self._records.lanes.reserve(self._names.capacity)
-        self._expiry.reserve(self._names.capacity)
 
-    def _keep(self, names: Ints, fields: IntTable) -> None:
-        self._reserve()
-        self._records.lanes.insert(names, *fields)
-        self._expiry.bring_forward(names, fields[_END])
-
-    def _local_names(self, rows: Batch, kinds: Ints) -> tuple[Interner, Ints, Ints]:
-        """Numbers the names in a push from zero: the one that each row gives, and its event's afterwards."""
-        local = Interner(2 * len(rows))
-        if self._id:
-            named, _ = local.intern(*identities([rows.payload[self._id]] if rows.payload else [], len(rows)))
-            return local, named, named
-        marks = payload_marks(rows)
-        named, _ = local.intern(rows.start, rows.was, marks)
-        renamed, _ = local.intern(rows.start, np.where(kinds == INSERT, rows.was, rows.end), marks)
-        return local, named, renamed
-
-    def _payloads(self, rows: Batch, numbers: Ints, is_stored: Bools) -> columns.Columns:
-        if not is_stored.any():
-            return columns.take(rows.payload, numbers)
-        both = columns.concatenate([rows.payload, self._records.payloads.take(numbers[is_stored])])
-        return columns.take(both, np.where(is_stored, len(rows) + np.cumsum(is_stored) - 1, numbers))
+@kernel
+def _is_identity(rows: Ints, count: int) -> bool:
+    differences = len(rows) ^ count
+    for place in range(len(rows)):
+        differences |= rows[place] ^ place
+    return bool(differences == 0)
 
 
 @helper
-def _link(records: MutableIntTable, heads: MutableInts, record: int, name: int) -> None:
-    records[_NAME, record], records[_NEXT, record] = name, heads[name]
-    heads[name] = record
+def _event(records: IntTable, position: int) -> tuple[int, int, int, int]:
+    at = np.uint64(position)
+    return records[at, _START], records[at, EXPIRY], records[at, _NAMED_START], records[at, _BORN]
 
 
 @helper
-def _live(records: MutableIntTable, heads: MutableInts, name: int, cti: int) -> int:
-    """A record of this name that can still change. An event that ends exactly at the CTI can."""
-    while heads[name] != _NONE and (records[_END, heads[name]] < cti or cti == INFINITY):
-        heads[name] = records[_NEXT, heads[name]]
-    return int(heads[name])
-
-
-@helper
-def _move_end(records: MutableIntTable, changes: MutableIntTable, count: int, record: int, row: int, end: int) -> int:
-    changes[0, count], changes[1, count], changes[2, count], changes[3, count] = (
-        record,
-        row,
-        records[_END, record],
+def _write(records: MutableIntTable, position: int, start: int, end: int, named_start: int, born: int) -> None:
+    at = np.uint64(position)
+    records[at, _START], records[at, EXPIRY], records[at, _NAMED_START], records[at, _BORN] = (
+        start,
         end,
+        named_start,
+        born,
     )
-    moves = records[_END, record] != end
-    records[_END, record] = end
-    return count + int(moves)
+
+
+@helper
+def _emit(changes: MutableIntTable, count: int, start: int, end: int, was: int, born: int, payload_row: int) -> int:
+    """Writes a change, and returns the new count. One that moves no end is not counted."""
+    at = np.uint64(count)
+    changes[0, at], changes[1, at], changes[2, at], changes[3, at], changes[4, at] = start, end, was, born, payload_row
+    return count + int(end != was)
 
 
 @kernel
 def _replay(
     kinds: Ints,
-    start: Ints,
-    end: Ints,
-    new_end: Ints,
+    starts: Ints,
+    ends: Ints,
+    new_ends: Ints,
     has_id: Bools,
-    named: Ints,
-    renamed: Ints,
-    records: MutableIntTable,
-    names: int,
-    settings: Ints,
+    first_words: Ints,
+    second_words: Ints,
+    third_words: Ints,
+    log: MutableIntTable,
+    log_index: MutableInts,
+    log_first: int,
+    log_cti: int,
+    cti: int,
+    greatest: int,
+    lateness: int,
     ctis: Ints,
-    progress: MutableInts,
-) -> tuple[Bytes, IntTable, int]:
-    """Returns the verdicts, the changes as (record, row, was, end), and how many records are in use."""
-    lateness, adjust, strict, by_id, push, used = (
-        settings[0],
-        settings[1],
-        settings[2],
-        settings[3],
-        settings[4],
-        settings[5],
-    )
-    cti, greatest, finite_cti = progress[0], progress[1], progress[2]
-    verdicts, changes, count = np.zeros(len(kinds), np.uint8), np.empty((4, 2 * len(kinds) + 1), np.int64), 0
-    heads = np.full(names, _NONE)
-    for record in range(used):
-        _link(records, heads, record, records[_NAME, record])
+    adjust: bool,
+    strict: bool,
+    by_id: bool,
+    push: int,
+) -> tuple[Bytes, IntTable, int, IntTable, Ints, Ints, Ints, int, int, int]:
+    """Returns the verdicts; the changes and their count; the push's records, those that are live, and their payload
+    rows; the positions of the log's rows that it used; and the CTI, the greatest start and the greatest finite CTI.
 
-    for row in range(len(kinds)):
-        if kinds[row] == CTI:
-            cti = max(cti, start[row])
+    Payload rows count through the push's rows, and then through the log's rows that it used. Such a row is out of its
+    hash chain until the kernel ends, so that a second look-up finds the next of its name at once.
+    """
+    size, capacity = len(kinds), 1
+    while capacity < size:
+        capacity *= 2
+    verdicts, changes = np.zeros(size, np.uint8), np.empty((5, 2 * size + 1), np.int64)
+    records, index = np.empty((capacity, log.shape[1]), np.int64), np.full(2 * capacity, ABSENT)
+    payload_rows, used, links = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
+    count, written, uses, finite_cti = 0, 0, 0, BEGINNING
+
+    for row in range(size):
+        kind, start, end, new_end = kinds[row], starts[row], ends[row], new_ends[row]
+        if kind == CTI:
+            cti = max(cti, start)
         elif not has_id[row]:
             verdicts[row] = NO_ID
-        elif not BEGINNING < start[row] < INFINITY - 1 and (kinds[row] == INSERT or not by_id):
+        elif not BEGINNING < start < INFINITY - 1 and (kind == INSERT or not by_id):
             verdicts[row] = NO_TIME
-        elif kinds[row] == INSERT and end[row] <= start[row]:
+        elif kind == INSERT and end <= start:
             verdicts[row] = EMPTY
-        elif kinds[row] == INSERT and start[row] < cti and not (adjust and end[row] > cti):
+        elif kind == INSERT and start < cti and not (adjust and end > cti):
             verdicts[row] = LATE
-        elif kinds[row] == INSERT:
-            if start[row] < cti:
-                verdicts[row] = ADJUSTED
-            replaced = _live(records, heads, named[row], cti) if by_id else _NONE
-            if replaced != _NONE:
-                heads[named[row]], records[_NAME, replaced] = records[_NEXT, replaced], _NONE
-                count = _move_end(records, changes, count, replaced, row, max(records[_START, replaced], cti))
-            records[_START, used] = records[_END, used] = max(start[row], cti)
-            records[_ROW, used], records[_BORN, used], records[_NAMED_START, used] = row, push, start[row]
-            _link(records, heads, used, named[row])
-            count = _move_end(records, changes, count, used, row, end[row])
-            greatest = max(greatest, records[_START, used])
-            used += 1
-            if lateness != NO_LATENESS and greatest > BEGINNING + lateness:
-                cti = max(cti, greatest - lateness)
         else:
-            record = _live(records, heads, named[row], cti)
-            is_late = new_end[row] < cti or (not by_id and end[row] < cti)
-            if record == _NONE:
-                verdicts[row] = LATE if is_late else UNMATCHED
-            elif new_end[row] < records[_NAMED_START, record]:
-                verdicts[row] = BACKWARDS
-            else:
-                if is_late:
-                    is_cut = new_end[row] < cti < records[_END, record]
-                    verdicts[row] = LATE if strict else CUT_SHORT if is_cut and not adjust else ADJUSTED
-                heads[named[row]], records[_NAME, record] = records[_NEXT, record], _NONE
-                if new_end[row] > records[_NAMED_START, record]:
-                    _link(records, heads, record, renamed[row])
-                count = _move_end(records, changes, count, record, row, max(new_end[row], records[_START, record], cti))
+            a, b, c = name_at(first_words, second_words, third_words, row)
+            own, stored, link = ABSENT, ABSENT, 0
+            if by_id or kind != INSERT:
+                own, link = locate(records, index, 0, cti, a, b, c)
+                if own == ABSENT:
+                    # Of the events with one name the newest ends last, so if that has expired they all have.
+                    stored, link = locate(log, log_index, log_first, log_cti, a, b, c)
+            position = stored & (len(log) - 1)
+            if own != ABSENT or (stored != ABSENT and is_live(log, position, cti)):
+                old_start, old_end, named_start, born = _event(log, position) if own == ABSENT else _event(records, own)
+                if kind != INSERT and new_end < named_start:
+                    verdicts[row] = BACKWARDS
+                else:
+                    if own == ABSENT:
+                        relink(log, log_index, link, log[position, OLDER])
+                        used[uses], links[uses], payload_row = stored, link, size + uses
+                        uses += 1
+                    else:
+                        records[own, EXPIRY], payload_row = TOMBSTONE, payload_rows[own]
+                    # An insert with a live id deletes that event.
+                    asked_end = named_start if kind == INSERT else new_end
+                    moved_end = max(asked_end, old_start, cti)
+                    count = _emit(changes, count, old_start, moved_end, old_end, born, payload_row if by_id else row)
+                    if asked_end > named_start:
+                        insert(records, index, written, a, b if by_id else new_end, c)
+                        _write(records, written, old_start, moved_end, named_start, born)
+                        payload_rows[written] = payload_row
+                        written += 1
+                    if kind != INSERT and (new_end < cti or (not by_id and end < cti)):
+                        is_cut = new_end < cti < old_end
+                        verdicts[row] = LATE if strict else CUT_SHORT if is_cut and not adjust else ADJUSTED
+            elif kind != INSERT:
+                verdicts[row] = LATE if new_end < cti or (not by_id and end < cti) else UNMATCHED
+            if kind == INSERT:
+                if start < cti:
+                    verdicts[row] = ADJUSTED
+                moved_start = max(start, cti)
+                insert(records, index, written, a, b, c)
+                _write(records, written, moved_start, end, start, push)
+                payload_rows[written] = row
+                written += 1
+                count = _emit(changes, count, moved_start, end, moved_start, push, row)
+                greatest = max(greatest, moved_start)
+                if lateness != NO_LATENESS and greatest > BEGINNING + lateness:
+                    cti = max(cti, greatest - lateness)
         if len(ctis):
             cti = max(cti, ctis[row])
         if cti != INFINITY:
             finite_cti = cti
-    progress[0], progress[1], progress[2] = cti, greatest, finite_cti
-    return verdicts, changes[:, :count].copy(), used
+
+    for use in range(uses - 1, -1, -1):
+        relink(log, log_index, links[use], used[use])
+        used[use] &= len(log) - 1
+    kept, live = np.empty(written, np.int64), 0
+    for record in range(written):
+        kept[live], payload_rows[live] = record, payload_rows[record]
+        live += is_live(records, record, cti)
+    return verdicts, changes, count, records, kept[:live], payload_rows[:live], used[:uses], cti, greatest, finite_cti

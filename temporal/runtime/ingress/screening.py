@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from temporal.model.batch import Batch
-from temporal.model.compiled import NO_INTS, Bytes, Ints, kernel
+from temporal.model.compiled import NO_INTS, Bytes, Ints, helper, kernel
 from temporal.model.time import BEGINNING, INFINITY
 
 ACCEPTED, ADJUSTED, LATE, CUT_SHORT, NO_TIME, EMPTY, UNMATCHED, BACKWARDS, NO_ID, JUMP = range(10)
@@ -37,7 +37,7 @@ class Screened(NamedTuple):
     """For each change, the number of the push that inserted its event."""
 
 
-class Pace(NamedTuple):
+class WatermarkState(NamedTuple):
     """Where a source stands before a push, and how its CTI follows the rows."""
 
     cti: int
@@ -47,14 +47,29 @@ class Pace(NamedTuple):
     """The CTI after each row, if it was worked out in advance."""
 
 
-def screen_rows(rows: Batch, pace: Pace, *, adjust: bool) -> Screened:
-    cti, greatest, lateness, ctis = pace
-    is_plain, verdicts = False, None
-    if not len(ctis):
-        is_plain, *extent = all_in_time(rows.start, NO_INTS if rows.new_ends is None else rows.new_ends, *pace[:3])
-        rows.known_extent, greatest = (extent[0], extent[1]), max(greatest, extent[1])
-    if not is_plain:
-        verdicts, start, greatest = _judge(rows.start, rows.end, *pace, adjust)
+class StartSummary(NamedTuple):
+    """What one pass over the starts of a push tells."""
+
+    least: int
+    greatest: int
+    has_late_start: bool
+    """Whether a start is more than the lateness behind an earlier one."""
+    has_long_step: bool
+    """Whether a start is more than the given step ahead of all earlier ones."""
+
+    @classmethod
+    def of(cls, start: Ints, state: WatermarkState, step: int = -1) -> "StartSummary":
+        return cls(*_summarize(start, state.greatest_start, state.lateness, step))
+
+
+def screen_rows(rows: Batch, state: WatermarkState, starts: StartSummary | None, *, adjust: bool) -> Screened:
+    cti, greatest, lateness, ctis = state
+    least, most, has_late_start, _ = starts or StartSummary.of(rows.start, state)
+    rows.known_extent, greatest, verdicts = (least, most), max(greatest, most), None
+    is_in_range = least >= cti and least > BEGINNING and greatest < INFINITY - 1
+    has_empty = rows.new_ends is not None and _has_empty(rows.start, rows.new_ends)
+    if has_late_start or has_empty or len(ctis) or not is_in_range:
+        verdicts, start, greatest = _judge(rows.start, rows.end, *state, adjust)
         rows = Batch(start, rows.new_ends, None, rows.payload).where(verdicts <= ADJUSTED)
         cti = max(cti, int(ctis.max(initial=BEGINNING)))
     if lateness != NO_LATENESS:
@@ -62,23 +77,38 @@ def screen_rows(rows: Batch, pace: Pace, *, adjust: bool) -> Screened:
     return Screened(rows, verdicts, cti, greatest, BEGINNING if cti == INFINITY else cti)
 
 
+@helper
+def _exceeds(high: int, low: int, limit: int) -> bool:
+    """Whether `high` is more than `limit` ahead of `low`, without overflow. A limit of -1 is never exceeded."""
+    return bool(high > low and np.uint64(high) - np.uint64(low) > np.uint64(limit))
+
+
 @kernel
-def all_in_time(start: Ints, end: Ints, cti: int, greatest: int, lateness: int) -> tuple[bool, int, int]:
-    """The common case, in loops that the compiler turns into vectors. It also gives the least and greatest start."""
-    least, most, delay, empty = INFINITY, BEGINNING, np.uint64(0), False
+def _summarize(start: Ints, front: int, lateness: int, step: int) -> tuple[int, int, bool, bool]:
+    """The extremes of a block are found in vectors. Only a block whose extremes leave doubt is read row by row."""
+    least, most, has_late_start, has_long_step = INFINITY, BEGINNING, False, False
     for first in range(0, len(start), _BLOCK):
         low, high, stop = INFINITY, BEGINNING, min(first + _BLOCK, len(start))
         for row in range(first, stop):
             low, high = min(low, start[np.uint64(row)]), max(high, start[np.uint64(row)])
-        if np.uint64(max(greatest, high)) - np.uint64(low) > np.uint64(lateness):
+        least, most = min(least, low), max(most, high)
+        if high == INFINITY or _exceeds(max(front, high), low, lateness) or _exceeds(high, front, step):
             for row in range(first, stop):
-                greatest = max(greatest, start[np.uint64(row)])
-                delay = max(delay, np.uint64(greatest) - np.uint64(start[np.uint64(row)]))
-        least, most, greatest = min(least, low), max(most, high), max(greatest, high)
+                time = start[np.uint64(row)] if start[np.uint64(row)] != INFINITY else front
+                has_late_start |= _exceeds(front, time, lateness)
+                has_long_step |= _exceeds(time, front, step)
+                front = max(front, time)
+        else:
+            front = max(front, high)
+    return least, most, has_late_start, has_long_step
+
+
+@kernel
+def _has_empty(start: Ints, end: Ints) -> bool:
+    empty = 0
     for row in range(len(end)):
-        empty |= end[row] <= start[row]
-    in_range = least >= cti and least > BEGINNING and greatest < INFINITY - 1
-    return bool(in_range and not empty and delay <= np.uint64(lateness)), least, most
+        empty += end[row] <= start[row]
+    return empty > 0
 
 
 @kernel

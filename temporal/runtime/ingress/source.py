@@ -26,7 +26,15 @@ from temporal.runtime.ingress.jumps import sort_out_jumps
 from temporal.runtime.ingress.live_events import LiveEvents
 from temporal.runtime.ingress.partitions import Partitions
 from temporal.runtime.ingress.rejections import Rejected, rejections
-from temporal.runtime.ingress.screening import ADJUSTED, JUMP, NO_LATENESS, Pace, Screened, screen_rows
+from temporal.runtime.ingress.screening import (
+    ADJUSTED,
+    JUMP,
+    NO_LATENESS,
+    Screened,
+    StartSummary,
+    WatermarkState,
+    screen_rows,
+)
 from temporal.runtime.ingress.signed import screen_signed
 from temporal.runtime.ingress.strays import Front, Plausibility
 from temporal.runtime.ingress.tables import TableDecoder
@@ -82,10 +90,6 @@ class Ingress:
         plausible = max([self._front.time, *self._front.unconfirmed])
         starts = moved(self._greatest_start if self.source.progress_by else plausible, 1)
         return Missed(starts, max(starts, self._greatest_end))
-
-    @property
-    def pace(self) -> Pace:
-        return Pace(self.progress.cti, self._front.time, self._ticks("lateness", self.decoder.clock))
 
     def prepare(self, data: Any, number: int, *, backfill: bool = False) -> Push:
         push = self._begin()
@@ -263,23 +267,24 @@ class Ingress:
             push.born.append(screened.born)
 
     def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
-        pace = Pace(push.progress.cti, push.front.time, self._ticks("lateness", push.decoder.clock))
+        state = WatermarkState(push.progress.cti, push.front.time, self._ticks("lateness", push.decoder.clock))
         if backfill:
-            screened = self._by_kind(push, arrivals, Pace(*pace[:2]), number)
+            screened = self._by_kind(push, arrivals, WatermarkState(*state[:2]), number)
             events = arrivals.rows.where(self._counts_as_event(arrivals))
             return screened._replace(cti=max(screened.cti, self._follow_unordered(push, events)))
         rule, times = self._plausibility(push), None
-        if rule and not push.front.is_untroubled_by(arrivals.rows.start, rule):
+        starts = StartSummary.of(arrivals.rows.start, state, push.front.harmless_step(rule) if rule else -1)
+        if rule and (starts.has_long_step or push.front.unconfirmed):
             is_event = self._counts_as_event(arrivals)
             is_cti = np.zeros_like(is_event) if arrivals.kinds is None else arrivals.kinds == CTI
-            push.front, times = push.front.after(arrivals.rows.start, is_event, is_cti, pace.cti, rule)
+            push.front, times = push.front.after(arrivals.rows.start, is_event, is_cti, state.cti, rule)
             self._note_strays(push, arrivals.rows, is_event & (times == BEGINNING))
-        if pace.lateness != NO_LATENESS and (times is not None or self.source.progress_by):
+        if state.lateness != NO_LATENESS and (times is not None or self.source.progress_by):
             given = np.where(arrivals.is_event, arrivals.rows.start, BEGINNING) if times is None else times
-            pace = pace._replace(lateness=NO_LATENESS, ctis=self._ctis(push, arrivals.rows, given))
-        screened = self._by_kind(push, arrivals, pace, number)
+            state = state._replace(lateness=NO_LATENESS, ctis=self._ctis(push, arrivals.rows, given))
+        screened = self._by_kind(push, arrivals, state, number, starts)
         if times is None:
-            push.front = push.front._replace(time=screened.greatest_start)
+            push.front = Front(screened.greatest_start, push.front.longest_step, push.front.unconfirmed)
         return screened
 
     def _follow_unordered(self, push: Push, events: Batch, weights: Ints | None = None) -> int:
@@ -325,13 +330,15 @@ class Ingress:
         push.partitions, ctis = known.after(values, times, times != BEGINNING, lateness, idle)
         return ctis
 
-    def _by_kind(self, push: Push, arrivals: Arrivals, pace: Pace, number: int) -> Screened:
+    def _by_kind(
+        self, push: Push, arrivals: Arrivals, state: WatermarkState, number: int, starts: StartSummary | None = None
+    ) -> Screened:
         if arrivals.kinds is None:
-            return screen_rows(arrivals.rows, pace, adjust=self.source.late == "adjust")
+            return screen_rows(arrivals.rows, state, starts, adjust=self.source.late == "adjust")
         shape, live = push.decoder.shape, self._live
         if live is None:
             live = LiveEvents(shape.schema if shape else pa.schema([]), self.source.id)
-        screened, commit = live.screen(arrivals, pace, self.source.late, number)
+        screened, commit = live.screen(arrivals, state, self.source.late, number)
         if shape:
             push.commits += [commit, lambda: setattr(self, "_live", live)]
         return screened

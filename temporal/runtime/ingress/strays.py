@@ -12,7 +12,6 @@ from temporal.model.compiled import Bools, Ints, MutableInts, kernel
 from temporal.model.time import BEGINNING, INFINITY, Clock
 
 CONFIRMATIONS = 10
-_BLOCK = 128
 
 
 class Plausibility(NamedTuple):
@@ -39,10 +38,9 @@ class Front(NamedTuple):
     unconfirmed: tuple[int, ...] = ()
     """The starts of the latest rows, if they were all far ahead."""
 
-    def is_untroubled_by(self, start: Ints, rule: Plausibility) -> bool:
-        """Whether every step is too short to be a jump, or to raise the limit on later ones."""
-        shortest_of_note = rule.limit(self.longest_step) // rule.factor
-        return not self.unconfirmed and not _has_longer_step(start, self.time, shortest_of_note)
+    def harmless_step(self, rule: Plausibility) -> int:
+        """The longest step that is too short to be a jump, or to raise the limit on later ones."""
+        return rule.limit(self.longest_step) // rule.factor
 
     def after(self, start: Ints, is_event: Bools, is_cti: Bools, cti: int, rule: Plausibility) -> tuple["Front", Ints]:
         """Also returns the time that each row moves the clock to, which is `BEGINNING` for a stray one."""
@@ -95,21 +93,6 @@ def _reach(ascending: Ints, since: int, limit: int) -> int:
     """The last time that steps of at most `limit` lead to."""
     stop = np.append(_steps(ascending, since) > limit, True).argmax()
     return int(ascending[:stop].max(initial=since))
-
-
-@kernel
-def _has_longer_step(start: Ints, front: int, limit: int) -> bool:
-    for first in range(0, len(start), _BLOCK):
-        high, stop = front, min(first + _BLOCK, len(start))
-        for row in range(first, stop):
-            high = max(high, start[np.uint64(row)] if start[np.uint64(row)] != INFINITY else BEGINNING)
-        for row in range(first, stop if np.uint64(high) - np.uint64(front) > np.uint64(limit) else first):
-            if front < start[row] < INFINITY:
-                if np.uint64(start[row]) - np.uint64(front) > np.uint64(limit):
-                    return True
-                front = start[row]
-        front = high
-    return False
 
 
 @kernel
