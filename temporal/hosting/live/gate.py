@@ -19,7 +19,7 @@ from temporal.model.time import BEGINNING, Clock
 from temporal.operators.state.keys import identities
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import RETRACT, Arrivals
-from temporal.runtime.ingress.screening import LATE, UNMATCHED, WatermarkState, Screened
+from temporal.runtime.ingress.screening import LATE, UNMATCHED, Screened, WatermarkState
 from temporal.runtime.ingress.source import Ingress, Push
 from temporal.runtime.ingress.strays import Plausibility
 
@@ -82,7 +82,9 @@ class Gate(Ingress):
             return arrivals
         failures = len(arrivals.rows) + 1
         while True:
-            verdicts = self._by_kind(self._begin(), arrivals, WatermarkState(self.progress.cti, BEGINNING), number).verdicts
+            verdicts = self._by_kind(
+                self._begin(), arrivals, WatermarkState(self.progress.cti, BEGINNING), number
+            ).verdicts
             if verdicts is None:
                 return arrivals
             failed = np.isin(verdicts, (UNMATCHED, LATE)) & (arrivals.kinds == RETRACT)

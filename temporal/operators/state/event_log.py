@@ -11,10 +11,14 @@ A CTI moves the front past the rows that are dead, and frees the buckets behind 
 front back, the live rows are compacted once they are outnumbered, which costs a constant for each row.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numba
 import numpy as np
 import pyarrow as pa
+from llvmlite import ir
+from numba.core.cgutils import voidptr_t
+from numba.extending import intrinsic
 
 from temporal.model.columns import Columns
 from temporal.model.compiled import NO_INTS, Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
@@ -114,7 +118,7 @@ class EventLog:
 
     def _rebuild(self, live: Ints, room: int) -> Ints:
         records, payload = self.records, self.payloads(live) if len(live) else {}
-        capacity = max(1 << (2 * len(live) + 2 * room - 1).bit_length(), LEAST_CAPACITY)
+        capacity = max(1 << (3 * (len(live) + room) // 2).bit_length(), LEAST_CAPACITY)
         self.records, self.index = np.empty((capacity, records.shape[1]), np.int64), np.full(capacity, ABSENT)
         self._payloads, self.first, self._stop = RowStore(self._payloads.schema), 0, 0
         self._plan_review(self.append_records(records, live, payload))
@@ -126,8 +130,9 @@ class EventLog:
         self._removed, self._review_at = 0, int(expiries[len(expiries) // 2]) if len(live) else INFINITY
 
 
-def three_words(names: Names) -> Names:
-    return (*names, NO_INTS, NO_INTS)[:3]
+def three_words(names: Names) -> tuple[Ints, Ints, Ints]:
+    first, second, third, *_ = *names, NO_INTS, NO_INTS
+    return first, second, third
 
 
 @helper
@@ -139,6 +144,29 @@ def is_live(records: IntTable, position: int, cti: int) -> bool:
 def name_at(first: Ints, second: Ints, third: Ints, row: int) -> tuple[int, int, int]:
     at = np.uint64(row)
     return first[at], second[at] if len(second) else 0, third[at] if len(third) else 0
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
+    """Asks the processor to fetch an element of a contiguous array into its cache, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        element = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        options = [ir.IntType(32)(option) for option in (0, 3, 1)]  # to read, into every level, as data
+        kind = ir.FunctionType(ir.VoidType(), [voidptr_t, *(option.type for option in options)])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [voidptr_t], kind)
+        builder.call(function, [builder.bitcast(element, voidptr_t), *options])
+
+    return numba.void(array, numba.int64), generate
+
+
+@helper
+def prefetch(records: IntTable, index: Ints, near: tuple[int, int, int], far: tuple[int, int, int]) -> None:
+    """Hides the two cache misses of look-ups to come: the bucket of a far name, and the record of a near one."""
+    _prefetch(index, home_bucket(*far, len(index)))
+    position = index[np.uint64(home_bucket(*near, len(index)))] & (len(records) - 1)
+    _prefetch(records, position * records.shape[1])
+    _prefetch(records, (position + 1) * records.shape[1] - 1)
 
 
 @helper
@@ -191,7 +219,8 @@ def find(records: MutableIntTable, index: MutableInts, first: int, cti: int, a: 
 def _append(records: MutableIntTable, index: MutableInts, stop: int, new: IntTable, rows: Ints) -> Ints:
     positions = np.empty_like(rows)
     for place in range(len(rows)):
-        row = np.uint64(rows[place])
+        row, ahead = np.uint64(rows[place]), np.uint64(rows[min(place + 16, len(rows) - 1)])
+        _prefetch(index, home_bucket(new[ahead, 0], new[ahead, 1], new[ahead, 2], len(index)))
         positions[place] = position = insert(records, index, stop + place, new[row, 0], new[row, 1], new[row, 2])
         for field in range(EXPIRY, new.shape[1]):
             records[np.uint64(position), np.uint64(field)] = new[row, np.uint64(field)]

@@ -12,8 +12,9 @@ from temporal.model import columns
 from temporal.model.batch import Batch, Shape
 from temporal.model.changes import KINDS, Cti, Insert, Retract
 from temporal.model.columns import HIDDEN, RESERVED, SEQUENCE, Columns
-from temporal.model.compiled import Bools, Ints
+from temporal.model.compiled import Bools, Bytes, Ints, kernel
 from temporal.model.errors import DataError
+from temporal.model.fingerprints import _word_at
 from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.query.nodes import Source
 from temporal.runtime.categories import marked
@@ -24,6 +25,7 @@ from udm.errors import suggest
 
 INSERT, RETRACT, CTI = range(3)
 _ITEM_KINDS = {Insert: INSERT, Retract: RETRACT, Cti: CTI}
+_KIND_WORDS = tuple(int.from_bytes(kind.encode(), "little") | len(kind) << 56 for kind in KINDS)
 
 
 @attrs.define(eq=False)
@@ -228,11 +230,12 @@ class Decoder:
         if "_kind" not in given:  # a CHT
             return np.full(table.num_rows, INSERT), given
         names = conformed("_kind", given.pop("_kind"), pa.string(), declared=True)
-        kinds = pc.index_in(names, value_set=pa.array(KINDS))
-        if kinds.null_count:
-            row = int(columns.validity(kinds).argmin())
+        text = np.frombuffer(names.buffers()[2] or b"", np.uint8)
+        kinds = _kind_numbers(columns.raw_values(names, np.int32, extra=1).astype(np.int64), text)
+        if names.null_count or kinds.min(initial=0) < 0:
+            row = int(((kinds < 0) | ~columns.validity(names)).argmax())
             raise DataError(f"row {row} has the _kind {names[row].as_py()!r}, which is none of {', '.join(KINDS)}")
-        return columns.order_codes(kinds), given
+        return kinds, given
 
     def _changes(self, kinds: Ints, given: Columns) -> Arrivals:
         start, end, new_end = self._ticks({name: given.pop(name) for name in ("_start", "_end", "_new_end")})
@@ -243,6 +246,17 @@ class Decoder:
         if self.schema is not None and self.source.id in given and not (kinds == INSERT).any():
             given = {field.name: pa.nulls(len(kinds)) for field in self.schema} | given
         return Arrivals(Batch(start, new_end, end, self._payload(given)), kinds)
+
+
+@kernel
+def _kind_numbers(bounds: Ints, text: Bytes) -> Ints:
+    """The place of each text in `KINDS`, or -1. Each kind fits in one word together with its length."""
+    kinds = np.empty(len(bounds) - 1, np.int64)
+    for row in range(len(kinds)):
+        first, stop = bounds[row], bounds[row + 1]
+        word = _word_at(text, first, min(stop, first + 7)) | min(stop - first, 8) << 56
+        kinds[row] = (word == _KIND_WORDS[0]) + 2 * (word == _KIND_WORDS[1]) + 3 * (word == _KIND_WORDS[2]) - 1
+    return kinds
 
 
 def _declared_schema(source: Source) -> pa.Schema | None:

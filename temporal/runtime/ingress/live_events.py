@@ -30,10 +30,12 @@ from temporal.operators.state.event_log import (
     OWN_FIELDS,
     TOMBSTONE,
     EventLog,
+    find,
     insert,
     is_live,
     locate,
     name_at,
+    prefetch,
     relink,
     three_words,
 )
@@ -53,7 +55,7 @@ from temporal.runtime.ingress.screening import (
     WatermarkState,
 )
 
-_START, _NAMED_START, _BORN = range(OWN_FIELDS, OWN_FIELDS + 3)
+_START, _NAMED_START, _BORN, _WIDTH = range(OWN_FIELDS, OWN_FIELDS + 4)
 """A record's expiry is the event's end, and `_BORN` the number of the push that inserted it."""
 _SAVED_FIELDS = {"end": EXPIRY, "start": _START, "named_start": _NAMED_START, "born": _BORN}
 _SAVED_NAME = {"named_start": 0, "named_end": 1, "fingerprint": 2}
@@ -63,7 +65,7 @@ class LiveEvents:
     def __init__(self, schema: pa.Schema, id_column: str | None) -> None:
         # Without an id, each retraction brings its event's payload along.
         self._id, self._schema = id_column, schema if id_column else pa.schema([])
-        self._log = EventLog(self._schema, own_fields=3)
+        self._log = EventLog(self._schema, own_fields=_WIDTH - OWN_FIELDS)
 
     def __len__(self) -> int:
         return len(self._log)
@@ -83,7 +85,7 @@ class LiveEvents:
         names = identities(ids, len(rows)) if self._id else (rows.start, rows.was, payload_marks(rows))
         given = kinds, rows.start, rows.was, rows.end, has_id, *three_words(names)
         policy = late == "adjust", late == "error", self._id is not None
-        verdicts, changes, count, records, kept, kept_rows, used, *progress = _replay(
+        verdicts, changes, count, records, kept, kept_rows, used, progress = _replay(
             *given, log.records, log.index, log.first, log.cti, *state, *policy, push
         )
         start, end, was, born, payload_rows = changes[:, :count]
@@ -135,12 +137,8 @@ def _event(records: IntTable, position: int) -> tuple[int, int, int, int]:
 @helper
 def _write(records: MutableIntTable, position: int, start: int, end: int, named_start: int, born: int) -> None:
     at = np.uint64(position)
-    records[at, _START], records[at, EXPIRY], records[at, _NAMED_START], records[at, _BORN] = (
-        start,
-        end,
-        named_start,
-        born,
-    )
+    records[at, _START], records[at, EXPIRY] = start, end
+    records[at, _NAMED_START], records[at, _BORN] = named_start, born
 
 
 @helper
@@ -173,7 +171,7 @@ def _replay(
     strict: bool,
     by_id: bool,
     push: int,
-) -> tuple[Bytes, IntTable, int, IntTable, Ints, Ints, Ints, int, int, int]:
+) -> tuple[Bytes, IntTable, int, IntTable, Ints, Ints, Ints, tuple[int, int, int]]:
     """Returns the verdicts; the changes and their count; the push's records, those that are live, and their payload
     rows; the positions of the log's rows that it used; and the CTI, the greatest start and the greatest finite CTI.
 
@@ -184,11 +182,16 @@ def _replay(
     while capacity < size:
         capacity *= 2
     verdicts, changes = np.zeros(size, np.uint8), np.empty((5, 2 * size + 1), np.int64)
-    records, index = np.empty((capacity, log.shape[1]), np.int64), np.full(2 * capacity, ABSENT)
+    records, index = np.empty((capacity, _WIDTH), np.int64), np.full(2 * capacity, ABSENT)
     payload_rows, used, links = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
-    count, written, uses, finite_cti = 0, 0, 0, BEGINNING
+    count, written, uses, lookups, finite_cti = 0, 0, 0, 0, BEGINNING
 
     for row in range(size):
+        if 4 * lookups > row:  # where they are rare, fetching ahead costs more than it saves
+            near = name_at(first_words, second_words, third_words, min(row + 8, size - 1))
+            far = name_at(first_words, second_words, third_words, min(row + 16, size - 1))
+            prefetch(records, index, near, far)
+            prefetch(log, log_index, near, far)
         kind, start, end, new_end = kinds[row], starts[row], ends[row], new_ends[row]
         if kind == CTI:
             cti = max(cti, start)
@@ -204,7 +207,7 @@ def _replay(
             a, b, c = name_at(first_words, second_words, third_words, row)
             own, stored, link = ABSENT, ABSENT, 0
             if by_id or kind != INSERT:
-                own, link = locate(records, index, 0, cti, a, b, c)
+                own, lookups = find(records, index, 0, cti, a, b, c), lookups + 1
                 if own == ABSENT:
                     # Of the events with one name the newest ends last, so if that has expired they all have.
                     stored, link = locate(log, log_index, log_first, log_cti, a, b, c)
@@ -258,4 +261,5 @@ def _replay(
     for record in range(written):
         kept[live], payload_rows[live] = record, payload_rows[record]
         live += is_live(records, record, cti)
-    return verdicts, changes, count, records, kept[:live], payload_rows[:live], used[:uses], cti, greatest, finite_cti
+    progress = cti, greatest, finite_cti
+    return verdicts, changes, count, records, kept[:live], payload_rows[:live], used[:uses], progress

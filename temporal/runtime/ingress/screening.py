@@ -58,13 +58,14 @@ class StartSummary(NamedTuple):
     """Whether a start is more than the given step ahead of all earlier ones."""
 
     @classmethod
-    def of(cls, start: Ints, state: WatermarkState, step: int = -1) -> "StartSummary":
-        return cls(*_summarize(start, state.greatest_start, state.lateness, step))
+    def of(cls, start: Ints, front: int, lateness: int, step: int = -1) -> "StartSummary":
+        """`front` is the greatest start before these. A `lateness` or `step` of -1 is not checked."""
+        return cls(*_summarize(start, front, lateness, step))
 
 
 def screen_rows(rows: Batch, state: WatermarkState, starts: StartSummary | None, *, adjust: bool) -> Screened:
     cti, greatest, lateness, ctis = state
-    least, most, has_late_start, _ = starts or StartSummary.of(rows.start, state)
+    least, most, has_late_start, _ = starts or StartSummary.of(rows.start, greatest, lateness)
     rows.known_extent, greatest, verdicts = (least, most), max(greatest, most), None
     is_in_range = least >= cti and least > BEGINNING and greatest < INFINITY - 1
     has_empty = rows.new_ends is not None and _has_empty(rows.start, rows.new_ends)

@@ -185,7 +185,7 @@ class Ingress:
         self.decoder.clock = saved["clock"] and Clock(*saved["clock"])
         self.progress, self._greatest_start = Progress(*saved["progress"]), saved["greatest_start"]
         self._greatest_end, self.counts = saved["greatest_end"], Counter(saved["counts"])
-        time, longest_step, unconfirmed = saved.get("front") or Front(self._greatest_start)
+        time, longest_step, unconfirmed = saved["front"]
         self._front = Front(time, longest_step, tuple(unconfirmed))
         self._partitions = saved["partitions"] and Partitions.load(saved["partitions"])
         if saved["held"]:
@@ -273,7 +273,9 @@ class Ingress:
             events = arrivals.rows.where(self._counts_as_event(arrivals))
             return screened._replace(cti=max(screened.cti, self._follow_unordered(push, events)))
         rule, times = self._plausibility(push), None
-        starts = StartSummary.of(arrivals.rows.start, state, push.front.harmless_step(rule) if rule else -1)
+        lateness = state.lateness if arrivals.kinds is None else NO_LATENESS  # changes are judged row by row anyway
+        step = push.front.harmless_step(rule) if rule else -1
+        starts = StartSummary.of(arrivals.rows.start, push.front.time, lateness, step)
         if rule and (starts.has_long_step or push.front.unconfirmed):
             is_event = self._counts_as_event(arrivals)
             is_cti = np.zeros_like(is_event) if arrivals.kinds is None else arrivals.kinds == CTI

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from temporal.model import columns, zones
-from temporal.model.compiled import Floats, Ints
+from temporal.model.compiled import Bytes, Floats, Ints, kernel
 from temporal.model.errors import DataError
 from temporal.model.time import INFINITY, NANOSECONDS, Clock
 from temporal.query.nodes import Source
@@ -43,7 +43,7 @@ class TimeReader:
             except pa.ArrowInvalid as error:
                 raise DataError(f"the times in {name!r} do not fit a clock of {clock}: {error}") from None
         ticks = columns.raw_values(times, np.int64)
-        return np.where(columns.validity(times), ticks, INFINITY) if times.null_count else ticks
+        return _filled(ticks, np.frombuffer(times.buffers()[0], np.uint8), times.offset) if times.null_count else ticks
 
     def _parsed(self, name: str, times: pa.Array) -> pa.Array:
         times = columns.plain(times)
@@ -96,6 +96,16 @@ class TimeReader:
             if finer.any():
                 raise _lost_digits(name, times, int(finer.argmax()))
         return times.cast(clock.type)
+
+
+@kernel
+def _filled(ticks: Ints, bitmap: Bytes, offset: int) -> Ints:
+    """The ticks, with `INFINITY` where Arrow's validity bitmap has a zero. A branch here could not be predicted."""
+    filled = np.empty_like(ticks)
+    for row in range(len(ticks)):
+        is_valid = np.int64(bitmap[np.uint64(offset + row) >> np.uint64(3)]) >> ((offset + row) & 7) & 1
+        filled[row] = (ticks[row] ^ INFINITY) & -is_valid ^ INFINITY
+    return filled
 
 
 def _split(numbers: pa.Array) -> tuple[pa.Array, Floats | None]:
