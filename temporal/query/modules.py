@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 import udm
+from temporal.query.parameters import attributes_of, parameters_of
 from udm.loading import Loaded, load
 
 _NUMBERS = (bool, int, float, decimal.Decimal, np.generic)
@@ -26,11 +27,17 @@ class ModuleRef:
     target: Any
     params: Mapping[str, Any] = attrs.field(factory=dict)
     _loaded: Loaded | None = None
+    parameters: Mapping[str, str] = attrs.field(factory=dict)
+    """Once it is resolved: its parameters, or an instance's attributes, by value."""
 
     def resolved(self, repository: udm.Repository | None) -> "ModuleRef":
         if self._loaded:
             return self
-        return ModuleRef(self.target, self.params, load(self.target, self.params, repository))
+        given = parameters_of(self, self.params)
+        loaded = load(self.target, self.params, repository)
+        if loaded.module is self.target:
+            given = parameters_of(self.target, attributes_of(self.target))
+        return ModuleRef(self.target, self.params, loaded, given)
 
     @property
     def loaded(self) -> Loaded:
