@@ -58,7 +58,7 @@ class Topic(Feed):
         self._offsets = {int(number): offset for number, offset in (position or {}).get("offsets", {}).items()}
         self._parser, self._behind = JsonParser(Types(source, (position and position["types"]) or None)), set[int]()
         self._assign(from_latest=position is None and self._start == "latest")
-        # They are part of the query's fingerprint, so one that is added later counts from its first message.
+        # They are part of the query's description, so one that is added later counts from its first message.
         self.partitions = position["partitions"] if position else sorted(self._offsets)
 
     def position(self) -> Position:

@@ -15,7 +15,7 @@ from temporal.query.nodes import Node, Source, Traits, Transform
 CARRIED = f"carried{HIDDEN}"
 """A query's output drops the planner's columns, so they cross a cut under this prefix instead."""
 
-_DERIVED = {"shapes_state": False}  # it follows from the query, so a snapshot's fingerprint leaves it out
+_DERIVED = {"shapes_state": False}  # it follows from the query, so a snapshot's description leaves it out
 
 
 class Spread(enum.Enum):
@@ -48,9 +48,9 @@ class Exchange(Source):
 
 @attrs.frozen(cache_hash=True)
 class CarryRowNumbers(Transform):
-    """Takes the row numbers across a cut. Stored stages may lack it, so it has no part in their digests."""
+    """Takes the row numbers across a cut. Stored stages may lack it, so it has no part in their descriptions."""
 
-    has_digest: ClassVar[bool] = False
+    is_described: ClassVar[bool] = False
 
 
 @attrs.frozen(cache_hash=True)

@@ -79,7 +79,7 @@ def pickled(state: object, module: str) -> bytes:
         raise SnapshotError(f"The state of module {module!r} cannot be saved: {error}. Keep it picklable.") from error
 
 
-def saved_ints(table: pa.Table, name: str) -> Ints:
+def saved_ints(table: pa.Table | pa.RecordBatch, name: str) -> Ints:
     return np.array(table[name], np.int64)
 
 

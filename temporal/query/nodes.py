@@ -45,7 +45,7 @@ class Node:
     speculates: ClassVar[bool] = False
     """Whether its output depends on the output mode."""
 
-    has_digest: ClassVar[bool] = True
+    is_described: ClassVar[bool] = True
     """Whether it is part of what a snapshot knows its query by."""
 
     @property

@@ -15,7 +15,7 @@ from temporal.query.window_node import Window
 class NumberRows(Unary):
     """Gives each row of a source its `ROW_NUMBER`."""
 
-    has_digest: ClassVar[bool] = False
+    is_described: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return "number the rows, to settle ties"

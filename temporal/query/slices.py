@@ -22,6 +22,7 @@ class Slices(Keyed):
     arguments: tuple[tuple[Term, str], ...]
     order_by: str | None = None
     delimiter: str | None = None
+    lineage: int = 0  # keeps apart restored slices that are equal nodes, but have different state
 
     @classmethod
     def under(cls, window: Window) -> "Slices":

@@ -62,11 +62,11 @@ class Dispatcher:
 
     def stop(self, job: Job) -> None:
         self.jobs.remove(job)
-        job.backlog, job.stall_watches = [], []
+        job.backlog = []
         if graph := job.graph:
             graph.keep_only(other.output for other in self.jobs if other.graph is graph and other.output)
             self.graphs = [each for each in self.graphs if each.vertices]
-        job.graph = job.output = None
+        job.leave_graph()
 
     def shapes(self, job: Job) -> dict[str, Shape] | None:
         return _known({name: self.sources[name].decoder.shape for name in job.sources})
@@ -94,7 +94,7 @@ class Dispatcher:
         except BaseException as error:
             self.is_torn |= not isinstance(error, Exception)  # Ctrl-C can leave an operator's caches half built
             for job in waiting:
-                job.graph, job.output, job.stall_watches = None, None, []
+                job.leave_graph()
             raise
 
         ingress.commit(push)
@@ -126,7 +126,7 @@ class Dispatcher:
                 continue
             backlog, job.backlog = job.backlog, []
             flows: Flows = {}
-            for name in job.sources:
+            for name in filter(job.graph.reads, self.sources):  # all at once, so that no restored CTI goes back
                 batches = [batch for source, batch in backlog if source == name]
                 flows[job.graph.tap(name)] = batches, self.sources[name].progress
             self._run(job.graph, flows, checked=False)

@@ -13,7 +13,7 @@ from temporal.query.explain import explain
 from temporal.query.nodes import EMIT_MODES
 from temporal.query.stream import Stream, plan_of
 from temporal.query.windows import require_count
-from temporal.runtime import persistence, snapshots
+from temporal.runtime.checkpoint import container, format_2
 from temporal.runtime.dispatch import Dispatcher
 from temporal.runtime.ingress.data import can_fit
 from temporal.runtime.ingress.refills import may_refill, owned_chunks
@@ -144,7 +144,7 @@ class Engine:
         """The state of the sources and of every running query, unread output included."""
         with self._lock:
             self._require_whole()
-            return snapshots.encode(persistence.save(self._dispatcher) | {"finished": self._finished})
+            return container.encode(format_2.save(self._dispatcher) | {"finished": self._finished})
 
     def restore(self, data: bytes) -> None:
         """Loads a snapshot into a new engine on which the same queries were started.
@@ -152,11 +152,11 @@ class Engine:
         Named queries can be added or left out. A snapshot holds the pickled state of users' modules, so
         restore only those that you trust.
         """
-        saved = snapshots.decode(data)
+        version, saved = container.decode(data)
         with self._lock:
             if self._dispatcher.pushes:
                 raise SnapshotError("This engine has had input. Restore into a new one, after starting the queries.")
-            persistence.restore(self._dispatcher, saved)
+            format_2.restore(self._dispatcher, saved, version)
             self._finished = saved["finished"]
 
     def explain(self) -> str:

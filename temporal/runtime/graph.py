@@ -4,12 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 import attrs
-import numpy as np
 
 from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.compiled import Ints, kernel
 from temporal.model.ownership import owned
 from temporal.operators.base import Operator
-from temporal.query.explain import fingerprints
 from temporal.query.nodes import Node, Source
 from temporal.runtime.planner import Planner
 
@@ -21,8 +20,8 @@ Flows: TypeAlias = dict["Vertex", Flow | Exception]
 class Vertex:
     """An operator at work, or a source's tap if there is none."""
 
-    identity: str
-    """The same in every process. A snapshot files the operator's state under it."""
+    node: Node | None
+    """None for a query's output."""
     label: str
     shape: Shape
     operator: Operator | None = None
@@ -50,8 +49,9 @@ class Vertex:
         for batch in batches:
             self.events_out += len(batch.start)
             if batch.old_ends is not None:
-                self.retractions += batch.retractions
-                self.deletions += int(np.count_nonzero(batch.end == batch.start))
+                retractions, deletions = _count_changes(batch.start, batch.end, batch.old_ends)
+                self.retractions += retractions
+                self.deletions += deletions
 
     @property
     def serves_late_starters(self) -> bool:
@@ -86,25 +86,24 @@ class Graph:
         """Adds the prepared plan of a query that began at the push `since`, and returns the vertex of its output."""
         made: dict[Node, Vertex] = {}
         modes: dict[Node, str | None] = {}
-        for node, digest in fingerprints(plan).items():
+        for node in plan.walk():
             modes[node] = mode = emit if node.speculates or any(modes[each] for each in node.inputs) else None
             vertex = self._shared.get((node, mode, None)) or self._shared.get((node, mode, since))
             if vertex is None:
-                identity = f"{digest}/{mode}"
                 if isinstance(node, Source):
-                    vertex = self._taps[node.name] = Vertex(identity, str(node), sources[node.name], source=node.name)
+                    vertex = self._taps[node.name] = Vertex(node, str(node), sources[node.name], source=node.name)
                 else:
                     inputs = tuple(made[each] for each in node.inputs)
                     operator = self._planner.operator(node, [each.shape for each in inputs], emit)
                     operator.connect([each.operator for each in inputs])
-                    vertex = Vertex(identity, str(node), operator.shape, operator, inputs)
+                    vertex = Vertex(node, str(node), operator.shape, operator, inputs)
                 self._shared[node, mode, None if vertex.serves_late_starters else since] = vertex
                 self.vertices.append(vertex)
                 self._front += [vertex] if any(each.is_pure for each in vertex.inputs) else []
             made[node] = vertex
         last = made[plan].operator
         outlet = self._planner.outlet(plan, made[plan].shape, emit, is_net=last is not None and last.gives_net_changes)
-        self.vertices.append(Vertex("output", f"output of {name}, emit={emit}", outlet.shape, outlet, (made[plan],)))
+        self.vertices.append(Vertex(None, f"output of {name}, emit={emit}", outlet.shape, outlet, (made[plan],)))
         return self.vertices[-1]
 
     def keep_only(self, outputs: Iterable[Vertex]) -> None:
@@ -159,6 +158,16 @@ def upstream_of(output: Vertex) -> list[Vertex]:
         found |= dict.fromkeys(fresh)
         waiting += fresh
     return list(found)
+
+
+@kernel
+def _count_changes(start: Ints, end: Ints, was: Ints) -> tuple[int, int]:
+    """The retractions, and the deletions among them."""
+    retractions = deletions = 0
+    for row in range(len(start)):
+        retractions += was[row] != start[row]
+        deletions += end[row] == start[row]
+    return retractions, deletions
 
 
 def _own_inputs(vertex: Vertex, flows: Flows, copied: set[Vertex]) -> None:

@@ -1,5 +1,6 @@
 """The engine's side of a query."""
 
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -9,13 +10,13 @@ from temporal.model.batch import Batch, Shape
 from temporal.model.changes import Changes
 from temporal.model.errors import TemporalWarning
 from temporal.model.time import BEGINNING, Clock
-from temporal.query.explain import fingerprints
+from temporal.query.description import Description, describe
 from temporal.query.nodes import Node, Source
 from temporal.runtime.barrier import Barrier
-from temporal.runtime.graph import Graph, Vertex
+from temporal.runtime.checkpoint.filing import Address, Edit, file_nodes
+from temporal.runtime.graph import Graph, Vertex, upstream_of
 from temporal.runtime.ingress.source import Ingress
 from temporal.runtime.late_start import LatePlan, Missed
-from temporal.runtime.late_start_format_1 import whole_windows_only
 from temporal.runtime.query import SINK_ROWS, Mailbox, Query, Sink
 from temporal.runtime.retained import Retained
 from temporal.runtime.stalls import StallWatch, stall_watches
@@ -38,10 +39,12 @@ class Job:
     """The number of the first push that it sees."""
     missed: dict[str, Missed] = attrs.field(factory=dict)
     """How far its sources had come by then."""
-    open_edges: dict[str, int] | None = attrs.field(factory=dict)
-    """For each kind of edge that it was given, when the last one that it lacks ended. Early snapshots have None."""
+    open_edges: dict[str, int] = attrs.field(factory=dict)
+    """For each kind of edge that it was given, when the last one that it lacks ended."""
     graph: Graph | None = None
     output: Vertex | None = None
+    vertices: dict[Address, Vertex] = attrs.field(factory=dict)
+    """Its vertices, by where a snapshot files them."""
     backlog: list[tuple[str, Batch]] = attrs.field(factory=list)
     """What it was given at its start, and what its other sources brought while it waited."""
     stall_watches: list[StallWatch] = attrs.field(factory=list)
@@ -56,19 +59,21 @@ class Job:
     def mailbox(self) -> Mailbox:
         return self.query._mailbox
 
-    @property
-    def fingerprint(self) -> str:
-        present = "/current" if self.mailbox.present else ""
-        return f"{fingerprints(self.resolved)[self.resolved]}/{self.query.emit}{present}"
+    @functools.cached_property
+    def description(self) -> list[Description]:
+        return describe(self.resolved)
 
-    def join(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
-        plan, emit = self.prepared, self.query.emit
-        if self.missed:
-            clock = self._clock(shapes)
-            is_early = self.open_edges is None
-            plan = whole_windows_only(plan, self.missed, clock, emit) if is_early else self._late_plan(clock).plan
-        self.graph, self.output = graph, graph.add(plan, emit, shapes, self.query.name, self.since)
+    def join(self, graph: Graph, shapes: Mapping[str, Shape], restored: Edit | None = None) -> None:
+        """`restored` gives each node what a snapshot says of it."""
+        plan = self._late_plan(self._clock(shapes)).plan if self.missed else self.prepared
+        plan, nodes = file_nodes(self.resolved, plan, restored)
+        self.graph, self.output = graph, graph.add(plan, self.query.emit, shapes, self.query.name, self.since)
+        vertices = {vertex.node: vertex for vertex in upstream_of(self.output)}
+        self.vertices = {address: vertices[node] for address, node in nodes.items()}
         self.mailbox.shape, self.stall_watches = self.output.shape, stall_watches(self.output, self.query.name)
+
+    def leave_graph(self) -> None:
+        self.graph, self.output, self.vertices, self.stall_watches = None, None, {}, []
 
     def begin_after(self, pushes: int, sources: Mapping[str, Ingress], retained: Retained) -> None:
         self.since = pushes
@@ -95,7 +100,7 @@ class Job:
         return self._late_plan(clock).notes if clock else []
 
     def _late_plan(self, clock: Clock) -> LatePlan:
-        return LatePlan(self.prepared, self.missed, self.open_edges or {}, clock, self.query.emit)
+        return LatePlan(self.prepared, self.missed, self.open_edges, clock, self.query.emit)
 
     def _clock(self, shapes: Mapping[str, Shape]) -> Clock:
         return next(shapes[name].clock for name, source in self.sources.items() if not source.is_static)

@@ -11,6 +11,7 @@ may be false are dropped last, since to drop one earlier would make an absence f
 """
 
 import enum
+import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from temporal.operators.windows.geometry.build import geometry_of
 from temporal.operators.windows.geometry.context_free import ContextFree
 from temporal.operators.windows.geometry.grid import Grid
 from temporal.query import binary, nodes, sequences, steps, windows
-from temporal.query.explain import fingerprints
+from temporal.query.description import describe
 from temporal.query.nodes import Node
 from temporal.query.numbering import NumberRows
 from temporal.query.pattern_syntax import Succession, Variable
@@ -350,7 +351,7 @@ def edge_kind(node: nodes.ToEdges) -> str:
         source = source.input
     name = source.name if isinstance(source, nodes.Source) else ""
     plain = nodes.ToEdges(nodes.Source(name, "points"), node.keys, delete=node.delete)
-    return fingerprints(plain)[plain]
+    return json.dumps(describe(plain), sort_keys=True)
 
 
 def last_partial_end(window: Window, first_whole: int, clock: Clock) -> int | None:

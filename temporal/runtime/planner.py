@@ -47,15 +47,20 @@ class Planner:
 
     def check(self, resolved: Node, sources: Mapping[str, Shape], emit: str = "final") -> Shape:
         """The output's types. The plan is checked as written, since that is what errors speak of."""
-        shapes: dict[Node, Shape] = {}
         plan = optimizer.prepare(resolved, emit, optimize=False)
+        shapes = self.shapes(plan, sources, emit)
+        require_no_ranking(plan, shapes)
+        return shapes[plan]
+
+    def shapes(self, plan: Node, sources: Mapping[str, Shape], emit: str) -> dict[Node, Shape]:
+        """The types of each node of a prepared plan."""
+        shapes: dict[Node, Shape] = {}
         for node in plan.walk():
             if isinstance(node, nodes.Source):
                 shapes[node] = sources[node.name]
             else:
                 shapes[node] = self.operator(node, [shapes[upstream] for upstream in node.inputs], emit).shape
-        require_no_ranking(plan, shapes)
-        return shapes[plan]
+        return shapes
 
     def operator(self, node: Node, inputs: Sequence[Shape], emit: str) -> Operator:
         upstream, ends_move = inputs[0], node.inputs[0].traits(emit).ends_move

@@ -14,6 +14,7 @@ from temporal.model.time import BEGINNING
 from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.operators.spans.evaluation import holds
 from temporal.operators.state.keys import identities
+from temporal.operators.state.rows import RUN_BYTES
 from temporal.operators.state.searches import extremes
 from temporal.query.nodes import Node, Source, ToEdges, ToPoints
 from temporal.runtime.ingress.source import Ingress
@@ -55,6 +56,11 @@ class _Rows:
         self.dropped_until = int(last[~keep].max(initial=self.dropped_until))
         self.batches = [rows.where(keep)] if keep.any() else []
         self.room = int(np.count_nonzero(keep)) + _SLACK_ROWS
+
+    def save(self) -> Saved:
+        size = sum(column.get_total_buffer_size() for batch in self.batches for column in batch.payload.values())
+        batches = [Batch.concatenate(self.batches)] if self.batches and size <= RUN_BYTES else self.batches
+        return {"until": self.dropped_until, "rows": list(map(save_batch, batches))}
 
     def _deletes(self, rows: Batch, ingress: Ingress) -> Bools:
         """The rows that surely only end an edge. To retain one that does costs only memory."""
@@ -105,21 +111,14 @@ class Retained:
         return [(name, batch) for name, batches in given.items() for batch in batches], edges
 
     def save(self) -> Saved:
-        return {
-            label: {
-                "until": rows.dropped_until,
-                "rows": save_batch(Batch.concatenate(rows.batches)) if rows.batches else None,
-            }
-            for label, rows in self._rows.items()
-        }
+        return {label: rows.save() for label, rows in self._rows.items()}
 
     def restored(self, saved: Saved, sources: Mapping[str, Ingress]) -> "Retained":
         """Another that has the saved rows, of those that this one's queries have declared."""
         twin = Retained(is_on=self._is_on)
         for label, rows in self._rows.items():
             if state := saved.get(label):
-                batches = [load_batch(state["rows"])] if state["rows"] else []
-                twin._rows[label] = _Rows(rows.source, rows.edges, batches, state["until"])
+                twin._rows[label] = _Rows(rows.source, rows.edges, list(map(load_batch, state["rows"])), state["until"])
             elif not sources[rows.source].counts["events_out"]:
                 twin._rows[label] = _Rows(rows.source, rows.edges)
         return twin

@@ -114,7 +114,7 @@ def test_a_bucket_without_new_rows_still_advances():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"query": counted(POINTS, 5)}, "digest of the query"),
+        ({"query": counted(POINTS, 5)}, r"spec was hopping\(hop=10, size=10\) and is now hopping\(hop=5"),
         ({"emit": "eager"}, "output mode"),
         ({"buckets": 3}, "buckets"),
     ],

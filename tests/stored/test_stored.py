@@ -10,7 +10,7 @@ import pytest
 
 import temporal as tp
 from adapters import files
-from temporal.runtime.snapshots import FORMAT_VERSION
+from temporal.runtime.checkpoint.container import FORMAT_VERSION
 from tests.adapters.micro_batches import Host, cti, with_kinds
 from tests.stored.queries import CASES, HALF, HERE, IN_HOURS, QUERIES, feed, halves, inputs, runner, started_together
 
@@ -41,17 +41,27 @@ def assert_is_the_answer(changes, query, folder):
     assert rounded(tp.history(changes).cast(expected.schema)) == rounded(expected) != []
 
 
-def restored(path, stream=None):
+def restored(path, stream=None, data=None):
     name, emit, _ = path.name.split(".")
     engine, stream = tp.Engine(), stream or as_stored(name, path.parents[1])
     query = engine.start(stream, emit, name=name, current=name == "snapshots")
-    engine.restore(lzma.decompress(path.read_bytes()))
+    engine.restore(data or lzma.decompress(path.read_bytes()))
     return engine, query, stream
 
 
 @pytest.mark.parametrize("path", SNAPSHOTS, ids=lambda path: f"{path.parents[1].name}/{path.stem}")
 def test_a_snapshot_carries_on_to_the_answer(path):
     engine, running, query = restored(path)
+    for source, rows in halves(query)[1].items():
+        engine.push(source, rows)
+    engine.finish()
+    assert_is_the_answer(running.read(), query, path.parents[1])
+
+
+@pytest.mark.parametrize("path", SNAPSHOTS, ids=lambda path: f"{path.parents[1].name}/{path.stem}")
+def test_a_snapshot_that_is_saved_again_carries_on_to_the_answer(path):
+    """The format of this release holds all that an earlier one did."""
+    engine, running, query = restored(path, data=restored(path)[0].snapshot())
     for source, rows in halves(query)[1].items():
         engine.push(source, rows)
     engine.finish()

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 import temporal as tp
 from adapters import files
-from temporal.runtime.snapshots import FORMAT_VERSION
+from temporal.runtime.checkpoint.container import FORMAT_VERSION
 from tests.adapters.micro_batches import Host, with_kinds
 from tests.stored.queries import CASES, HALF, HERE, QUERIES, feed, halves, inputs, runner, started_together
 

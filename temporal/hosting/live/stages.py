@@ -9,16 +9,18 @@ import pyarrow as pa
 import udm
 from temporal.hosting import stages
 from temporal.hosting.cutting import Cutter, hosted_plan
+from temporal.hosting.live.states import Identity
 from temporal.hosting.running import run_stage
 from temporal.hosting.stages import Route, SourceFeed, Spread, sources_by_port
 from temporal.model.batch import Shape
 from temporal.model.changes import Changes
 from temporal.model.errors import require_choice
 from temporal.query import optimizer
-from temporal.query.explain import fingerprints
+from temporal.query.description import describe
 from temporal.query.nodes import EMIT_MODES, Node, Source, Traits
 from temporal.query.stream import Stream, plan_of
 from temporal.query.windows import require_count
+from temporal.runtime.checkpoint.format_1_digests import digest
 from temporal.runtime.running import bind_inputs
 
 KIND = "_kind"
@@ -38,8 +40,7 @@ class Stage:
     _emit: str
     _tables: Mapping[int, list[bytes]]
     """The packed rows for each port that reads a table."""
-    _identity: Mapping[str, object]
-    """What must stay the same for a stored state to mean anything, each under the words for it."""
+    _identity: Identity
 
     @property
     def change_schema(self) -> pa.Schema:
@@ -73,12 +74,12 @@ def cut(
     hosted = hosted_plan(plan)
     cutter = _LiveCutter(hosted, schemas, buckets, emit)
     columns = repr([(name, [(f.name, str(f.type)) for f in schema]) for name, schema in sorted(schemas.items())])
-    identity = {
+    settings = {
         "the output mode": emit,
         "the number of buckets": int(buckets),
-        "the digest of the query": fingerprints(plan)[plan],
         "the digest of the inputs' columns": hashlib.sha256(columns.encode()).hexdigest()[:32],
     }
+    identity = Identity(settings, describe(plan), digest(plan))
     unreported = {source.name for source in bound}
 
     def converted(stage: stages.Stage) -> Stage:

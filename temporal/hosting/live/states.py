@@ -8,20 +8,31 @@ The version also covers where a plan is cut, and which bucket a key goes to.
 import json
 import struct
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from temporal.model.errors import SnapshotError
+from temporal.query.description import Description, changes, differences
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"SPANBUCK"
 _HEADER = struct.Struct("<8sII")
 
 
-def encode(identity: Mapping[str, object], snapshot: bytes) -> bytes:
-    text = json.dumps(identity).encode()
+class Identity(NamedTuple):
+    """What must stay the same for a stored state to mean anything."""
+
+    settings: Mapping[str, object]
+    """Each under the words for it."""
+    query: list[Description]
+    format_1_digest: str
+
+
+def encode(identity: Identity, snapshot: bytes) -> bytes:
+    text = json.dumps({**identity.settings, "query": identity.query}).encode()
     return b"".join([_HEADER.pack(_MAGIC, VERSION, len(text)), text, snapshot])
 
 
-def snapshot_in(state: bytes, identity: Mapping[str, object]) -> bytes:
+def snapshot_in(state: bytes, identity: Identity) -> bytes:
     """Refuses a state that another query left."""
     try:
         magic, version, length = _HEADER.unpack_from(state)
@@ -35,9 +46,11 @@ def snapshot_in(state: bytes, identity: Mapping[str, object]) -> bytes:
         stored = json.loads(state[_HEADER.size : _HEADER.size + length])
     except (struct.error, ValueError) as error:
         raise SnapshotError(f"The checkpoint's state is damaged: {error}. Start with a new checkpoint.") from None
-    if changed := [
-        f"{what} was {stored.get(what)} and is now {now}" for what, now in identity.items() if stored.get(what) != now
-    ]:
+    if version == 1:
+        changed = [*changes(stored, {**identity.settings, "the digest of the query": identity.format_1_digest})]
+    else:
+        changed = [*differences(stored.pop("query"), identity.query), *changes(stored, identity.settings)]
+    if changed:
         raise SnapshotError(
             f"The checkpoint belongs to another query: {'; '.join(changed)}. Run the query as it was, or give this one "
             "a new checkpoint location."

@@ -11,6 +11,7 @@ from temporal.operators.joins.common import SharedKeys, combined, require_one_cl
 from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator
 from temporal.operators.state.lane_searches import distinct_starts_back, first_start_reaching
 from temporal.operators.state.lanes import Lanes, Rows
+from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import extremes, places
 from temporal.query.binary import ClipBy
 
@@ -67,8 +68,8 @@ class ClipOperator(AnnotatingOperator):
         return rows + len(self._cuts), size + self._cuts.nbytes
 
     def save(self) -> Saved:
-        return super().save() | {"cuts": self._cuts.save()}
+        return super().save() | {"cuts": save_events(self.keys, self._cuts)}
 
     def load(self, saved: Saved) -> None:
+        load_events(self.keys, self._cuts, saved["cuts"])
         super().load(saved)
-        self._cuts.load(saved["cuts"])

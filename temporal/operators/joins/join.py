@@ -25,6 +25,7 @@ from temporal.operators.spans.evaluation import holds
 from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.event_index import EventIndex
 from temporal.operators.state.lane_searches import next_endpoint
+from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import expand_ranges, extremes
 from temporal.query.binary import BandJoin, Join
 from temporal.query.nodes import Revisions
@@ -99,21 +100,16 @@ class JoinOperator(Operator):
 
     def save(self) -> Saved:
         self._leave_shortcut()
-        return {
-            "keys": self._keys.save(),
-            "sides": [side.save() for side in self._sides],
-            "least_ends": self._least_ends,
-            "coverage": self._coverage.save() if self._coverage else None,
-        }
+        left, right = (save_events(self._keys, side) for side in self._sides)
+        return {"left": left, "right": right, "coverage": self._coverage.save() if self._coverage else None}
 
     def load(self, saved: Saved) -> None:
         self._shortcut = None
-        self._keys.load(saved["keys"])
+        for side, name in zip(self._sides, ("left", "right"), strict=True):
+            load_events(self._keys, side, saved[name])
         self._reserve()
-        self._least_ends = saved["least_ends"]
-        for side, agenda, state in zip(self._sides, self._agendas, saved["sides"], strict=True):
-            side.load(state)
-            agenda.set(self._keys.ids(), np.full(len(self._keys), BEGINNING))
+        for agenda in self._agendas:
+            agenda.wake(self._keys.ids())
         if self._coverage:
             self._coverage.load(saved["coverage"])
 

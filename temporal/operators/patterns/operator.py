@@ -1,7 +1,7 @@
 """`match`, where each event opens a window.
 
 A key's *frontier* is the start of its first window that the CTI has not decided. Nothing before it is kept but which
-later events it consumed. A visit searches again from the frontier, and emits what differs from the ledger.
+later events it consumed. A visit searches again from the frontier, and emits what differs from last time.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from temporal.model.compiled import Ints
 from temporal.model.difference import difference
 from temporal.model.ordering import EventOrder
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved, saved_ints
+from temporal.operators.base import Operator, Saved
 from temporal.operators.patterns.bitmaps import packed
 from temporal.operators.patterns.matcher import Layout, Matcher, Windows
 from temporal.operators.patterns.tape import NO_ROW, Matches
@@ -21,9 +21,9 @@ from temporal.operators.state.agenda import KEYS_AT_ONCE, Agenda
 from temporal.operators.state.event_index import EventIndex
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lanes import END, Rows
+from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import extremes, places, saturating_add
 from temporal.operators.ties import TieWarning
-from temporal.operators.windows.ledger import Entries, Ledger
 from temporal.query.nodes import Revisions
 from temporal.query.patterns import Match
 
@@ -42,10 +42,8 @@ class MatchOperator(Operator):
         self._order = EventOrder.of(upstream.schema, node.order_by)
         self._ties = TieWarning(f"the pattern {node.pattern.text!r}", self._order)
         retractable = node.input.traits(emit).revisions != Revisions.NONE
-        self._events, self._ledger = (
-            EventIndex(self._matcher.stored, retractable=retractable),
-            Ledger(self.shape.schema),
-        )
+        self._events = EventIndex(self._matcher.stored, retractable=retractable)
+        self._emitted = EventIndex(self.shape.schema, retractable=False)  # the matches from each frontier on
         self._due, self._holds, self._promised = Agenda(), Agenda(), BEGINNING
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
@@ -70,30 +68,23 @@ class MatchOperator(Operator):
         return self._matcher.stats()
 
     def state_size(self) -> tuple[int, int]:
-        size = self._events.nbytes + self._ledger.nbytes + self._keys.nbytes + 2 * self._due.nbytes
-        return len(self._events) + len(self._ledger) + len(self._keys), size
+        size = self._events.nbytes + self._emitted.nbytes + self._keys.nbytes + 2 * self._due.nbytes
+        return len(self._events) + len(self._emitted) + len(self._keys), size
 
     def save(self) -> Saved:
-        ids = self._keys.ids()
-        return {
-            "keys": self._keys.save(),
-            "events": self._events.save(),
-            "ledger": self._ledger.save(),
-            "times": pa.table({"key": ids, "due": self._due.times(ids), "holds": self._holds.times(ids)}),
-            "promised": self._promised,
-        }
+        """A consumed event has no lifetime."""
+        events, emitted = (save_events(self._keys, each) for each in (self._events, self._emitted))
+        return {"events": events, "emitted": emitted, "promised": self._promised}
 
     def load(self, saved: Saved) -> None:
-        self._keys.load(saved["keys"])
+        load_events(self._keys, self._events, saved["events"])
+        load_events(self._keys, self._emitted, saved["emitted"])
         self._reserve()
-        self._events.load(saved["events"])
-        self._ledger.load(saved["ledger"])
-        ids, self._promised = saved_ints(saved["times"], "key"), saved["promised"]
-        self._due.set(ids, saved_ints(saved["times"], "due"))
-        self._holds.set(ids, saved_ints(saved["times"], "holds"))
+        self._due.wake(self._keys.ids())
+        self._promised = saved["promised"]
 
     def _reserve(self) -> None:
-        for part in (self._events.lanes, self._ledger.lanes, self._due, self._holds):
+        for part in (self._events.lanes, self._emitted.lanes, self._due, self._holds):
             part.reserve(self._keys.capacity)
 
     def _visit(self, keys: Ints, cti: int) -> Batch:
@@ -151,12 +142,10 @@ class MatchOperator(Operator):
         group, opened_at = layout.run[opener], layout.events.start[opener]
         payload = self._keys.values(keys[group]) | results.payload
         results = results.with_payload({name: payload[name] for name in self.shape.schema.names})
-        _, before = self._ledger.events(self._ledger.pop_after(keys, np.full(len(keys), BEGINNING)))
-        again = (opened_at >= frontier[group]).nonzero()[0]
-        stored = self._ledger.payloads.append(results.take(again).payload, len(again))
-        times = opened_at[again], opened_at[again], results.start[again], results.end[again]
-        self._ledger.record(keys, Entries(group[again], *times, stored))
-        self._ledger.collect_garbage()
+        before = self._emitted.events(self._emitted.lanes.pop_from(keys, np.full(len(keys), BEGINNING)))
+        again = ((opened_at >= frontier[group]) & (results.start < results.end)).nonzero()[0]
+        self._emitted.add(keys[group[again]], results.take(again), np.zeros_like(again))
+        self._emitted.collect_garbage()
         return difference(before, results.where(results.start < results.end))
 
     def _keep(self, keys: Ints, rows: Rows, frontier: Ints) -> None:

@@ -10,12 +10,13 @@ from temporal.model.compiled import Bools, Ints
 from temporal.model.difference import difference
 from temporal.model.ordering import EventOrder, run_starts
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved, saved_ints
+from temporal.operators.base import Operator, Saved
 from temporal.operators.spans.evaluation import evaluate
 from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.event_index import EventIndex
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lane_searches import distinct_starts_back, first_rows_from
+from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import extremes, saturating_add
 from temporal.operators.ties import TieWarning
 from temporal.query.nodes import Revisions, replace_all
@@ -63,15 +64,12 @@ class PreviousOperator(Operator):
         return len(self._events) + len(self._keys), self._events.nbytes + self._keys.nbytes + self._due.nbytes
 
     def save(self) -> Saved:
-        ids = self._keys.ids()
-        due = pa.table({"key": ids, "time": self._due.times(ids)})
-        return {"keys": self._keys.save(), "events": self._events.save(), "due": due}
+        return {"events": save_events(self._keys, self._events)}
 
     def load(self, saved: Saved) -> None:
-        self._keys.load(saved["keys"])
+        load_events(self._keys, self._events, saved["events"])
         self._reserve()
-        self._events.load(saved["events"])
-        self._due.set(saved_ints(saved["due"], "key"), saved_ints(saved["due"], "time"))
+        self._due.wake(self._keys.ids())
 
     def _reserve(self) -> None:
         self._events.lanes.reserve(self._keys.capacity)

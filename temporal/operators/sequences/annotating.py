@@ -13,12 +13,13 @@ from temporal.model.difference import consolidated, difference, payload_marks, u
 from temporal.model.interner import ABSENT, pair_up
 from temporal.model.ordering import run_starts, sort_order
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved, saved_ints
+from temporal.operators.base import Operator, Saved
 from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.event_index import PayloadLanes
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lane_searches import distinct_starts_back
 from temporal.operators.state.lanes import Rows
+from temporal.operators.state.saving import save_events, saved_events
 from temporal.operators.state.searches import extremes
 
 NOTE = 4
@@ -50,6 +51,9 @@ class AnnotatingOperator(Operator):
     def events(self, rows: Rows) -> Batch:
         return Batch(rows.start, rows.end, None, self._stored.payloads.take(rows.ref))
 
+    def events_at(self, rows: Rows, which: Ints) -> Batch:
+        return self.events(Rows(rows.group[which], rows.fields.take(which, axis=1)))
+
     def receive(self, port: int, batch: Batch) -> Batch | None:
         batch = consolidated(batch)
         keys, group = self.keys.groups(self.encode(batch))
@@ -66,7 +70,7 @@ class AnnotatingOperator(Operator):
         context = distinct_starts_back(view.start, view.head, view.tail, since, 1)
         old = self._stored.lanes.pop_from(keys, np.minimum(context, since))
 
-        marks, is_retraction = payload_marks(batch), batch.was != batch.start
+        marks, is_retraction = self._marks(batch), batch.was != batch.start
         named = np.full(len(batch), ABSENT)
         names = group[is_retraction], batch.start[is_retraction], (marks ^ batch.was)[is_retraction]
         named[is_retraction] = pair_up(names, (old.group, old.start, old.mark ^ old.end))
@@ -127,16 +131,20 @@ class AnnotatingOperator(Operator):
         return len(self._stored) + len(self.keys), self._stored.nbytes + self.keys.nbytes + self._agenda.nbytes
 
     def save(self) -> Saved:
-        ids = self.keys.ids()
-        due = pa.table({"key": ids, "time": self._agenda.times(ids)})
-        return {"keys": self.keys.save(), "events": self._stored.save(), "due": due, "cti": self.cti}
+        return {"events": save_events(self.keys, self._stored, note=NOTE), "cti": self.cti}
 
     def load(self, saved: Saved) -> None:
-        self.keys.load(saved["keys"])
+        lanes, payloads = self._stored.lanes, self._stored.payloads
+        for ids, events, (notes,) in saved_events(self.keys, payloads.schema, saved["events"], "note"):
+            refs = payloads.append(events.payload, len(events))
+            lanes.insert(ids, events.start, events.end, refs, self._marks(events), notes)
         self.reserve()
-        self._stored.load(saved["events"])
-        self._agenda.set(saved_ints(saved["due"], "key"), saved_ints(saved["due"], "time"))
+        self._agenda.wake(self.keys.ids())
         self.cti = saved["cti"]
+
+    def _marks(self, batch: Batch) -> Ints:
+        names = self._stored.payloads.schema.names
+        return payload_marks(batch.with_payload({name: batch.payload[name] for name in names}))
 
 
 def subset(rows: Rows, keep: Bools) -> Rows:

@@ -23,6 +23,7 @@ from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lane_searches import next_endpoint
 from temporal.operators.state.lanes import Lanes
+from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import expand_ranges, extremes, places
 
 ORIGIN = f"{HIDDEN}origin"
@@ -76,14 +77,13 @@ class Coverage:
         return len(self._keys) + sum(map(len, lanes)), self._keys.nbytes + sum(each.nbytes for each in lanes)
 
     def save(self) -> Saved:
-        return {"keys": self._keys.save()} | {name: lanes.save() for name, lanes in self._lanes.items()}
+        return {name: save_events(self._keys, lanes) for name, lanes in self._lanes.items()}
 
     def load(self, saved: Saved) -> None:
-        self._keys.load(saved["keys"])
-        self._reserve()
         for name, lanes in self._lanes.items():
-            lanes.load(saved[name])
-        self._agenda.set(self._keys.ids(), np.full(len(self._keys), BEGINNING))
+            load_events(self._keys, lanes, saved[name])
+        self._reserve()
+        self._agenda.wake(self._keys.ids())
 
     def _reserve(self) -> None:
         self._agenda.reserve(self._keys.capacity)

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 import pyarrow as pa
 
@@ -11,10 +10,10 @@ from temporal.model import columns
 from temporal.model.batch import Batch, Shape
 from temporal.model.compiled import Ints
 from temporal.model.errors import QueryError
-from temporal.model.ordering import EventOrder
+from temporal.model.ordering import EventOrder, run_starts, sort_with_ties
 from temporal.model.time import INFINITY
 from temporal.operators import module_calls
-from temporal.operators.base import Saved, pickled
+from temporal.operators.base import Saved
 from temporal.operators.feeds import Feed
 from temporal.operators.outputs import RowReader
 from temporal.operators.sequences.annotating import NO_NOTE, NOTE, AnnotatingOperator, next_start
@@ -23,6 +22,7 @@ from temporal.operators.state.lanes import Rows
 from temporal.operators.state.searches import saturating_add
 from temporal.operators.ties import TieWarning
 from temporal.operators.user_code import failure
+from temporal.query.pickling import pickled, unpickled
 from temporal.query.sequences import Scan
 
 
@@ -98,13 +98,22 @@ class ScanOperator(AnnotatingOperator):
             del self._steps[note]
 
     def save(self) -> Saved:
-        steps = {note: tuple(step) for note, step in self._steps.items()}
-        return super().save() | {"taken": self._taken, "pickled": pickled(steps, self._feed.name)}
+        """The pickle has the state after each event, and the rows that it gave."""
+        saved = super().save()
+        steps = [self._steps[note][1:] for note in saved["events"]["note"].to_pylist()]
+        return saved | {"events": saved["events"].drop_columns("note"), "steps": pickled(steps, self._feed)}
 
     def load(self, saved: Saved) -> None:
-        super().load(saved)
-        self._taken = saved["taken"]
-        self._steps = {note: Step(*step) for note, step in cloudpickle.loads(saved["pickled"]).items()}
+        steps = unpickled(saved["steps"], self._feed)
+        super().load(saved | {"events": saved["events"].append_column("note", pa.array(np.arange(len(steps))))})
+        rows = self._stored.lanes.select(self.keys.ids())
+        order = sort_with_ties(
+            rows.group, rows.start, lambda tied: self._order.tie_breakers(self.events_at(rows, tied))
+        )
+        notes = rows.fields[NOTE][order]
+        follows = np.where(run_starts(rows.group), NO_NOTE, np.roll(notes, 1)).tolist()
+        self._steps = {note: Step(last, *steps[note]) for note, last in zip(notes.tolist(), follows, strict=True)}
+        self._taken = len(steps)
 
     def _place(self, key: int, start: int) -> str:
         return f"for the event at {self.shape.clock.show(start)}{self.keys.describe(int(key))}"

@@ -22,9 +22,6 @@ class Selection(AnnotatingOperator):
     def render(self, rows: Rows) -> Batch:
         return self.events(subset(rows, rows.fields[NOTE] == 1))
 
-    def _events_at(self, rows: Rows, which: Ints) -> Batch:
-        return self.events(Rows(rows.group[which], rows.fields.take(which, axis=1)))
-
 
 class FirstWithin(Selection):
     """Drops an event that follows another of its key too soon, whether or not that one was kept."""
@@ -35,7 +32,7 @@ class FirstWithin(Selection):
 
     def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
         order = sort_with_ties(
-            rows.group, rows.start, lambda tied: self._order.tie_breakers(self._events_at(rows, tied))
+            rows.group, rows.start, lambda tied: self._order.tie_breakers(self.events_at(rows, tied))
         )
         is_clear = run_starts(rows.group)
         is_clear[1:] |= rows.start[1:] >= saturating_add(rows.start[:-1], self._within)
@@ -67,7 +64,7 @@ class Greatest(Selection):
         contests, _ = Interner().intern(rows.group[contested], rows.start[contested], rows.end[contested])
 
         def ranking(tied: Ints) -> list[SortKey]:
-            events = self._events_at(rows, contested[tied])
+            events = self.events_at(rows, contested[tied])
             keys = [(evaluate(term, events, self.shape.clock), True) for term in self._by]
             return keys + self._order.tie_breakers(events)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from temporal.model.compiled import NO_INTS, Ints, MutableInts, kernel
-from temporal.model.time import INFINITY
+from temporal.model.time import BEGINNING, INFINITY
 
 KEYS_AT_ONCE = 1 << 15
 """An operator works off more due keys than this in several steps, to keep its output small."""
@@ -37,6 +37,10 @@ class Agenda:
 
     def bring_forward(self, ids: Ints, times: Ints) -> None:
         _set(self._tree, ids, times, True)
+
+    def wake(self, ids: Ints) -> None:
+        """Makes ids due at once. Timers are not saved: the first step after a load works them out."""
+        self.set(ids, np.full(len(ids), BEGINNING))
 
     def clear(self, ids: Ints) -> None:
         self.set(ids, np.full(len(ids), INFINITY))

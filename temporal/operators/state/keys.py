@@ -91,6 +91,9 @@ class KeyTable:
     def values(self, ids: Ints) -> Columns:
         return self._values.take(self._rows[ids])
 
+    def chunked_values(self, ids: Ints) -> dict[str, pa.ChunkedArray]:
+        return self._values.chunked(self._rows[ids])
+
     def describe(self, key: int) -> str:
         """For an error message: " of key k='x'", or nothing where there are no keys."""
         values = self.values(np.array([key]))

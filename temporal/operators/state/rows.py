@@ -7,7 +7,7 @@ from temporal.model import columns
 from temporal.model.columns import Columns
 from temporal.model.compiled import Ints
 
-_MERGED_BYTES = 1 << 26  # keeps a run far from the 2 GB that Arrow's text offsets can address
+RUN_BYTES = 1 << 26  # keeps a run far from the 2 GB that Arrow's text offsets can address
 _TOLERATED_GARBAGE = 1024
 
 
@@ -36,7 +36,8 @@ class RowStore:
             runs.append({name: rows[name] for name in self.schema.names})
             bounds.append(first + count)
         while len(runs) > 1 and bounds[-2] - bounds[-3] <= 2 * (bounds[-1] - bounds[-2]):
-            if bounds[-1] - bounds[-3] > 64 and _size(runs[-2]) + _size(runs[-1]) > _MERGED_BYTES:
+            at_most = sum(column.get_total_buffer_size() for run in runs[-2:] for column in run.values())  # is quick
+            if at_most > RUN_BYTES and _size(runs[-2]) + _size(runs[-1]) > RUN_BYTES:
                 break
             runs[-2:] = [columns.concatenate(runs[-2:])]
             del bounds[-2]
@@ -46,7 +47,7 @@ class RowStore:
         if not len(numbers) or not len(self.schema):
             return columns.empty_columns(self.schema)
         first = self._bounds[0]
-        if len(self._runs) > 1 and 8 * len(numbers) >= len(self) - first and self.nbytes <= _MERGED_BYTES:
+        if len(self._runs) > 1 and 8 * len(numbers) >= len(self) - first and self.nbytes <= RUN_BYTES:
             # For so many rows, copying all is cheaper than sorting out which run has each.
             self._runs, self._bounds = [columns.concatenate(self._runs)], [first, len(self)]
         if len(self._runs) == 1:
@@ -76,9 +77,22 @@ class RowStore:
 
     def compact(self, numbers: Ints) -> Ints:
         """Keeps only these rows, and returns their new numbers."""
-        kept = self.take(numbers)
+        kept = [(self.take(part), len(part)) for part in self._parts(numbers)]
         self._runs, self._bounds = [], [0]
-        return self.append(kept, len(numbers))
+        return np.concatenate([self.append(*run) for run in kept])
+
+    def chunked(self, numbers: Ints) -> dict[str, pa.ChunkedArray]:
+        """As `take`, for more rows than one array may hold."""
+        runs = list(map(self.take, self._parts(numbers)))
+        return {name: pa.chunked_array([run[name] for run in runs]) for name in self.schema.names}
+
+    def _parts(self, numbers: Ints) -> list[Ints]:
+        """Divides row numbers into stretches whose rows take about `RUN_BYTES`."""
+        widths = np.array(list(map(_size, self._runs))) / np.diff(self._bounds)
+        if len(numbers) * widths.max(initial=0) <= RUN_BYTES:
+            return [numbers]
+        stretch = np.cumsum(widths[np.searchsorted(self._bounds, numbers, "right") - 1]) // RUN_BYTES
+        return np.split(numbers, np.flatnonzero(np.diff(stretch)) + 1)
 
 
 def _size(run: Columns) -> int:

@@ -92,7 +92,7 @@ def test_a_changed_parameter_is_refused(number):
         POINTS.window(tp.Tumbling(10)).aggregate(r=agg.call(Scaled, "t", factor=number(n))) for n in (1, 2)
     )
     engine, _ = started(after)
-    with refused(tp.SnapshotError, "a module's parameters"):
+    with refused(tp.SnapshotError, "module 'Scaled': parameter factor was", "and is now"):
         engine.restore(snapshot_of(before))
 
 

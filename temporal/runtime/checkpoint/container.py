@@ -3,6 +3,7 @@
 "SPANWISE"  version: u32  length of the JSON: u64  CRC-32 of all that follows: u32  JSON  blobs
 """
 
+import functools
 import json
 import struct
 import zlib
@@ -11,14 +12,13 @@ from typing import Any
 import pyarrow as pa
 
 from temporal.model.errors import SnapshotError
-from temporal.operators.base import Saved
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"SPANWISE"
 _HEADER = struct.Struct("<8sIQI")
 
 
-def encode(state: Saved) -> bytes:
+def encode(state: dict[str, Any]) -> bytes:
     blobs: list[Any] = []
     size = 0
 
@@ -30,11 +30,12 @@ def encode(state: Saved) -> bytes:
         return {"$table" if is_table else "$bytes": [size - len(blobs[-1]), size]}
 
     tree = json.dumps(state, default=pointer).encode()
-    body = b"".join([tree, *blobs])
-    return _HEADER.pack(_MAGIC, FORMAT_VERSION, len(tree), zlib.crc32(body)) + body
+    checksum = functools.reduce(lambda so_far, blob: zlib.crc32(blob, so_far), blobs, zlib.crc32(tree))
+    return b"".join([_HEADER.pack(_MAGIC, FORMAT_VERSION, len(tree), checksum), tree, *blobs])
 
 
-def decode(data: bytes) -> Saved:
+def decode(data: bytes) -> tuple[int, dict[str, Any]]:
+    """The format's version, and the state."""
     if not isinstance(data, bytes | bytearray | memoryview) or len(data) < _HEADER.size or data[:8] != _MAGIC:
         raise SnapshotError("This is not a snapshot. restore() takes the bytes that snapshot() returned.")
     _, version, length, checksum = _HEADER.unpack_from(data)
@@ -54,10 +55,10 @@ def decode(data: bytes) -> Saved:
     try:
         if version < 1 or zlib.crc32(body) != checksum:
             raise ValueError("its checksum does not match")
-        state: Saved = json.loads(bytes(body[:length]), object_hook=leaf)
+        state: dict[str, Any] = json.loads(bytes(body[:length]), object_hook=leaf)
     except (ValueError, OSError) as error:
         raise SnapshotError(f"The snapshot is damaged or cut short: {error}. Restore an earlier one.") from None
-    return state
+    return version, state
 
 
 def _table_bytes(table: pa.Table) -> pa.Buffer:

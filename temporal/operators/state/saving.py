@@ -1,0 +1,58 @@
+"""Keyed events as they are saved: one table of values, in chunks, with no ids or hashes.
+
+start  end  ...  key.<column> ...  payload.<column> ...
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch
+from temporal.model.columns import Columns
+from temporal.model.compiled import Ints
+from temporal.operators.base import saved_ints
+from temporal.operators.state.event_index import EventIndex, PayloadLanes
+from temporal.operators.state.keys import KeyTable
+from temporal.operators.state.lanes import Lanes
+
+
+def save_events(keys: KeyTable, store: Lanes | PayloadLanes, **fields: int) -> pa.Table:
+    """All the events of a store, by key and start. `fields` names further fields of its lanes to save."""
+    lanes = store if isinstance(store, Lanes) else store.lanes
+    rows = lanes.select(np.arange(lanes.keys))
+    times = {"start": rows.start, "end": rows.end} | {name: rows.fields[field] for name, field in fields.items()}
+    payload = {} if isinstance(store, Lanes) else store.payloads.chunked(rows.ref)
+    return pa.table(times | prefixed("key", keys.chunked_values(rows.group)) | prefixed("payload", payload))
+
+
+def load_events(keys: KeyTable, store: Lanes | EventIndex, saved: pa.Table) -> None:
+    """Adds saved events to a store. The caller then reserves room for the keys."""
+    schema = pa.schema([]) if isinstance(store, Lanes) else store.payloads.schema
+    for ids, events, _ in saved_events(keys, schema, saved):
+        if isinstance(store, Lanes):
+            store.apply(ids, events)
+        else:
+            store.add(ids, events, store.marks(events))
+
+
+def saved_events(
+    keys: KeyTable, schema: pa.Schema, saved: pa.Table, *fields: str
+) -> Iterator[tuple[Ints, Batch, list[Ints]]]:
+    """For each chunk: the ids that its keys now have, its events, and its further fields."""
+    for chunk in filter(len, saved.to_batches()):
+        events = Batch(saved_ints(chunk, "start"), saved_ints(chunk, "end"), None, unprefixed("payload", schema, chunk))
+        ids = keys.encode(events.with_payload(unprefixed("key", keys.schema, chunk)))
+        yield ids, events, [saved_ints(chunk, name) for name in fields]
+
+
+def prefixed(prefix: str, values: Columns) -> Columns:
+    return {f"{prefix}.{name}": column for name, column in values.items()}
+
+
+def unprefixed(prefix: str, schema: pa.Schema, chunk: pa.RecordBatch) -> Columns:
+    """The schema's columns, by name. One of the planner's that was not saved is null."""
+    needed = {*columns.visible(schema.names)}
+    names = [name for name in schema.names if name in needed or f"{prefix}.{name}" in chunk.schema.names]
+    return columns.padded({name: chunk[f"{prefix}.{name}"] for name in names}, schema, len(chunk))
