@@ -15,7 +15,7 @@ import numpy as np
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
 from temporal.model.time import INFINITY, Clock
-from temporal.operators.windows.geometry.base import membership_spans
+from temporal.operators.windows.assigners.base import membership_spans
 from temporal.query.nodes import Node, replace_all
 from temporal.query.window_node import Stripe, Window
 from temporal.query.windows import Hopping, fixed_lengths

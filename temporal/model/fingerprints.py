@@ -88,7 +88,7 @@ def _eight_bytes(data: Bytes, first: int) -> np.uint64:
 
 
 @helper
-def _word_at(data: Bytes, first: int, stop: int) -> int:
+def word_at(data: Bytes, first: int, stop: int) -> int:
     """Up to eight bytes, in little-endian order."""
     if first + 8 <= len(data):
         beyond = np.uint64(4 * min(max(first + 8 - stop, 0), 8))  # in two shifts, since one of 64 is undefined
@@ -103,7 +103,7 @@ def _word_at(data: Bytes, first: int, stop: int) -> int:
 def _hash_bytes(data: Bytes, first: int, stop: int, seed: int) -> int:
     state = mix(seed, stop - first)
     for at in range(first, stop, 8):
-        state = mix(state, _word_at(data, at, stop))
+        state = mix(state, word_at(data, at, stop))
     return state
 
 
@@ -138,9 +138,9 @@ def _pack(bounds: Ints, data: Bytes) -> IntTable:
     for row in range(len(bounds) - 1):
         first, stop = bounds[row], bounds[row + 1]
         if stop - first < 24:
-            words[0, row] = _word_at(data, first, stop)
-            words[1, row] = _word_at(data, first + 8, stop)
-            words[2, row] = _word_at(data, first + 16, stop) | (stop - first) << 56
+            words[0, row] = word_at(data, first, stop)
+            words[1, row] = word_at(data, first + 8, stop)
+            words[2, row] = word_at(data, first + 16, stop) | (stop - first) << 56
         else:
             words[0, row] = _hash_bytes(data, first, stop, 1)
             words[1, row] = _hash_bytes(data, first, stop, 2)

@@ -103,44 +103,6 @@ class Interner:
             self._assign(*self.triples(np.arange(used)))
 
 
-class Numbering(Interner):
-    """Gives every row an id of its own, for rows that seldom repeat and that nobody looks up.
-
-    Ids are handed out in a round, so that rows that come together lie together in memory.
-    """
-
-    def __init__(self, capacity: int = 16) -> None:
-        self.words, self._in_use = np.zeros((capacity, 3), np.int64), np.zeros(capacity, np.bool_)
-        self._count = self._next = 0
-
-    @property
-    def nbytes(self) -> int:
-        return self.words.nbytes + self._in_use.nbytes
-
-    def ids(self) -> Ints:
-        return self._in_use.nonzero()[0]
-
-    def intern(self, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> tuple[Ints, Ints]:
-        # A quarter stays free, so that the search for a free id is short.
-        capacity = (self._count + len(first)) * 4 // 3 + 1
-        self.words, self._in_use = grown(self.words, capacity, 0), grown(self._in_use, capacity, False)
-        ids, self._next = _take_free(self._in_use, self._next, len(first))
-        _store(self.words, ids, first, second, third)
-        self._count += len(ids)
-        return ids, np.arange(len(ids))
-
-    def release(self, ids: Ints) -> None:
-        self._in_use[ids] = False
-        self._count -= len(ids)
-
-    @classmethod
-    def holding(cls, ids: Ints, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> "Numbering":
-        table = cls(int(ids.max(initial=0)) + 1)
-        table._in_use[ids], table._count = True, len(ids)
-        _store(table.words, ids, first, second, third)
-        return table
-
-
 def pair_up(left: tuple[Ints, ...], right: tuple[Ints, ...]) -> Ints:
     """For each left row, an equal right row that no other left row has, or `ABSENT`."""
     if not len(left[0]) or not len(right[0]):

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import cloudpickle
 import numpy as np
 import pyarrow as pa
 
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.columns import columns_of
 from temporal.model.compiled import Ints
-from temporal.model.errors import SnapshotError
 
 Saved: TypeAlias = dict[str, Any]
 """State as plain data: nested dicts of Arrow tables, bytes, and what JSON holds."""
@@ -69,14 +67,6 @@ class Operator:
 
     def load(self, saved: Saved) -> None:
         pass
-
-
-def pickled(state: object, module: str) -> bytes:
-    """Only what a user's module made is ever pickled."""
-    try:
-        return bytes(cloudpickle.dumps(state))
-    except Exception as error:
-        raise SnapshotError(f"The state of module {module!r} cannot be saved: {error}. Keep it picklable.") from error
 
 
 def saved_ints(table: pa.Table | pa.RecordBatch, name: str) -> Ints:

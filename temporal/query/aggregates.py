@@ -26,12 +26,15 @@ class Aggregate:
         return self.uda is not None and not self.arguments
 
     @property
-    def combines(self) -> bool:
-        """Whether a window's result can be put together, in any order, from those of its slices."""
-        if self.uda:
-            return isinstance(self.uda.module, udm.AlgebraicUDA) and self.uda.module.commutative
+    def needs_events(self) -> bool:
+        """Whether a window's result cannot be put together from those of its slices."""
         # A slice of `collect` would be its events, with every column that orders them, so it would save nothing.
-        return self.function != "collect"
+        return not isinstance(self.uda.module, udm.AlgebraicUDA) if self.uda else self.function == "collect"
+
+    @property
+    def is_commutative(self) -> bool:
+        """Whether partial results combine in any order."""
+        return self.uda is None or self.uda.module.commutative
 
     @property
     def fraction(self) -> float:

@@ -4,7 +4,9 @@ Snapshots hold these words and the names of the nodes' fields. A field at its de
 does not change an old query's description.
 """
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -102,6 +104,18 @@ def changes(was: Mapping[str, object], now: Mapping[str, object], prefix: str = 
             yield f"{prefix}{name} was {was.get(name, 'not given')} and is now {now.get(name, 'not given')}"
 
 
+def aggregate_names(aggregates: Iterable[Aggregate]) -> dict[Aggregate, str]:
+    """The name under which each one's partial results are stored. Those that read alike are numbered."""
+    names, seen = {}, Counter[str]()
+    for aggregate in dict.fromkeys(aggregates):
+        modules: list[dict[str, Any]] = []
+        name = _text(aggregate, modules)
+        name += "".join(f", {k}={v}" for module in modules for k, v in sorted(module["parameters"].items()))
+        seen[name] += 1
+        names[aggregate] = name if seen[name] == 1 else f"{name} #{seen[name]}"
+    return names
+
+
 def given_fields(part: Any) -> dict[str, Any]:
     """The fields of a plan's part that bear on its state, and are not at their defaults."""
     fields = [(field, getattr(part, field.name)) for field in attrs.fields(type(part))]
@@ -116,31 +130,7 @@ def given_fields(part: Any) -> dict[str, Any]:
 def _described(node: Node) -> Description:
     modules: list[dict[str, Any]] = []
 
-    def text(part: Any) -> str:
-        match part:
-            case ModuleRef():
-                modules.append({"name": part.name, "declares": _declarations(part), "parameters": part.parameters})
-                return part.name
-            case terms.Column():
-                return f"col({part.name!r})"
-            case terms.Literal():
-                return value_text(part.value)
-            case terms.Builtin() if not part.function[0].isalpha() and len(part.operands) == 2:
-                return f"({text(part.operands[0])} {part.function} {text(part.operands[1])})"
-            case terms.Builtin():
-                return f"{part.function}({', '.join(map(text, (*part.operands, *part.options)))})"
-            case tuple():
-                return f"[{', '.join(map(text, part))}]"
-            case Duration():
-                return str(part)
-            case pa.Schema():
-                return text(tuple((field.name, str(field.type)) for field in part))
-        if not attrs.has(type(part)):
-            return value_text(part)
-        fields = given_fields(part)
-        word = fields.pop("function") if isinstance(part, Aggregate) else _word(part)
-        return f"{word}({', '.join(f'{name}={text(value)}' for name, value in sorted(fields.items()))})"
-
+    text = functools.partial(_text, modules=modules)
     options = {}
     for name, value in sorted(given_fields(node).items()):
         if name == "aggregates":
@@ -151,6 +141,34 @@ def _described(node: Node) -> Description:
         elif not isinstance(value, Node):
             options[name] = text(value)
     return {"operator": _word(node), "options": options, "modules": modules}
+
+
+def _text(part: Any, modules: list[dict[str, Any]]) -> str:
+    """Adds the modules that it meets to `modules`."""
+    text = functools.partial(_text, modules=modules)
+    match part:
+        case ModuleRef():
+            modules.append({"name": part.name, "declares": _declarations(part), "parameters": part.parameters})
+            return part.name
+        case terms.Column():
+            return f"col({part.name!r})"
+        case terms.Literal():
+            return value_text(part.value)
+        case terms.Builtin() if not part.function[0].isalpha() and len(part.operands) == 2:
+            return f"({text(part.operands[0])} {part.function} {text(part.operands[1])})"
+        case terms.Builtin():
+            return f"{part.function}({', '.join(map(text, (*part.operands, *part.options)))})"
+        case tuple():
+            return f"[{', '.join(map(text, part))}]"
+        case Duration():
+            return str(part)
+        case pa.Schema():
+            return text(tuple((field.name, str(field.type)) for field in part))
+    if not attrs.has(type(part)):
+        return value_text(part)
+    fields = given_fields(part)
+    word = fields.pop("function") if isinstance(part, Aggregate) else _word(part)
+    return f"{word}({', '.join(f'{name}={text(value)}' for name, value in sorted(fields.items()))})"
 
 
 def _declarations(reference: ModuleRef) -> dict[str, str]:

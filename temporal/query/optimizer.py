@@ -92,7 +92,9 @@ def _with_strategy(each: Node, emit: str) -> Node:
     if not isinstance(each, Window):
         return each
     choice = choose_strategy(each, emit)
-    return attrs.evolve(each, strategy=choice.strategy, input=Slices.under(each) if choice.shares else each.input)
+    return attrs.evolve(
+        each, strategy=choice.strategy, input=Slices.under(each) if choice.strategy != "indexed" else each.input
+    )
 
 
 def _without_early_words(last: Node) -> Node:

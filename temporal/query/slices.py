@@ -1,16 +1,21 @@
-"""The plan node of slices that windows share. The optimizer puts it below each window that can read them."""
+"""The plan node of slices that windows share. The optimizer puts it below each window that is not indexed."""
 
 import attrs
 
+from temporal.query import windows
 from temporal.query.aggregates import Aggregate
 from temporal.query.nodes import Keyed
 from temporal.query.terms import Term
 from temporal.query.window_node import Window
-from temporal.query.windows import Calendar, Count, Delimited, Hopping, LastRows, Rows, Session, Trailing
 
-GRAINS = {Hopping: "edges", Calendar: "edges", Session: "edges", Trailing: "ticks", Count: "ticks"}
-GRAINS |= {Rows: "rows", LastRows: "rows", Delimited: "delimiters"}
-"""Where each window type needs slices cut. A finer grain would make a coarser window's state grow with the rate."""
+_GRAINS: dict[type, str] = {
+    windows.Trailing: "ticks",
+    windows.Count: "ticks",
+    windows.Rows: "rows",
+    windows.LastRows: "rows",
+    windows.Delimited: "delimiters",
+    windows.Snapshot: "endpoints",
+}
 
 
 @attrs.frozen(cache_hash=True)
@@ -22,24 +27,44 @@ class Slices(Keyed):
     arguments: tuple[tuple[Term, str], ...]
     order_by: str | None = None
     delimiter: str | None = None
+    by_starts: bool = False
+    """Whether events have ends that decide no membership."""
+    listed_by: windows.WindowSpec | None = None
+    """A window that lists its own edges shares slices only with its like."""
     lineage: int = 0  # keeps apart restored slices that are equal nodes, but have different state
 
     @classmethod
     def under(cls, window: Window) -> "Slices":
         spec, columns = window.spec, window.argument_columns
-        aggregates = tuple(sorted(dict.fromkeys(each for _, each in window.aggregates), key=str))
-        arguments = tuple(sorted(columns.items(), key=lambda pair: pair[1]))
-        delimiter = columns[spec.condition] if isinstance(spec, Delimited) else None
-        return cls(window.input, window.keys, str(grain_of(window)), aggregates, arguments, window.order_by, delimiter)
+        return cls(
+            window.input,
+            window.keys,
+            grain_of(window),
+            tuple(sorted(dict.fromkeys(each for _, each in window.aggregates), key=str)),
+            tuple(sorted(columns.items(), key=lambda pair: pair[1])),
+            window.order_by,
+            delimiter=columns[spec.condition] if isinstance(spec, windows.Delimited) else None,
+            by_starts=window.goes_by_starts and not window.input.traits("eager").only_points,
+            listed_by=spec if isinstance(spec, windows.Band | windows.UserWindow) else None,
+        )
 
     @property
     def in_order(self) -> bool:
-        """Whether events wait for the CTI, to go into their slices in event order."""
-        return self.grain in ("rows", "delimiters") or not all(each.combines for each in self.aggregates)
+        """Whether events with one start must be in event order, and so are kept until the CTI has passed them."""
+        return self.grain == "rows" or not all(each.is_commutative for each in self.aggregates)
+
+    @property
+    def reads_order(self) -> bool:
+        return self.in_order or any(each.needs_order for each in self.aggregates)
 
     def __str__(self) -> str:
         return f"slices at {self.grain}{self.grouping}: {', '.join(map(str, self.aggregates))}"
 
 
-def grain_of(window: Window) -> str | None:
-    return next((grain for kind, grain in GRAINS.items() if isinstance(window.spec, kind)), None)
+def grain_of(window: Window) -> str:
+    """Where a window needs slices cut. Sharing a finer grain would make its state grow with the rate of events."""
+    if window.gives_running_results:
+        return "starts"
+    if isinstance(window.spec, windows.Session) and window.members == "end":
+        return "ends"
+    return _GRAINS.get(type(window.spec), "edges")

@@ -107,6 +107,11 @@ class Window(Keyed):
         return self.timestamps or ("time_bound" if declared else "keep")
 
     @property
+    def gives_running_results(self) -> bool:
+        """Whether each window's result is cut at its members' starts."""
+        return self.stamping == "time_bound" and isinstance(self.spec, Hopping | Calendar) and not self.time_sensitive
+
+    @property
     def runs_with_cti(self) -> bool:
         """Whether what an unfinished window says about the time before the CTI is already final."""
         is_steady = isinstance(self.spec, Snapshot) and not self.time_sensitive and self.members != "end"

@@ -6,7 +6,7 @@ from temporal.model.time import INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.state.unsettled import UnsettledEvents
 
-_EVENTS_AT_ONCE = 1 << 16
+EVENTS_AT_ONCE = 1 << 16
 
 
 class Outlet(Operator):
@@ -51,8 +51,8 @@ class Barrier(Outlet):
                 is_final &= changes.was == changes.start
             self._withheld.apply(changes.where(~is_final))
             final.append(Batch(changes.start, changes.new_ends, None, changes.payload).where(is_final))
-        released = self._withheld.pop_settled(cti, _EVENTS_AT_ONCE)
-        self.busy = released is not None and len(released) >= _EVENTS_AT_ONCE
+        released = self._withheld.pop_settled(cti, EVENTS_AT_ONCE)
+        self.busy = released is not None and len(released) >= EVENTS_AT_ONCE
         if released is not None:
             final.insert(0, released)
         return final, progress.with_cti(min(cti, self._withheld.earliest_start))

@@ -19,9 +19,8 @@ import attrs
 import numpy as np
 
 from temporal.model.time import BEGINNING, INFINITY, Clock, Duration, moved
-from temporal.operators.windows.geometry.build import geometry_of
-from temporal.operators.windows.geometry.context_free import ContextFree
-from temporal.operators.windows.geometry.grid import Grid
+from temporal.operators.windows.assigners.build import assigner_of
+from temporal.operators.windows.assigners.hopping import Hopping
 from temporal.query import binary, nodes, sequences, steps, windows
 from temporal.query.description import describe
 from temporal.query.nodes import Node
@@ -107,7 +106,7 @@ class LatePlan:
     def needs_own_slices(self) -> bool:
         """Whether a window gives partial results. In older queries' slices it would find stray parts of the past."""
         sliced = (each for each in self.plan.walk() if isinstance(each, Window) and isinstance(each.input, Slices))
-        return any(each.first_whole == BEGINNING and isinstance(each.spec, windows.Session) for each in sliced)
+        return any(each.first_whole == BEGINNING and not isinstance(each.spec, windows.Hopping) for each in sliced)
 
     def _true(self, node: Node) -> Node:
         """The node's plan without the events that may be false."""
@@ -279,8 +278,8 @@ class LatePlan:
         if node.limit is None or node.limit > _MOST_FILLED:  # a key that was last seen before the start gets no rows
             self._counts_from_start(node)
             return gap.doubting(Doubt.LATER_EVENTS)
-        grid = geometry_of(node.spec, self._clock, "start")
-        assert isinstance(grid, Grid)
+        grid = assigner_of(node.spec, self._clock, "start")
+        assert isinstance(grid, Hopping)
         last = grid.first_ending_after(np.array([gap.ends])) - 1 + node.limit
         end = int(grid.ends(last)[0])
         return Gap(end if node.at_end else int(grid.starts(last)[0]) + 1, end)
@@ -356,16 +355,9 @@ def edge_kind(node: nodes.ToEdges) -> str:
 
 def last_partial_end(window: Window, first_whole: int, clock: Clock) -> int | None:
     """Where the last span ends that starts before `first_whole`, if time alone tells."""
-    geometry = None if windows.context_aware_type(window.spec) else geometry_of(window.spec, clock, window.members)
-    first = np.array([first_whole])
-    if isinstance(geometry, Grid):
-        return int(geometry.ends(geometry.first_starting_from(first) - 1)[0])
-    if not isinstance(geometry, ContextFree):
+    if windows.context_aware_type(window.spec):
         return None
-    if geometry.next_span(first)[0][0] >= first_whole:
-        return first_whole
-    geometry.timetable.cover(first, first + 1)
-    return min(int(geometry.timetable.ends(geometry.timetable.first_starting_from(first) - 1)[0]), INFINITY - 1)
+    return assigner_of(window.spec, clock, window.members).last_end_before(first_whole)
 
 
 def _fused(gap: Gap) -> Gap:

@@ -12,18 +12,17 @@ from temporal.operators.joins.join import JoinOperator
 from temporal.operators.joins.union import UnionOperator
 from temporal.operators.patterns.operator import MatchOperator
 from temporal.operators.patterns.previous import PreviousOperator
+from temporal.operators.patterns.windowed import build_window_match
 from temporal.operators.sequences.coverage import MergeOperator
 from temporal.operators.sequences.edges import build_edges
 from temporal.operators.sequences.episodes import EpisodesOperator
 from temporal.operators.sequences.fill import FillOperator
 from temporal.operators.sequences.scan import ScanOperator
 from temporal.operators.sequences.selection import FirstWithin, Greatest
-from temporal.operators.slicing.operator import SlicesOperator
-from temporal.operators.slicing.window import SlicedWindow
 from temporal.operators.spans import lifetimes
 from temporal.operators.spans.numbering import RowNumbering
 from temporal.operators.spans.transform import TransformOperator
-from temporal.operators.windows.build import build_window, earliest_window_start
+from temporal.operators.windows.build import build_slices, build_window, earliest_window_start
 from temporal.query import binary, nodes, optimizer, patterns, sequences
 from temporal.query.nodes import Node, Revisions
 from temporal.query.numbering import NumberRows
@@ -104,15 +103,15 @@ class Planner:
             case binary.Union():
                 return UnionOperator(node, *inputs)
             case binary.Join():
-                return JoinOperator(node, inputs[0], inputs[1], emit, self.workers, optimize=self.optimize)
+                return JoinOperator(node, inputs[0], inputs[1], emit)
             case binary.ClipBy():
                 return ClipOperator(node, *inputs)
             case Slices():
-                return SlicesOperator(node, upstream)
-            case Window(input=Slices()):
-                return SlicedWindow(node, upstream, self.max_windows)
+                return build_slices(node, upstream, emit)
+            case Window(pattern=patterns.Pattern()):
+                return build_window_match(node, upstream, emit, self.max_windows, self.workers)
             case Window():
-                return build_window(node, upstream, emit, self.max_windows, self.workers)
+                return build_window(node, upstream, emit, self.max_windows)
         raise AssertionError(node)
 
     def outlet(self, plan: Node, upstream: Shape, emit: str, *, is_net: bool) -> Operator:

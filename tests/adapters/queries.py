@@ -49,7 +49,7 @@ QUERIES = {
     "computed argument": (POINTS.group_by("k").window(tp.Count(3)).aggregate(s=agg.sum(col("v") * 2)), 2),
     "expiring keys": (POINTS.group_by("k", expire=2).window(tp.Count(2)).aggregate(n=agg.count()), 2),
     "context-free type": (SPANS.group_by("k").window(Rota, period=11).aggregate(s=agg.sum("v")), 2),
-    "context-aware type": (SPANS.group_by("k").window(Frames).aggregate(n=agg.count()), 2),
+    "context-aware type": (SPANS.group_by("k").window(Frames, order_by="seq").aggregate(n=agg.count()), 2),
     "renamed keys": (
         counted(counted(SPANS.group_by("k")).where(col("n") > 1).rename(k="j").group_by("j")),
         2,

@@ -4,21 +4,18 @@ SPANWISE_EXAMPLES multiplies the number of examples, and SPANWISE_SEED picks oth
 script that replays it. Shrinking one can take minutes, and SPANWISE_SHRINK=0 skips that.
 """
 
-import contextlib
 import math
 import os
 import random
 import warnings
 from collections import Counter
 from dataclasses import astuple, replace
-from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 import temporal as tp
-from temporal.operators import crew
-from temporal.operators.shortcuts import budget
+from temporal.operators.state import agenda
 from tests import oracle
 from tests.oracle import Due
 from tests.oracle.changes import Fold, ticks
@@ -26,6 +23,7 @@ from tests.oracle.events import rank
 from tests.properties.comparing import assert_between, assert_same, before
 from tests.properties.scenarios import Advance, Push, Restore
 from tests.properties.strategies import FEEDS, USUAL_KINDS, scenarios
+from tests.properties.thresholds import LOW_VALUES, lowered
 
 EXAMPLES = float(os.environ.get("SPANWISE_EXAMPLES", "1"))
 SEED = os.environ.get("SPANWISE_SEED", "0")
@@ -56,22 +54,13 @@ def assert_matches_oracle(query, examples, kinds=USUAL_KINDS, feeds=FEEDS, **fix
 
 def check(scenario):
     try:
-        with warnings.catch_warnings(record=True) as caught, _with_other_thresholds(scenario):
+        with warnings.catch_warnings(record=True) as caught, lowered(f"{scenario.shuffle} {len(scenario.steps)}"):
             warnings.simplefilter("always", tp.TemporalWarning)
             Trial(scenario, caught).run()
             check_evaluate(scenario)
     except (Exception, pytest.fail.Exception) as error:
         error.add_note(f"To replay:\n{scenario.replay_script()}")
         raise
-
-
-@contextlib.contextmanager
-def _with_other_thresholds(scenario):
-    """Feeds this small would always take the one shortcut, and never the others, nor a second thread."""
-    draw = random.Random(f"{scenario.shuffle} {len(scenario.steps)}")
-    limits = {"LEAST_EVENTS": draw.choice([1, 1, 4096]), "MOST_CELLS": draw.choice([0, 512, 1 << 21, 1 << 21])}
-    with mock.patch.multiple(budget, **limits), mock.patch.object(crew, "ROWS_FOR_A_THREAD", draw.choice([1, 99, 99])):
-        yield
 
 
 class Trial:
@@ -140,11 +129,14 @@ class Trial:
         inserts = [change for change in changes if isinstance(change, oracle.Insert)]
         retractions = [change for change in changes if isinstance(change, oracle.Retract)]
         assert self.scenario.emit != "final" or not retractions, f"final output has {retractions[0]}"
+        takes_one_step = agenda.KEYS_AT_ONCE > max(LOW_VALUES["KEYS_AT_ONCE"])  # else a step may revise the last
         inserted = {(insert.start, rank(insert.payload)) for insert in inserts}
         for retraction in retractions:
             is_deletion = retraction.new_end == retraction.start
             is_undone = is_deletion and (retraction.start, rank(retraction.payload)) in inserted
-            assert not is_undone, f"after {step}, one read holds both {retraction} and an insert like it"
+            assert not (is_undone and takes_one_step), (
+                f"after {step}, one read holds both {retraction} and an insert like it"
+            )
 
     def _check_progress(self, step):
         history, emit = self.expected.history(), self.scenario.emit

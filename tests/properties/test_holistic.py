@@ -4,7 +4,7 @@ import pytest
 
 import temporal as tp
 from temporal.operators.aggregates import ropes
-from temporal.operators.windows import slices
+from temporal.operators.windows import slicing
 from tests.properties.harness import assert_matches_oracle
 from tests.properties.scenarios import build
 from tests.properties.strategies import COLUMNS, SOURCES, USUAL_KINDS
@@ -44,6 +44,6 @@ def test_slices_of_values_match_the_oracle(window, strategy, kinds):
 
 @pytest.mark.parametrize("window", ["tp.Snapshot()", "tp.Hopping(12, 1)"])
 def test_summaries_on_the_shelf_outlive_compaction(window, monkeypatch):
-    monkeypatch.setattr(slices, "SHELVE_FROM", 1)
-    monkeypatch.setattr(slices, "SHELVE_FOR_STEPS", 0)
+    monkeypatch.setattr(slicing, "PARK_FROM", 1)
+    monkeypatch.setattr(slicing, "PARK_FOR_STEPS", 0)
     assert_matches_oracle(f"a.window({window}).{AGGREGATES}", examples=20)

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from temporal.operators.windows import slices
-from temporal.operators.windows.geometry import timetable
+from temporal.operators.windows import slicing
+from temporal.operators.windows.assigners import timetable
 from tests.properties.harness import assert_matches_oracle
 from tests.properties.test_more_windows import LISTED, TIME_INSENSITIVE, TIME_SENSITIVE, TOTALS
 
@@ -72,6 +72,6 @@ def test_plan(query):
 def test_a_short_memory_for_spans_and_an_eager_shelf_change_no_result(window, monkeypatch):
     monkeypatch.setattr(timetable, "READ_AHEAD", 1)
     monkeypatch.setattr(timetable, "KEPT_BEHIND", 0)
-    monkeypatch.setattr(slices, "SHELVE_FROM", 1)
-    monkeypatch.setattr(slices, "SHELVE_FOR_STEPS", 0)
+    monkeypatch.setattr(slicing, "PARK_FROM", 1)
+    monkeypatch.setattr(slicing, "PARK_FOR_STEPS", 0)
     assert_matches_oracle(f"a.window({window}).{TOTALS}", examples=5)

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pyarrow as pa
 
@@ -13,9 +12,10 @@ from temporal.model.errors import ModuleError
 from temporal.model.ordering import run_starts, sort_order
 from temporal.operators import module_calls
 from temporal.operators.aggregates.partials import Partials
-from temporal.operators.base import Saved, pickled
+from temporal.operators.base import Saved
 from temporal.operators.feeds import Feed
 from temporal.operators.user_code import ContractError, Place, detached, failure, typed_results
+from temporal.query.pickling import pickled, unpickled
 
 _NOTHING = ...  # unlike None, no module uses it as a partial result; unlike object(), it survives pickling
 
@@ -34,6 +34,9 @@ class AlgebraicPartials(Partials):
     def clear(self, slots: Ints) -> None:
         for slot in slots.tolist():
             self._partials[slot] = _NOTHING
+
+    def release(self, slots: Ints) -> None:
+        self.clear(slots[slots < len(self._partials)])
 
     def add(self, slots: Ints, events: Batch, place: Place) -> None:
         rows = self._feed.takes(events).nonzero()[0]
@@ -77,10 +80,10 @@ class AlgebraicPartials(Partials):
         return 8 * len(self._partials)
 
     def save(self, slots: Ints) -> Saved:
-        return {"pickled": pickled([self._partials[slot] for slot in slots.tolist()], self._feed.name)}
+        return {"pickled": pickled([self._partials[slot] for slot in slots.tolist()], self._feed)}
 
     def load(self, slots: Ints, saved: Saved) -> None:
-        for slot, partial in zip(slots.tolist(), cloudpickle.loads(saved["pickled"]), strict=True):
+        for slot, partial in zip(slots.tolist(), unpickled(saved["pickled"], self._feed), strict=True):
             self._partials[slot] = partial
 
     def _failure(self, place: str, error: Exception) -> ModuleError:

@@ -22,6 +22,7 @@ from temporal.operators.base import Saved
 from temporal.operators.feeds import Feed
 from temporal.operators.user_code import Place
 from temporal.query.aggregates import Aggregate
+from temporal.query.description import aggregate_names
 from temporal.query.terms import Term
 
 
@@ -67,9 +68,7 @@ class Combiner:
             function = str(aggregate.fraction) if isinstance(made, Quantiles) else aggregate.function
             self._outputs[name] = shared.setdefault(twin, made), function
         self._partials = list(shared.values())
-        self.is_built_in = not any(aggregate.uda for aggregate in aggregates.values())
-        self.is_flat = all(isinstance(each, partials.TablePartials | CompiledPartials) for each in self._partials)
-        """Whether a slot is a few numbers, so that one which is not in use costs next to nothing."""
+        self._aggregates, self.is_commutative = aggregates, all(each.is_commutative for each in aggregates.values())
         nothing = np.empty(0, np.int64)
         self.schema = columns.schema_of({k: p.result(f, nothing, str) for k, (p, f) in self._outputs.items()})
 
@@ -91,10 +90,6 @@ class Combiner:
         for each in self._partials:
             each.add(slots, events, place)
 
-    def add_counted(self, slots: Ints, events: Batch, place: Place, distinct: Ints, sizes: Ints) -> None:
-        for each in self._partials:
-            each.add_counted(slots, events, place, distinct, sizes)
-
     def run(self, steps: IntTable, capacity: int, place: Place) -> None:
         for each in self._partials:
             each.reserve(capacity)
@@ -105,12 +100,9 @@ class Combiner:
             each.condense(slots)
 
     def fold(self, fold: Fold, place: Place) -> Columns:
-        """Each window's results. Only the slots before the fold's scratch are of use afterwards."""
+        """Each window's results."""
         slots = {each: each.fold(fold, place) for each in self._partials}
-        results = {k: each.result(function, slots[each], place) for k, (each, function) in self._outputs.items()}
-        for each in self._partials:
-            each.collect_garbage(fold.scratch)
-        return results
+        return {k: each.result(function, slots[each], place) for k, (each, function) in self._outputs.items()}
 
     def read(self, slots: Ints, place: Place) -> Columns:
         return {name: each.result(function, slots, place) for name, (each, function) in self._outputs.items()}
@@ -121,11 +113,18 @@ class Combiner:
             each.collect_garbage(live_slots)
 
     def save(self, slots: Ints) -> Saved:
-        return {str(number): each.save(slots) for number, each in enumerate(self._partials)}
+        """Partials that several aggregates share are filed under the first."""
+        return {names[0]: each.save(slots) for each, names in self._names().items()}
 
     def load(self, slots: Ints, saved: Saved) -> None:
-        for number, each in enumerate(self._partials):
-            each.load(slots, saved[str(number)])
+        for each, names in self._names().items():
+            each.load(slots, saved[next((name for name in names if name in saved), names[0])])
+
+    def _names(self) -> dict[Partials, list[str]]:
+        described, found = aggregate_names(self._aggregates.values()), dict[Partials, list[str]]()
+        for name, aggregate in self._aggregates.items():
+            found.setdefault(self._outputs[name][0], []).append(described[aggregate])
+        return found
 
 
 def _partials_for(aggregate: Aggregate, arguments: Arguments) -> Partials:

@@ -29,6 +29,7 @@ class HolisticPartials(Partials):
         self._ropes.clear(slots)
 
     def release(self, slots: Ints) -> None:
+        self._ropes.reserve(int(slots.max()) + 1)
         self._ropes.clear(slots)
 
     def add(self, slots: Ints, events: Batch, place: Place) -> None:
@@ -62,7 +63,6 @@ class HolisticPartials(Partials):
 
     def load(self, slots: Ints, saved: Saved) -> None:
         places, counts = saved_ints(saved["runs"], "slot"), saved_ints(saved["runs"], "count")
-        self._ropes.clear(slots)
         self._ropes.add(slots[places], self._load_values(saved["values"]), counts)
 
     def _encode(self, values: pa.Array) -> Ints:
@@ -97,10 +97,12 @@ class Quantiles(HolisticPartials):
         return columns.order_codes(columns.from_numpy(as_floats(values), pa.float64()))
 
     def _save_values(self, codes: Ints) -> Saved:
-        return {"codes": pa.table({"code": codes})}
+        return {
+            "numbers": pa.table({"value": columns.from_order_codes(codes, pa.float64(), np.ones(len(codes), np.bool_))})
+        }
 
     def _load_values(self, saved: Saved) -> Ints:
-        return saved_ints(saved["codes"], "code")
+        return self._encode(saved["numbers"]["value"].combine_chunks())
 
 
 class DistinctCounts(HolisticPartials):

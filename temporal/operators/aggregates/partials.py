@@ -16,7 +16,6 @@ from temporal.operators.aggregates.running_sums import sweep_counts, sweep_float
 from temporal.operators.base import Saved
 from temporal.operators.user_code import Place
 
-_BLOCK = 512
 _INFINITE, _NAN = np.array([np.inf, np.nan]).view(np.int64).tolist()
 
 
@@ -36,10 +35,6 @@ class Partials:
     def add(self, slots: Ints, events: Batch, place: Place) -> None:
         """Folds each event into its slot."""
         raise NotImplementedError
-
-    def add_counted(self, slots: Ints, events: Batch, place: Place, distinct: Ints, sizes: Ints) -> None:
-        """`add`, where it is known how many of the events each distinct slot gets."""
-        self.add(slots, events, place)
 
     def run(self, steps: IntTable, place: Place) -> None:
         """For each `(target, left, right)` in turn, puts the combination of two slots into a third."""
@@ -69,6 +64,7 @@ class Partials:
         raise NotImplementedError
 
     def load(self, slots: Ints, saved: Saved) -> None:
+        """Into slots that are clear."""
         raise NotImplementedError
 
 
@@ -96,18 +92,8 @@ class TablePartials(Partials):
         if len(slots):
             self._add(slots, values)
 
-    def add_counted(self, slots: Ints, events: Batch, place: Place, distinct: Ints, sizes: Ints) -> None:
-        values = events.payload[self._column] if self._column else None
-        if values is not None and values.null_count:
-            self.add(slots, events, place)
-        else:
-            self._add_counted(slots, values, distinct, sizes)
-
     def _add(self, slots: Ints, values: pa.Array) -> None:
         raise NotImplementedError
-
-    def _add_counted(self, slots: Ints, values: pa.Array, distinct: Ints, sizes: Ints) -> None:
-        self._add(slots, values)
 
     def _fields(self, slots: Ints) -> Any:
         return _gather(self._table.view(np.int64), slots).view(self._table.dtype)
@@ -131,9 +117,6 @@ class Counts(TablePartials):
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _count(self._table, slots)
 
-    def _add_counted(self, slots: Ints, values: pa.Array, distinct: Ints, sizes: Ints) -> None:
-        _add_sizes(self._table, distinct, sizes)
-
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_counts(self._table, steps)
 
@@ -152,15 +135,12 @@ class FloatSums(TablePartials):
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _sum_floats(self._table, slots, as_floats(values))
 
-    def _add_counted(self, slots: Ints, values: pa.Array, distinct: Ints, sizes: Ints) -> None:
-        _sum_counted_floats(self._table, slots, as_floats(values), distinct, sizes)
-
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_floats(self._table, steps)
 
     def fold(self, fold: Fold, place: Place) -> Ints:
         self.reserve(fold.scratch + fold.windows)
-        if fold.slides or not sweep_floats(self._table, fold.slots, fold.first, fold.stop, fold.windows, fold.scratch):
+        if not sweep_floats(self._table, fold.slots, fold.first, fold.stop, fold.windows, fold.scratch):
             return super().fold(fold, place)
         return np.arange(fold.scratch, fold.scratch + fold.windows)
 
@@ -228,19 +208,19 @@ class Maxima(TablePartials):
         else:
             _maximise(self._table, slots, columns.order_codes(values), self._flip)
 
-    def _add_counted(self, slots: Ints, values: pa.Array, distinct: Ints, sizes: Ints) -> None:
-        if values.type == pa.float64():
-            _maximise_counted_floats(self._table, slots, columns.raw_values(values, np.int64), self._flip)
-            _add_sizes(self._table, distinct, sizes)
-        else:
-            self._add(slots, values)
-
     def run(self, steps: IntTable, place: Place) -> None:
         _combine_maxima(self._table, steps)
 
     def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
         count, codes = self._fields(slots)
         return columns.from_order_codes(codes ^ self._flip, self._kind, count > 0)
+
+    def save(self, slots: Ints) -> Saved:
+        return {"fields": pa.table({"value": self.result("", slots, str)})}
+
+    def load(self, slots: Ints, saved: Saved) -> None:
+        values = saved["fields"]["value"].combine_chunks().cast(self._kind)
+        self._add(slots[columns.validity(values)], values.drop_null())
 
 
 class Minima(Maxima):
@@ -309,12 +289,6 @@ def _count(table: MutableIntTable, slots: Ints) -> None:
 
 
 @kernel
-def _add_sizes(table: MutableIntTable, slots: Ints, sizes: Ints) -> None:
-    for row in range(len(slots)):
-        table[np.uint64(slots[row]), 0] += sizes[row]
-
-
-@kernel
 def _combine_counts(table: MutableIntTable, steps: IntTable) -> None:
     for row in range(len(steps)):
         target, left, right = _step(steps, row)
@@ -327,15 +301,6 @@ def _sum_floats(table: MutableFloatTable, slots: Ints, values: Floats) -> None:
         slot = np.uint64(slots[row])
         table[slot, 0] += 1
         table[slot, 1] += values[row]
-
-
-@kernel
-def _sum_counted_floats(table: MutableFloatTable, slots: Ints, values: Floats, distinct: Ints, sizes: Ints) -> None:
-    for row in range(len(distinct)):
-        table[np.uint64(distinct[row]), 0] += sizes[row]
-    sums = table.reshape(-1)[1:]
-    for row in range(len(slots)):
-        sums[np.uint64(2 * slots[row])] += values[row]
 
 
 @kernel
@@ -381,19 +346,6 @@ def _maximise_floats(table: MutableIntTable, slots: Ints, bits: Ints, flip: int)
         slot = np.uint64(slots[row])
         table[slot, 0] += 1
         table[slot, 1] = max(table[slot, 1], _float_code(bits[row]) ^ flip)
-
-
-@kernel
-def _maximise_counted_floats(table: MutableIntTable, slots: Ints, bits: Ints, flip: int) -> None:
-    """A block's codes are worked out first, as vectors."""
-    codes, greatest = np.empty(_BLOCK, np.int64), table.reshape(-1)[1:]
-    for first in range(0, len(slots), _BLOCK):
-        block, own = bits[first : first + _BLOCK], slots[first : first + _BLOCK]
-        for row in range(len(block)):
-            codes[row] = _float_code(block[row]) ^ flip
-        for row in range(len(block)):
-            at = np.uint64(2 * own[row])
-            greatest[at] = max(greatest[at], codes[row])
 
 
 @kernel

@@ -12,11 +12,11 @@ from temporal.operators.aggregates.partials import Partials
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.event_index import NO_ROW
 from temporal.operators.state.rows import RowStore
+from temporal.operators.state.saving import prefixed, unprefixed
 from temporal.operators.ties import TieWarning
 from temporal.operators.user_code import Place
 
 _ROW, _LEAD, _VALUE, _TIED = range(4)
-_FIELDS = ("row", "lead", "value", "tied")
 
 
 class Picks(Partials):
@@ -32,8 +32,9 @@ class Picks(Partials):
         self._value, self._by, self._greatest, self._order = value, by, greatest, order
         names = dict.fromkeys([value, by or value, *(order.columns if order else ())])
         times = [(name, pa.int64()) for name in ("_start", "_end")]
-        self._events = RowStore(pa.schema([*map(schema.field, names), *times]))
-        self._table = np.empty((0, len(_FIELDS)), np.int64)
+        self._schema = pa.schema(map(schema.field, names))
+        self._events = RowStore(pa.schema([*self._schema, *times]))
+        self._table = np.empty((0, _TIED + 1), np.int64)
         self._ties = TieWarning(label, order if by is None else None)
 
     def reserve(self, slots: int) -> None:
@@ -42,13 +43,16 @@ class Picks(Partials):
     def clear(self, slots: Ints) -> None:
         self._table[slots, _ROW] = NO_ROW
 
+    def release(self, slots: Ints) -> None:
+        self.clear(slots[slots < len(self._table)])
+
     def add(self, slots: Ints, events: Batch, place: Place) -> None:
         payload = events.payload
         valid = columns.validity(payload[self._value]) & columns.validity(payload[self._by or self._value])
         lead = self._lead(events)
         rows = _contenders(self._table, slots, lead, valid)
         slots = slots[rows]
-        contenders = events.with_payload({n: payload[n] for n in self._events.schema.names[:-2]}).take(rows)
+        contenders = events.with_payload({n: payload[n] for n in self._schema.names}).take(rows)
         times = {"_start": pa.array(contenders.start), "_end": pa.array(contenders.end)}
         numbers = self._events.append(contenders.payload | times, len(rows))
         marks = fingerprint([contenders.payload[self._value]], len(rows))
@@ -82,15 +86,20 @@ class Picks(Partials):
         return self._table.nbytes + self._events.nbytes
 
     def save(self, slots: Ints) -> Saved:
-        fields = np.ascontiguousarray(self._table[slots].T)
-        events = self._events.take(fields[_ROW][fields[_ROW] != NO_ROW])
-        return {"fields": pa.table(dict(zip(_FIELDS, fields, strict=True))), "events": pa.table(events)}
+        held = np.flatnonzero(self._table[slots, _ROW] != NO_ROW)
+        events = self._events.chunked(self._table[slots[held], _ROW])
+        times = {"start": events.pop("_start"), "end": events.pop("_end")}
+        return {
+            "events": pa.table(
+                {"slot": held, "tied": self._table[slots[held], _TIED]} | times | prefixed("payload", events)
+            )
+        }
 
     def load(self, slots: Ints, saved: Saved) -> None:
-        self._table[slots] = np.stack([saved_ints(saved["fields"], name) for name in _FIELDS], axis=1)
-        held = slots[self._table[slots, _ROW] != NO_ROW]
-        events = columns.padded(columns.columns_of(saved["events"]), self._events.schema, len(held))
-        self._table[held, _ROW] = self._events.append(events, len(held))
+        for chunk in filter(len, saved["events"].to_batches()):
+            held, start, end, tied = (saved_ints(chunk, name) for name in ("slot", "start", "end", "tied"))
+            self.add(slots[held], Batch(start, end, None, unprefixed("payload", self._schema, chunk)), str)
+            self._table[slots[held], _TIED] = tied
 
     def _lead(self, events: Batch) -> Ints:
         if self._by is None:

@@ -43,24 +43,9 @@ class Fold:
     scratch: int
 
     @functools.cached_property
-    def slides(self) -> bool:
-        return ranges_slide(self.first, self.stop)
-
-    @functools.cached_property
     def program(self) -> Program:
-        """Where the ranges slide, as those of points do, it costs a constant for each slot and window, and
-        combines slots in the order given. Otherwise a range costs its length's logarithm, and order is lost.
-        """
-        plan = _sliding if self.slides else _overlapping
-        return Program(*plan(self.slots, self.first, self.stop, self.windows, self.scratch))
-
-
-@kernel
-def ranges_slide(first: Ints, stop: Ints) -> bool:
-    for row in range(1, len(first)):  # noqa: SIM110 (numba has no generators)
-        if first[row] < first[row - 1] or stop[row] < stop[row - 1]:
-            return False
-    return True
+        """A range costs its length's logarithm, and order is lost."""
+        return Program(*_overlapping(self.slots, self.first, self.stop, self.windows, self.scratch))
 
 
 @helper
@@ -68,41 +53,6 @@ def _combine(steps: MutableIntTable, count: int, target: int, left: int, right: 
     at = np.uint64(count)
     steps[at, 0], steps[at, 1], steps[at, 2] = target, left, right
     return count + 1
-
-
-@kernel
-def _sliding(slots: Ints, first: Ints, stop: Ints, windows: int, scratch: int) -> tuple[IntTable, Ints, int]:
-    """A queue as two stacks: a window is a suffix of the older rows and the total of the newer ones."""
-    steps, count = np.empty((2 * len(slots) + windows, 3), np.int64), 0
-    results, suffixes = np.full(windows, NO_SLOT), np.empty(len(slots), np.int64)
-    oldest, divide, newest, newer = 0, 0, 0, NO_SLOT
-    for window in range(windows):
-        entered = newest
-        while newest < len(slots) and first[newest] <= window:
-            newest += 1
-        while oldest < newest and stop[oldest] <= window:
-            oldest += 1
-        if oldest == newest:
-            continue
-        if oldest >= divide:
-            divide, newer = newest, NO_SLOT
-            suffixes[newest - 1] = slots[newest - 1]
-            for row in range(newest - 2, oldest - 1, -1):
-                # A suffix that no window starts at is only a stage on the way to the next one.
-                is_needed = row == newest - 2 or stop[row] != stop[row + 1]
-                suffixes[row] = scratch + count if is_needed else suffixes[row + 1]
-                count = _combine(steps, count, suffixes[row], slots[row], suffixes[row + 1])
-        for row in range(max(entered, divide), newest):
-            if newer == NO_SLOT:
-                newer = slots[row]
-            else:
-                count = _combine(steps, count, scratch + count, newer, slots[row])
-                newer = scratch + count - 1
-        results[window] = suffixes[oldest]
-        if newer != NO_SLOT:
-            results[window] = scratch + count
-            count = _combine(steps, count, scratch + count, suffixes[oldest], newer)
-    return steps[:count], results, scratch + count
 
 
 @helper

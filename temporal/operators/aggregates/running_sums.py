@@ -1,4 +1,4 @@
-"""A shortcut for sums over overlapping lifetimes: add each where it enters, and take it out where it leaves.
+"""Sums over overlapping lifetimes: add each where it enters, and take it out where it leaves.
 
 That is safe only in exact arithmetic. Each kernel writes window w's outcome into the slot `scratch + w`.
 """

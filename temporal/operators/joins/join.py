@@ -20,7 +20,6 @@ from temporal.operators.joins.common import SharedKeys, combined, require_one_cl
 from temporal.operators.joins.layout import Layout
 from temporal.operators.joins.pairings import Band, Overlap, Ranges
 from temporal.operators.sequences.coverage import Coverage, with_origin
-from temporal.operators.shortcuts.bands import BandSweep
 from temporal.operators.spans.evaluation import holds
 from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.event_index import EventIndex
@@ -30,23 +29,20 @@ from temporal.operators.state.searches import expand_ranges, extremes
 from temporal.query.binary import BandJoin, Join
 from temporal.query.nodes import Revisions
 
-_PAIRS_AT_ONCE = 1 << 19
+PAIRS_AT_ONCE = 1 << 19
 
 
 class JoinOperator(Operator):
-    def __init__(self, node: Join, left: Shape, right: Shape, emit: str, workers: int, *, optimize: bool) -> None:
+    def __init__(self, node: Join, left: Shape, right: Shape, emit: str) -> None:
         self._is_static = node.right.is_static
         if not self._is_static:
             require_one_clock("the join", left, right)
         self._keys, self._layout = SharedKeys("the join", node, left, right), Layout(node, left, right)
         self.shape, self._where, self._how = Shape(self._layout.schema, left.clock), node.where, node.how
         self._pairing = Overlap()
-        self._shortcut: BandSweep | None = None
         if isinstance(node, BandJoin):
             before, after = left.clock.ticks(node.before, "before"), left.clock.ticks(node.after, "after")
             self._pairing = Band(before, after, node.time)
-            if optimize and node.traits(emit).revisions == Revisions.NONE:
-                self._shortcut = BandSweep(self._keys, before, after, workers)
         self._sides = [
             EventIndex(schema, retractable=side.traits(emit).revisions != Revisions.NONE)
             for schema, side in zip(self._layout.stored, node.inputs, strict=True)
@@ -95,16 +91,14 @@ class JoinOperator(Operator):
 
     def state_size(self) -> tuple[int, int]:
         rows, size = self._coverage.state_size() if self._coverage else (0, 0)
-        parts: list[Any] = [self._keys, *(self._shortcut.sides if self._shortcut else self._sides)]
+        parts: list[Any] = [self._keys, *self._sides]
         return rows + sum(map(len, parts)), size + sum(part.nbytes for part in parts)
 
     def save(self) -> Saved:
-        self._leave_shortcut()
         left, right = (save_events(self._keys, side) for side in self._sides)
         return {"left": left, "right": right, "coverage": self._coverage.save() if self._coverage else None}
 
     def load(self, saved: Saved) -> None:
-        self._shortcut = None
         for side, name in zip(self._sides, ("left", "right"), strict=True):
             load_events(self._keys, side, saved[name])
         self._reserve()
@@ -118,11 +112,7 @@ class JoinOperator(Operator):
         changes = changes.with_payload(self._layout.side(port, changes.payload))
         if not len(changes):
             return
-        if self._shortcut and (found := self._shortcut.take(port, changes, ids)) is not None:
-            for own, partners in found:
-                self._give(port, own, partners, output, covers)
-            return
-        self._leave_shortcut()
+        self._reserve()
         keys, group = self._keys.groups(ids, in_order=True)
         # Sorted once here, so that searching, gathering pairs and storing all go through memory in order.
         order, other = sort_order(group, changes.sync), self._sides[1 - port]
@@ -144,14 +134,6 @@ class JoinOperator(Operator):
             cover = Batch(*self._pairing.left_times(port, own, partners), lefts)
             covers.append(with_origin(cover, (partners if port else own).start))
 
-    def _leave_shortcut(self) -> None:
-        shortcut, self._shortcut = self._shortcut, None
-        self._reserve()
-        for port, side in enumerate(shortcut.sides if shortcut else ()):
-            if side:
-                events, ids = side.whole()
-                self._store(port, events, ids, *self._keys.groups(ids))
-
     def _store(self, port: int, changes: Batch, ids: Ints, keys: Ints, group: Ints) -> None:
         least_end = self._least_ends[port]
         end = changes.end
@@ -163,9 +145,6 @@ class JoinOperator(Operator):
         self._agendas[port].bring_forward(keys, np.where(first_end < least_end, BEGINNING, first_end))
 
     def _forget(self) -> None:
-        if self._shortcut:
-            self._shortcut.forget(self._least_ends)
-            return
         emptied = []
         for side, agenda, least_end in zip(self._sides, self._agendas, self._least_ends, strict=True):
             is_over = least_end == INFINITY
@@ -193,7 +172,7 @@ def _pairs(ranges: Ranges) -> Iterator[tuple[Ints, Ints]]:
     totals = np.cumsum(np.maximum(ranges.stop - ranges.first, 0))
     done = pairs = 0
     while len(totals) and pairs < totals[-1]:
-        stop = max(int(np.searchsorted(totals, pairs + _PAIRS_AT_ONCE, "right")), done + 1)
+        stop = max(int(np.searchsorted(totals, pairs + PAIRS_AT_ONCE, "right")), done + 1)
         owner, partner = expand_ranges(ranges.first[done:stop], ranges.stop[done:stop])
         owner += done
         yield (owner, partner) if ranges.owners_are_changes else (partner, owner)

@@ -1,7 +1,6 @@
 """Evaluates expressions over matches: `ref`, aggregates, and plain columns, which read the last event."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +10,13 @@ from temporal.model.batch import Batch, Shape
 from temporal.model.columns import HIDDEN, Columns
 from temporal.model.compiled import Ints
 from temporal.model.ordering import EventOrder
-from temporal.operators.aggregates.combiner import Arguments
-from temporal.operators.feeds import Feed
+from temporal.operators.aggregates.combiner import Arguments, Combiner
 from temporal.operators.patterns.tape import Matches
 from temporal.operators.spans.evaluation import evaluate
 from temporal.operators.user_code import Place
-from temporal.operators.windows.calculators import Aggregation
-from temporal.operators.windows.geometry.base import Cut
-from temporal.operators.windows.hosts import Host, IncrementalHost, Reuse
-from temporal.operators.windows.members import Members
+from temporal.operators.windows.indexed.calculators import Aggregation
+from temporal.operators.windows.indexed.invoker import ModuleInvoker
+from temporal.operators.windows.members import MemberLists
 from temporal.query.aggregates import Aggregate, Aggregated, require_kind
 from temporal.query.nodes import replace_all
 from temporal.query.terms import Alias, Reference, Term
@@ -81,18 +78,23 @@ class _Totals:
         self._names = {term: f"{HIDDEN}argument {number}" for number, term in enumerate(terms)}
         schema = columns.schema_of(self._members(Batch.empty(upstream.schema), np.arange(0)).payload)
         arguments = Arguments(schema, self._names, EventOrder((_POSITION,), ()))
-        self._aggregation = Aggregation(aggregates, arguments, self._host)
+        self._combiner = Combiner({name: each for name, each in aggregates.items() if not each.needs_events}, arguments)
+        self._aggregation = Aggregation(
+            aggregates,
+            arguments,
+            self._combiner.schema,
+            lambda feed, finish: ModuleInvoker(feed, "full", self._clock.ticks_per_second, finish),
+        )
 
     def compute(self, events: Batch, rows: Ints, owners: Ints, count: int, place: Place) -> Columns:
         if not len(rows):
             found, having = columns.empty_columns(self._aggregation.schema), rows
         else:
             members, is_first = self._members(events, rows), np.diff(owners, prepend=-1) > 0
-            having, window, places = owners[is_first], np.cumsum(is_first) - 1, np.arange(len(rows))
-            start, end = members.start[is_first], members.start[np.diff(owners, append=count) > 0] + 1
-            groups = np.arange(len(having))
-            cut = Cut(groups, start, end, end, places, window, window + 1)
-            found = self._aggregation.compute(Members(cut, members, places, groups, lambda w: place(having[w]))).payload
+            having, bounds = owners[is_first], np.append(np.flatnonzero(is_first), len(rows))
+            start, end = members.start[is_first], members.start[bounds[1:] - 1] + 1
+            lists = MemberLists(start, end, bounds, members, lambda match: place(having[match]))
+            found = self._combined(lists, np.cumsum(is_first) - 1) | self._aggregation.of_lists(lists)
         spread = {name: _spread(values, having, count) for name, values in found.items()}
         counts = [name for name, each in self._aggregates.items() if each.function in ("count", "count_distinct")]
         return spread | {name: spread[name].fill_null(0) for name in counts}
@@ -103,9 +105,14 @@ class _Totals:
         arguments = {name: evaluate(term, bound, self._clock) for term, name in self._names.items()}
         return bound.with_payload(bound.payload | arguments | {_POSITION: pa.array(np.arange(len(rows)))})
 
-    def _host(self, feed: Feed, finish: Callable[[Any], Any]) -> Host:
-        settings = feed, "full", self._clock.ticks_per_second, finish
-        return IncrementalHost(*settings, Reuse.NEVER) if feed.module.incremental else Host(*settings)
+    def _combined(self, lists: MemberLists, match: Ints) -> Columns:
+        slots = np.arange(len(lists.start))
+        try:
+            self._combiner.clear(slots, len(slots))
+            self._combiner.add(match, lists.events, lambda row: lists.place(match[row]))
+            return self._combiner.read(slots, lists.place)
+        finally:
+            self._combiner.forget()
 
 
 def _reading(events: Batch, terms: list[Term]) -> Batch:

@@ -1,4 +1,4 @@
-"""`window(...).match(...)`: a store for the window operators, in which a window's result hangs on those before it."""
+"""`window(...).match(...)`: a calculator in which a window's result hangs on what the windows before it consumed."""
 
 import functools
 import itertools
@@ -6,92 +6,99 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from temporal.model.batch import Batch
-from temporal.model.compiled import NO_INTS, Bools, Ints
-from temporal.model.fingerprints import mixed
+from temporal.model.batch import Batch, Shape
+from temporal.model.compiled import NO_INTS, Ints
 from temporal.model.interner import ABSENT, Interner, occurrences
-from temporal.model.ordering import EventOrder, run_starts, sort_order
+from temporal.model.ordering import run_starts, sort_order
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.aggregates.programs import ranges_slide
 from temporal.operators.base import Saved
 from temporal.operators.patterns.bitmaps import packed
 from temporal.operators.patterns.matcher import Matcher
 from temporal.operators.patterns.tape import NO_ROW
 from temporal.operators.state.agenda import Agenda
-from temporal.operators.state.event_index import EventIndex
-from temporal.operators.state.lane_searches import first_start_reaching
-from temporal.operators.state.lanes import Lanes, Rows
+from temporal.operators.state.lanes import Lanes
+from temporal.operators.state.saving import saved_events
+from temporal.operators.state.searches import expand_ranges
 from temporal.operators.user_code import Place
-from temporal.operators.windows.geometry.base import Cut, Reach
+from temporal.operators.windows.build import StoreFor, build_window
 from temporal.operators.windows.members import Calculator, Members, Results
-from temporal.operators.windows.stores import EventStore
+from temporal.operators.windows.operator import WindowOperator
+from temporal.operators.windows.ranges import SliceView
+from temporal.operators.windows.slices.saved import keyed_table
+from temporal.operators.windows.slices.store import SliceStore
+from temporal.operators.windows.slices.table import CHECKSUM
+from temporal.operators.windows.slicing import SlicingOperator
+from temporal.query.window_node import Window
 
-_MEMBERS_AT_ONCE = 1 << 21
+MEMBERS_AT_ONCE = 1 << 21
 
 
-class MatchStore(EventStore):
-    def __init__(self, index: EventIndex, matcher: Matcher, order: EventOrder) -> None:
-        calculator = Calculator()
-        calculator.schema = matcher.schema
-        super().__init__(index, calculator, order)
-        self._matcher, self._revisions, self._first_starts = matcher, 0, Agenda()
-        # By the anchor of the window that consumed it. Equal events are told apart by their `twin` number.
-        self._consumed = Lanes(("anchor", "start", "twin", "mark"))
+def build_window_match(node: Window, upstream: Shape, emit: str, max_windows: int, workers: int) -> WindowOperator:
+    def own_slices(store_for: StoreFor) -> SlicingOperator:
+        assert node.pattern is not None
+        matcher = Matcher(node.pattern, upstream, workers)
+        store = store_for(matcher.stored)
+        return SlicingOperator(store, WindowMatches(store, matcher), matcher.prepared)
 
-    def apply(self, keys: Ints, batch: Batch, place: Place) -> tuple[Ints, Ints]:
+    return build_window(node, upstream, emit, max_windows, own_slices)
+
+
+class WindowMatches(Calculator):
+    """Events that differ at most in their ends have one hash, and are told apart by a `twin` number."""
+
+    depends_on_earlier_windows = True
+
+    def __init__(self, store: SliceStore, matcher: Matcher) -> None:
+        self.schema, self._store, self._matcher, self._first_starts = matcher.schema, store, matcher, Agenda()
+        # In the order in which the windows that consumed them become final.
+        self._consumed = Lanes(("final_at", "final_at", "twin", "hash"))
+
+    def receive(self, keys: Ints, changes: Batch) -> None:
         self._reserve()
-        self._first_starts.bring_forward(keys, batch.start)
-        return super().apply(keys, self._matcher.prepared(batch), place)
-
-    def marks(self, rows: Rows, which: Ints) -> Ints | None:
-        """Always new, since a window whose members are the same may find others of them consumed."""
-        self._revisions += 1
-        return np.repeat(mixed(np.array([self._revisions])), len(which))
+        self._first_starts.bring_forward(keys, changes.start)
 
     def withdraw(self, keys: Ints, since: Ints) -> None:
         self._consumed.pop_from(keys, np.minimum(since, INFINITY - 1) + 1)
 
-    def compute(self, keys: Ints, rows: Rows, cut: Cut, place: Place) -> Results:
-        order = self._ties.sort(self._order, rows.group, rows.start, lambda tied: self._index.events(rows, tied))
-        ranks, twins = np.empty_like(order), np.zeros_like(order)
-        ranks[order] = np.arange(len(order))
-        if self._index.retractable:  # else no two marks are alike
-            # Twins are counted from the longest, because the shortest are freed first.
-            backwards = order[::-1]
-            twins[backwards] = occurrences(Interner(len(order)).intern(rows.group[backwards], rows.mark[backwards])[0])
+    def compute(self, members: Members) -> Results:
+        _, keys, slices, windows = members
+        group, _, hashes = self._held(slices)
+        # Twins are counted from the longest, because the shortest are freed first.
+        twins = occurrences(Interner(len(group)).intern(group[::-1].copy(), hashes[::-1].copy())[0])[::-1]
         known = self._consumed.select(keys)
-        is_consumed = _among((rows.group, rows.mark, twins), (known.group, known.mark, known.ref))
+        is_consumed = _find((group, hashes, twins), (known.group, known.mark, known.ref)) != ABSENT
+        shift = np.cumsum(slices.tail - slices.head) - slices.tail  # from a row to its place among those held
 
-        matcher, windows, results = self._matcher, [], []
-        for tape in _tapes(cut.with_members(sort_order(np.zeros_like(cut.event), ranks[cut.event]))):
-            event, groups = tape.event, rows.group[tape.event]
-            describe = functools.partial(_describe, place, tape)
-            layout = matcher.lay_out(self._index.events(rows, event), tape.run, describe, tape.copies)
+        matcher, owners, results = self._matcher, [], []
+        for tape in _tapes(members):
+            event = tape.rows + shift[tape.group]
+            describe = functools.partial(_describe, members.place, tape)
+            layout = matcher.lay_out(
+                members.events(tape.rows), tape.run, describe, _next_copies(event) if tape.has_copies else NO_INTS
+            )
             opened = matcher.windows(layout, tape.first_row, tape.stop_row)
             matches, _ = matcher.search(
                 layout, opened.attempts, np.ones_like(opened.is_full), packed(is_consumed[event])
             )
             window = tape.first_window + opened.owner
-            windows.append(window[matches.attempt])
-            results.append(matcher.results(layout, matches, np.minimum(opened.end, cut.end[window])))
+            owners.append(window[matches.attempt])
+            results.append(matcher.results(layout, matches, np.minimum(opened.end, windows.end[window])))
 
             consumes = matcher.consumes(matches)
-            bound, anchor = matches.rows[consumes], cut.anchor[windows[-1][matches.owners[consumes]]]
-            used = event[bound]
+            used, final_at = event[matches.rows[consumes]], windows.final_at[owners[-1][matches.owners[consumes]]]
             is_consumed[used] = True
-            self._consumed.insert(keys[groups[bound]], anchor, rows.start[used], twins[used], rows.mark[used])
+            self._consumed.insert(keys[group[used]], final_at, final_at, twins[used], hashes[used])
         found = Batch.concatenate(results)
-        return Results(found.payload, np.concatenate(windows), found.start, found.end)
+        return Results(found.payload, np.concatenate(owners), found.start, found.end)
 
-    def discard(self, keys: Ints, settled: Ints, reach: Reach) -> Ints:
-        left, anytime = super().discard(keys, settled, reach), np.full(len(keys), BEGINNING)
-        self._first_starts.set(keys, first_start_reaching(*self.lanes.view(keys).times, anytime))
-        known, held = self._consumed.pop_from(keys, anytime), self.lanes.select(keys)
-        is_kept = _among((known.group, known.mark), (held.group, held.mark))
-        self._consumed.insert(keys[known.group[is_kept]], *known.fields.compress(is_kept, axis=1))
-        return left
+    def forget(self, keys: Ints, settled: Ints, window_start: Ints) -> None:
+        slices, known = self._store.order.view(keys), self._consumed.pop_from(keys, np.full(len(keys), BEGINNING))
+        self._first_starts.set(keys, slices.starts_at(slices.head))
+        if len(known.group):
+            group, _, hashes = self._held(slices)
+            is_kept = _find((known.group, known.mark), (group, hashes)) != ABSENT
+            self._consumed.insert(keys[known.group[is_kept]], *known.fields.compress(is_kept, axis=1))
 
     def earliest_result(self, cti: int) -> int:
         """A match starts with its first event, which may have started before the window."""
@@ -100,59 +107,80 @@ class MatchStore(EventStore):
     def stats(self) -> dict[str, object]:
         return self._matcher.stats()
 
-    def state_size(self) -> tuple[int, int]:
-        rows, size = super().state_size()
-        return rows + len(self._consumed), size + self._consumed.nbytes + self._first_starts.nbytes
+    def state_rows(self) -> int:
+        return len(self._consumed)
 
     def save(self) -> Saved:
-        return super().save() | {"consumed": self._consumed.save(), "revisions": self._revisions}
+        self._reserve()
+        store, keys = self._store, self._store.keys.ids()
+        known, (group, slots, hashes) = self._consumed.select(keys), self._held(store.order.view(keys))
+        held = _find((known.group, known.mark), (group, hashes))
+        is_held = held != ABSENT
+        events, fields = (
+            store.events(slots[held[is_held]]),
+            {"final_at": known.start[is_held], "twin": known.ref[is_held]},
+        )
+        return {"consumed": keyed_table(store, keys[known.group[is_held]], events, **fields)}
 
     def load(self, saved: Saved) -> None:
-        super().load(saved)
+        store = self._store
         self._reserve()
-        self._consumed.load(saved["consumed"])
-        self._revisions, keys = saved["revisions"], np.arange(self.lanes.keys)
-        self._first_starts.set(keys, first_start_reaching(*self.lanes.view(keys).times, np.full(len(keys), BEGINNING)))
+        self._first_starts.wake(store.keys.ids())
+        for keys, events, (final_at, twin) in saved_events(
+            store.keys, store.layout.schema, saved["consumed"], "final_at", "twin"
+        ):
+            self._consumed.insert(keys, final_at, final_at, twin, store.hashes(events))
+
+    def _held(self, slices: SliceView) -> tuple[Ints, Ints, Ints]:
+        """The group, slot and hash of every event."""
+        group, rows = expand_ranges(slices.head, slices.tail)
+        return group, slices.slot[rows], self._store.table[CHECKSUM][slices.slot[rows]]
 
     def _reserve(self) -> None:
-        self._consumed.reserve(self.lanes.keys)
-        self._first_starts.reserve(self.lanes.keys)
+        self._consumed.reserve(self._store.keys.capacity)
+        self._first_starts.reserve(self._store.keys.capacity)
 
 
 class _Tape(NamedTuple):
-    """Some windows' members, laid out so that each window is a range of rows."""
+    """Some windows' members, laid out so that each window is a range of them."""
 
     first_window: int
-    event: Ints
+    rows: Ints
+    group: Ints
     run: Ints
     first_row: Ints
     stop_row: Ints
-    copies: Ints = NO_INTS
+    has_copies: bool = False
 
 
-def _tapes(cut: Cut) -> Iterator[_Tape]:
-    """The memberships are in event order. Where windows slide, they share rows; else each has copies of its own."""
-    if not ranges_slide(cut.first, cut.stop):
-        for base, bounds, members in Members(cut, Batch.empty(pa.schema([])), cut.event, NO_INTS, str).lists():
-            event, run = cut.event[members], np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-            yield _Tape(base, event, run, bounds[:-1], bounds[1:], _next_copies(event))
+def _tapes(members: Members) -> Iterator[_Tape]:
+    """Where windows slide, they share their members; else each has copies of its own."""
+    windows = members.windows
+    group, low, high = windows.group, windows.low, windows.high
+    if len(windows.carried.row) or not (run_starts(group)[1:] | ((np.diff(low) >= 0) & (np.diff(high) >= 0))).all():
+        for first, bounds, rows in members.rows():
+            run = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+            yield _Tape(first, rows, group[first + run], run, bounds[:-1], bounds[1:], has_copies=True)
         return
-    first_row, stop_row = (np.searchsorted(edge, np.arange(len(cut)), "right") for edge in (cut.stop, cut.first))
-    portions = np.cumsum(stop_row - first_row) // _MEMBERS_AT_ONCE
-    for first, stop in itertools.pairwise([*run_starts(portions).nonzero()[0].tolist(), len(cut)]):
-        base, rows = first_row[first], slice(first_row[first], stop_row[stop - 1])
-        run = cut.group[np.minimum(cut.first[rows], len(cut) - 1)]
-        yield _Tape(first, cut.event[rows], run, first_row[first:stop] - base, stop_row[first:stop] - base)
+    portions = np.cumsum(high - low) // MEMBERS_AT_ONCE
+    for first, stop in itertools.pairwise([*run_starts(portions).nonzero()[0].tolist(), len(windows)]):
+        own, lows, highs = group[first:stop], low[first:stop], high[first:stop]
+        new_from = np.where(run_starts(own), lows, np.maximum(lows, np.roll(highs, 1)))
+        (window, rows), stop_row = expand_ranges(new_from, highs), np.cumsum(highs - new_from)
+        yield _Tape(first, rows, own[window], own[window], stop_row - (highs - lows), stop_row)
 
 
 def _describe(place: Place, tape: _Tape, row: int) -> str:
     return f", {place(tape.first_window + int(np.searchsorted(tape.stop_row, row, 'right')))}"
 
 
-def _among(rows: tuple[Ints, ...], others: tuple[Ints, ...]) -> Bools:
+def _find(rows: tuple[Ints, ...], others: tuple[Ints, ...]) -> Ints:
+    """For each row, the place of an equal one among the others, or `ABSENT`."""
     known = Interner(len(others[0]))
-    known.intern(*map(np.ascontiguousarray, others))
-    return np.asarray(known.find(*map(np.ascontiguousarray, rows)) != ABSENT)
+    ids, first = known.intern(*map(np.ascontiguousarray, others))
+    places = np.full(known.capacity + 1, ABSENT)
+    places[ids[first]] = first
+    return places[known.find(*map(np.ascontiguousarray, rows))]
 
 
 def _next_copies(event: Ints) -> Ints:

@@ -14,16 +14,16 @@ from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator, ne
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.lanes import Rows
 from temporal.operators.state.searches import expand_ranges, saturating_add
-from temporal.operators.windows.geometry.build import geometry_of
-from temporal.operators.windows.geometry.grid import Grid
+from temporal.operators.windows.assigners.build import assigner_of
+from temporal.operators.windows.assigners.hopping import Hopping
 from temporal.query.sequences import Fill
 
 
 class FillOperator(AnnotatingOperator):
     def __init__(self, node: Fill, upstream: Shape, emit: str, max_windows: int) -> None:
         super().__init__(upstream, KeyTable(upstream.schema, node.keys), upstream.schema)
-        grid = geometry_of(node.spec, upstream.clock, "start")
-        assert isinstance(grid, Grid)
+        grid = assigner_of(node.spec, upstream.clock, "start")
+        assert isinstance(grid, Hopping)
         self._grid, self._emit, self._at_end, self._max_windows = grid, emit, node.at_end, max_windows
         self._limit = node.limit
         filled = [field for field in upstream.schema if field.name not in node.keys] if node.value else []

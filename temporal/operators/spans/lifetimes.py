@@ -73,10 +73,14 @@ class PointsAtStart(Operator):
         self.shape = upstream
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
-        batch = _arrivals_and_deletions(batch)
-        if batch.old_ends is None:
-            return Batch(batch.start, None, None, batch.payload)
-        return _ending_at(batch, batch.start + 1)
+        return points_at_starts(batch)
+
+
+def points_at_starts(changes: Batch) -> Batch:
+    changes = _arrivals_and_deletions(changes)
+    if changes.old_ends is None:
+        return Batch(changes.start, None, None, changes.payload)
+    return _ending_at(changes, changes.start + 1)
 
 
 class PointsAtEnd(Operator):

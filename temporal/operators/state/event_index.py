@@ -8,7 +8,6 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
 from temporal.model.difference import payload_marks
 from temporal.model.fingerprints import mixed
-from temporal.operators.base import Saved
 from temporal.operators.state.lanes import Lanes, Rows
 from temporal.operators.state.rows import RowStore
 
@@ -37,16 +36,6 @@ class PayloadLanes:
         if self.payloads.is_mostly_garbage(len(self)):
             self._compact()
 
-    def save(self) -> Saved:
-        self._compact()
-        count = len(self.payloads)
-        return {"rows": self.lanes.save(), "count": count, "payloads": pa.table(self.payloads.take(np.arange(count)))}
-
-    def load(self, saved: Saved) -> None:
-        self.lanes.load(saved["rows"])
-        payloads = columns.padded(columns.columns_of(saved["payloads"]), self.payloads.schema, saved["count"])
-        self.payloads.append(payloads, saved["count"])
-
     def _compact(self) -> None:
         refs = self.lanes.refs()
         has_row = refs != NO_ROW
@@ -55,21 +44,16 @@ class PayloadLanes:
 
 
 class EventIndex(PayloadLanes):
-    """An event's mark tells it from others, and stays the same when its end changes.
+    """An event's mark tells it from others, and stays the same when its end changes."""
 
-    If a `flag` column is given, the mark's lowest bit says whether it holds.
-    """
-
-    def __init__(self, schema: pa.Schema, *, retractable: bool, flag: str | None = None) -> None:
+    def __init__(self, schema: pa.Schema, *, retractable: bool) -> None:
         super().__init__(schema)
-        self.retractable, self._flag = retractable, flag
+        self.retractable = retractable
         self._arrivals = 0
 
     def apply(self, keys: Ints, batch: Batch) -> None:
         """A retraction of an event that was discarded brings it back, if any of it is left."""
         marks = self.marks(batch)
-        if self._flag:
-            marks = marks & ~1 | columns.truth(batch.payload[self._flag].cast(pa.bool_()))
         if batch.old_ends is None:
             self.add(keys, batch, marks)
             return
@@ -94,10 +78,3 @@ class EventIndex(PayloadLanes):
         fields = rows.start, rows.end, rows.ref
         start, end, ref = fields if which is None else (columns.gather(field, which) for field in fields)
         return Batch(start, end, None, self.payloads.take(ref))
-
-    def save(self) -> Saved:
-        return super().save() | {"arrivals": self._arrivals}
-
-    def load(self, saved: Saved) -> None:
-        super().load(saved)
-        self._arrivals = saved["arrivals"]

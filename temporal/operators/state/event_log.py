@@ -71,7 +71,10 @@ class EventLog:
         return np.ascontiguousarray(self.records[positions, field])
 
     def payloads(self, positions: Ints) -> Columns:
-        return self._payloads.take(self.first + ((positions - self.first) & (self.capacity - 1)))
+        return self._payloads.take(self._numbers(positions))
+
+    def chunked_payloads(self, positions: Ints) -> dict[str, pa.ChunkedArray]:
+        return self._payloads.chunked(self._numbers(positions))
 
     def make_room(self, rows: int) -> Ints | None:
         """Comes before `append`. If rows had to move, it returns the old position of each new one."""
@@ -115,6 +118,9 @@ class EventLog:
             return self._rebuild(live, 0)
         self._plan_review(live)
         return None
+
+    def _numbers(self, positions: Ints) -> Ints:
+        return self.first + ((positions - self.first) & (self.capacity - 1))
 
     def _rebuild(self, live: Ints, room: int) -> Ints:
         records, payload = self.records, self.payloads(live) if len(live) else {}

@@ -10,10 +10,9 @@ from temporal.model.compiled import Ints, MutableInts, grown, kernel
 from temporal.model.fingerprints import fingerprint, text_identities
 from temporal.model.interner import ABSENT, Interner, translate
 from temporal.model.time import Clock
-from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.rows import RowStore
 
-_SMALL_KEYS, _INTEGER = 1 << 12, pa.int64()
+_SMALL_KEYS = 1 << 12
 
 
 def identities(values: list[pa.Array], count: int) -> tuple[Ints, ...]:
@@ -72,12 +71,6 @@ class KeyTable:
             _note_small(self._small, words[0], ids)
         return ids
 
-    def shorthand(self, batch: Batch) -> tuple[Ints, Ints]:
-        """Codes, and a table that has the id for each. Where it has none, `encode` must be called."""
-        if len(self.names) == 1 and (column := batch.payload[self.names[0]]).type == _INTEGER and not column.null_count:
-            return columns.raw_values(column, np.int64), self._small
-        return self.encode(batch), np.arange(self.capacity)
-
     def groups(self, ids: Ints, *, in_order: bool = False) -> tuple[Ints, Ints]:
         """The distinct ids, and each row's place among them."""
         self._places = grown(self._places, self.capacity, -1)
@@ -112,16 +105,6 @@ class KeyTable:
         if self._values.is_mostly_garbage(len(self)):
             live = self.ids()
             self._rows[live] = self._values.compact(self._rows[live])
-
-    def save(self) -> Saved:
-        ids = self.ids()
-        return {"ids": pa.table({"id": ids}), "values": pa.table(self.values(ids))}
-
-    def load(self, saved: Saved) -> None:
-        ids, values = saved_ints(saved["ids"], "id"), columns.columns_of(saved["values"])
-        values = columns.padded(values, self.schema, len(ids))
-        self._ids = Interner.holding(ids, *identities(list(values.values()), len(ids)))
-        self._remember(ids, values)
 
     def _remember(self, ids: Ints, values: Columns) -> None:
         self._rows = grown(self._rows, self.capacity, 0)

@@ -81,8 +81,3 @@ def first_rows_from(start: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
     for group in range(len(times)):
         rows[group] = first_from(start, head[group], tail[group], times[group])
     return rows
-
-
-def count_before(start: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
-    """How many rows start before the time."""
-    return first_rows_from(start, head, tail, times) - head

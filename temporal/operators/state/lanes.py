@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints, IntTable, MutableIntTable, grown, helper, kernel
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import saved_ints
 from temporal.operators.state.lane_searches import first_from
 
 START, END, REF, MARK = range(4)
@@ -67,9 +65,7 @@ class View(NamedTuple):
 class Lanes:
     """Methods that take `keys` with bounds take distinct keys, and a bound for each."""
 
-    def __init__(self, fields: Sequence[str] = ("start", "end", "ref", "mark"), *, slack: int = 0) -> None:
-        """No row may end more than `slack` before it starts."""
-        self._fields, self._slack = fields, slack
+    def __init__(self, fields: Sequence[str] = ("start", "end", "ref", "mark")) -> None:
         self._arena = np.zeros((len(fields), 1), np.int64)
         self._stretches = np.zeros((0, 5), np.int64)
         self._used = 0
@@ -88,6 +84,11 @@ class Lanes:
     @property
     def keys(self) -> int:
         return len(self._stretches)
+
+    @property
+    def arena(self) -> IntTable:
+        """The table in which a `View` has its rows, for an owner that edits them in place."""
+        return self._arena
 
     def reserve(self, keys: int) -> None:
         self._stretches = grown(self._stretches, keys, 0)
@@ -136,7 +137,7 @@ class Lanes:
         """Removes the rows that start or end earlier than this, and returns their refs."""
         self._settle()
         least_start, least_end = _or(least_start, keys, BEGINNING), _or(least_end, keys, BEGINNING)
-        refs = _discard(self._arena, self._stretches, keys, least_start, least_end, self._slack)
+        refs = _discard(self._arena, self._stretches, keys, least_start, least_end)
         self._count -= len(refs)
         if self._arena.shape[1] > 16 * self._count + len(self._stretches) + 65_536:
             self._repack(0)
@@ -149,25 +150,17 @@ class Lanes:
         self._count -= len(rows.group)
         return rows
 
+    def truncate(self, keys: Ints, tail: Ints) -> None:
+        """Removes the rows from these places of a `View` on."""
+        self._count -= int((self._stretches[keys, _TAIL] - tail).sum())
+        self._stretches[keys, _TAIL] = tail
+
     def refs(self) -> Ints:
         return self._all().ref
 
     def renumber(self, refs: Ints) -> None:
         """Replaces what `refs` returned."""
         _renumber(self._arena, self._stretches, refs)
-
-    def save(self) -> pa.Table:
-        rows = self._all()
-        return pa.table(
-            {"key": rows.group, "passed": self._stretches[rows.group, _PASSED]}
-            | dict(zip(self._fields, rows.fields, strict=True))
-        )
-
-    def load(self, saved: pa.Table) -> None:
-        keys = saved_ints(saved, "key")
-        self.reserve(int(keys.max(initial=0)) + 1)
-        self._stretches[keys, _PASSED] = saved_ints(saved, "passed")
-        self.insert(keys, *(saved_ints(saved, name) for name in self._fields))
 
     def _all(self) -> Rows:
         return self.select(np.arange(len(self._stretches)))
@@ -187,7 +180,7 @@ class Lanes:
     def _repack(self, room: int) -> None:
         held = int((self._stretches[:, _TAIL] - self._stretches[:, _HEAD]).sum())
         # Room for a row of every key, so that the walk over all keys here is paid for before the next.
-        arena = np.empty((len(self._fields), 3 * held + room + len(self._stretches)), np.int64)
+        arena = np.empty((len(self._arena), 3 * held + room + len(self._stretches)), np.int64)
         self._used = _move_all(self._arena, arena, self._stretches)
         self._arena = arena
 
@@ -297,13 +290,12 @@ def _select(
 
 @kernel
 def _discard(
-    arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, least_start: Ints, least_end: Ints, slack: int
+    arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, least_start: Ints, least_end: Ints
 ) -> Ints:
     stop, most = np.empty(len(keys), np.int64), 0
     for group in range(len(keys)):
         head, tail = stretches[keys[group], _HEAD], stretches[keys[group], _TAIL]
-        none_go_from = max(least_start[group], min(least_end[group], INFINITY - slack) + slack)
-        stop[group] = first_from(arena[START], head, tail, none_go_from)
+        stop[group] = first_from(arena[START], head, tail, max(least_start[group], least_end[group]))
         most += stop[group] - head
     refs, count = np.empty(most, np.int64), 0
     for group in range(len(keys)):

@@ -1,5 +1,7 @@
 """Payload rows that an index refers to by number."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
@@ -43,23 +45,24 @@ class RowStore:
             del bounds[-2]
         return np.arange(first, first + count)
 
-    def take(self, numbers: Ints) -> Columns:
-        if not len(numbers) or not len(self.schema):
-            return columns.empty_columns(self.schema)
+    def take(self, numbers: Ints, names: Sequence[str] | None = None) -> Columns:
+        """All the columns, or these."""
+        names = self.schema.names if names is None else names
+        if not len(numbers) or not names:
+            return columns.empty_columns(pa.schema(map(self.schema.field, names)))
         first = self._bounds[0]
         if len(self._runs) > 1 and 8 * len(numbers) >= len(self) - first and self.nbytes <= RUN_BYTES:
             # For so many rows, copying all is cheaper than sorting out which run has each.
             self._runs, self._bounds = [columns.concatenate(self._runs)], [first, len(self)]
-        if len(self._runs) == 1:
-            return columns.take(self._runs[0], numbers - first if first else numbers)
+        runs = [{name: run[name] for name in names} for run in self._runs]
+        if len(runs) == 1:
+            return columns.take(runs[0], numbers - first if first else numbers)
         homes = np.searchsorted(self._bounds, numbers, "right") - 1
         used = np.bincount(homes).nonzero()[0].tolist()
         if len(used) == 1:
-            return columns.take(self._runs[used[0]], numbers - self._bounds[used[0]])
+            return columns.take(runs[used[0]], numbers - self._bounds[used[0]])
         places = [(homes == run).nonzero()[0] for run in used]
-        parts = [
-            columns.take(self._runs[run], numbers[at] - self._bounds[run]) for run, at in zip(used, places, strict=True)
-        ]
+        parts = [columns.take(runs[run], numbers[at] - self._bounds[run]) for run, at in zip(used, places, strict=True)]
         back = np.empty(len(numbers), np.int64)
         back[np.concatenate(places)] = np.arange(len(numbers))
         return columns.take(columns.concatenate(parts), back)

@@ -1,1 +1,1 @@
-"""Windows. One operator combines a geometry with a store, and a strategy is a choice of store."""
+"""Windows: one store of slices, read by an assigner for each window type, in every output mode."""

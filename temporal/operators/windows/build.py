@@ -1,6 +1,7 @@
-"""Puts a window operator together for a plan node."""
+"""Puts the operators of a window together from its plan nodes."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pyarrow as pa
@@ -11,126 +12,169 @@ from temporal.model.errors import QueryError
 from temporal.model.ordering import EventOrder
 from temporal.model.time import Clock, moved
 from temporal.operators.aggregates.combiner import Arguments, Combiner
-from temporal.operators.base import Operator
 from temporal.operators.feeds import Feed
-from temporal.operators.patterns.matcher import Matcher
-from temporal.operators.patterns.windowed import MatchStore
-from temporal.operators.shortcuts.hopping import SpeculativeRing, can_speculate
-from temporal.operators.shortcuts.snapshots import SnapshotSweep, can_sweep
-from temporal.operators.state.event_index import EventIndex
-from temporal.operators.state.keys import KeyTable
-from temporal.operators.windows.aware_operator import ContextAwareOperator
-from temporal.operators.windows.calculators import Aggregation, Application
-from temporal.operators.windows.geometry.base import Geometry, Outline
-from temporal.operators.windows.geometry.build import geometry_of
-from temporal.operators.windows.geometry.context_aware import ContextAware, settled_without_events
-from temporal.operators.windows.geometry.context_free import ContextFree
-from temporal.operators.windows.geometry.grid import Grid
-from temporal.operators.windows.geometry.sessions import WHOLE_SESSIONS, Sessions
-from temporal.operators.windows.horizon import OpenEvents
-from temporal.operators.windows.hosts import Host, IncrementalHost, Reuse
+from temporal.operators.spans.lifetimes import points_at_starts
+from temporal.operators.windows.assigners.base import WindowAssigner
+from temporal.operators.windows.assigners.build import assigner_of
+from temporal.operators.windows.assigners.context_aware import ContextAware, settled_without_events
+from temporal.operators.windows.assigners.running import RunningResults
+from temporal.operators.windows.context_aware import ContextAwareReader
+from temporal.operators.windows.indexed.calculators import Aggregation, Application
+from temporal.operators.windows.indexed.incremental import RollingState, StatePerWindow
+from temporal.operators.windows.indexed.invoker import ModuleInvoker
 from temporal.operators.windows.members import Calculator
 from temporal.operators.windows.operator import WindowOperator
 from temporal.operators.windows.policy import Policy
-from temporal.operators.windows.session_store import SessionStore
-from temporal.operators.windows.slicers import ContextFreeSlicer, GridSlicer, Slicer
-from temporal.operators.windows.slices import SliceStore
-from temporal.operators.windows.stores import EventStore, Store
-from temporal.query.modules import ModuleRef
+from temporal.operators.windows.reader import WindowReader
+from temporal.operators.windows.slices.order import BY_START, UNRANKED
+from temporal.operators.windows.slices.store import Layout, SliceStore
+from temporal.operators.windows.slices.table import DELIMITERS, SIZE
+from temporal.operators.windows.slicing import SlicingOperator
 from temporal.query.nodes import Revisions
+from temporal.query.slices import Slices, grain_of
 from temporal.query.window_node import Window
-from temporal.query.windows import Delimited, Session, Snapshot, UserWindow, context_aware_type
+from temporal.query.windows import Delimited, Snapshot, UserWindow, context_aware_type
+
+StoreFor = Callable[[pa.Schema], SliceStore]
+"""Makes a window's store, which keeps these columns of its events."""
+
+_RANKS = {"ticks": BY_START, "rows": SIZE, "delimiters": DELIMITERS}
+_ROW_TIES = "the members of a row window"
 
 
-def build_window(node: Window, upstream: Shape, emit: str, max_windows: int, workers: int) -> Operator:
-    if reference := context_aware_type(node.spec):
-        return _build_context_aware(node, reference, upstream, emit, max_windows, workers)
-    keys = KeyTable(upstream.schema, node.keys)
-    clock, order = upstream.clock, EventOrder.of(upstream.schema, node.order_by)
-    geometry = geometry_of(node.spec, clock, node.members, max_windows)
-    policy, arguments = (_policy(node, geometry, clock, emit), Arguments(upstream.schema, node.argument_columns, order))
-    open_events = None
-    if isinstance(geometry, Grid) or (isinstance(geometry, ContextFree) and geometry.stops_at_horizon):
-        open_events = OpenEvents(geometry)
-    retractable = node.input.traits(emit).revisions != Revisions.NONE
-    stored = _stored_columns(node, upstream.schema, order)
-    store: Store
-    if node.strategy == "indexed":
-        store = _event_store(node, upstream, geometry, policy, workers)
-    elif isinstance(node.spec, Session):
-        store = SessionStore(keys, clock.ticks(node.spec.gap, "gap"), Combiner(dict(node.aggregates), arguments))
-        geometry = Sessions(WHOLE_SESSIONS)
+def build_slices(node: Slices, upstream: Shape, emit: str) -> SlicingOperator:
+    order, traits = EventOrder.of(upstream.schema, node.order_by), node.input.traits(emit)
+    aggregates = {f"{columns.HIDDEN}{number}": each for number, each in enumerate(node.aggregates)}
+    arguments = Arguments(upstream.schema, dict(node.arguments), order)
+    combiner, as_points = Combiner(aggregates, arguments), node.by_starts and not node.reads_order
+    read = {
+        name for each in node.aggregates for name in (arguments.feed(each).names if each.uda else arguments.names(each))
+    }
+    layout = Layout(
+        _among(upstream.schema, {*read, node.delimiter, *(order.columns if node.reads_order else ())}),
+        traits.revisions != Revisions.NONE,
+        traits.ends_move and not as_points,
+        order=order if node.in_order else None,
+        ties=_ROW_TIES if node.grain == "rows" else None,
+        rank_by=_RANKS.get(node.grain, UNRANKED),
+        delimiter=node.delimiter,
+        revives=not (node.by_starts or node.delimiter),
+    )
+    store = SliceStore(upstream, node.keys, combiner, layout)
+    calculator = Aggregation(
+        aggregates, arguments, combiner.schema, functools.partial(_listing_invoker, "none", upstream.clock)
+    )
+    slices = SlicingOperator(store, calculator, points_at_starts if as_points else None)
+    # A late query would find events there that were open when it started, and rows would be counted from before that.
+    slices.serves_late_starters = (traits.only_points or as_points) and node.grain != "rows"
+    return slices
+
+
+def build_window(
+    node: Window,
+    upstream: Shape,
+    emit: str,
+    max_windows: int,
+    own_slices: Callable[[StoreFor], SlicingOperator] | None = None,
+) -> WindowOperator:
+    """`own_slices` is for a window with a pattern, which brings its own calculator."""
+    assigner = _assigner(node, upstream, max_windows)
+    policy, keys = _policy(node, assigner, upstream.clock, emit), columns.visible(node.keys)
+
+    def reader_for(slices: SlicingOperator) -> WindowReader:
+        if isinstance(assigner, ContextAware):
+            return ContextAwareReader(slices.store, assigner, slices.calculator, policy)
+        return WindowReader(slices.store, assigner, slices.calculator, policy)
+
+    if isinstance(node.input, Slices):
+        origins = {name: name for name in keys}
+        origins |= {name: f"{columns.HIDDEN}{node.input.aggregates.index(each)}" for name, each in node.aggregates}
+        types = {name: upstream.schema.field(origin).type for name, origin in origins.items()}
+        return WindowOperator(Shape(pa.schema(types), upstream.clock), origins, reader_for, node.first_whole)
+
+    arguments = Arguments(upstream.schema, node.argument_columns, EventOrder.of(upstream.schema, node.order_by))
+    store_for = functools.partial(_indexed_store, node, upstream, arguments, assigner, emit)
+    if own_slices:
+        slices = own_slices(store_for)
     else:
-        slicer = _slicer(geometry, halves=emit == "final" and not retractable and type(geometry) is Grid)
-        store = SliceStore(slicer, Combiner(dict(node.aggregates), arguments), stored if retractable else None)
-        # A slice's own lifetime already says which windows it is in.
-        if isinstance(geometry, ContextFree):
-            geometry = ContextFree(geometry.timetable, "overlap", stops_at_horizon=geometry.stops_at_horizon)
+        store = store_for(_stored_columns(node, upstream.schema, arguments.order))
+        invoker_for = functools.partial(_invoker, node, store, assigner, policy)
+        calculator: Calculator
+        if node.udo:
+            calculator = Application(node.udo, upstream.schema, node.keys, invoker_for)
         else:
-            geometry = geometry_of(node.spec, clock, "overlap", max_windows)
-    general = WindowOperator(_output_shape(keys, store, clock), keys, geometry, store, policy, open_events)
-    if node.strategy == "sliced" and type(geometry) is Grid:
-        combiner = Combiner(dict(node.aggregates), arguments)
-        if can_speculate(node, emit, geometry, combiner):
-            return SpeculativeRing(node, upstream, geometry, combiner, general)
-    return SnapshotSweep(node, upstream, general, workers) if can_sweep(node, upstream) else general
-
-
-def _build_context_aware(
-    node: Window, reference: ModuleRef, upstream: Shape, emit: str, max_windows: int, workers: int
-) -> Operator:
-    keys, order = KeyTable(upstream.schema, node.keys), EventOrder.of(upstream.schema, node.order_by)
-    window_type, traits = ContextAware(reference, upstream, order, max_windows), node.input.traits(emit)
-    policy = _policy(node, window_type, upstream.clock, emit)
-    store = _event_store(node, upstream, window_type, policy, workers)
-    shape = _output_shape(keys, store, upstream.clock)
-    return ContextAwareOperator(
-        shape, keys, window_type, store, policy, members=node.members, ends_move=traits.ends_move
+            calculator = Aggregation(dict(node.aggregates), arguments, store.combiner.schema, invoker_for)
+        slices = SlicingOperator(store, calculator)
+    return WindowOperator(
+        slices.shape, {name: name for name in slices.shape.schema.names}, reader_for, node.first_whole, slices
     )
 
 
-def _event_store(node: Window, upstream: Shape, geometry: Outline, policy: Policy, workers: int) -> EventStore:
-    order = EventOrder.of(upstream.schema, node.order_by)
-    arguments, flag = Arguments(upstream.schema, node.argument_columns, order), _delimiter(node, upstream.schema)
-    retractable = node.input.traits(policy.emit).revisions != Revisions.NONE
-    if node.pattern:
-        matcher = Matcher(node.pattern, upstream, workers)
-        return MatchStore(EventIndex(matcher.stored, retractable=retractable, flag=flag), matcher, order)
-    index = EventIndex(_stored_columns(node, upstream.schema, order), retractable=retractable, flag=flag)
-    return EventStore(index, _calculator(node, upstream, arguments, geometry, policy), order)
+def earliest_window_start(node: Window, clock: Clock, time: int) -> int:
+    """The earliest start of a window whose members all start at or after this time."""
+    if reference := context_aware_type(node.spec):
+        return settled_without_events(reference, clock, moved(time, -int(node.members == "end")))
+    assigner = assigner_of(node.spec, clock, node.members)
+    return assigner.first_start(time - assigner.lag)
 
 
-def _output_shape(keys: KeyTable, store: Store, clock: Clock) -> Shape:
-    return Shape(pa.schema([*map(keys.schema.field, columns.visible(keys.names)), *store.schema]), clock)
+def _assigner(node: Window, upstream: Shape, max_windows: int) -> WindowAssigner:
+    if reference := context_aware_type(node.spec):
+        return ContextAware(reference, upstream, node.members, max_windows)
+    assigner = assigner_of(node.spec, upstream.clock, node.members, max_windows)
+    return RunningResults(assigner) if node.gives_running_results else assigner
 
 
-def _slicer(geometry: Geometry, *, halves: bool) -> Slicer:
-    if isinstance(geometry, ContextFree):
-        return ContextFreeSlicer(geometry)
-    return GridSlicer(geometry, halves=halves) if isinstance(geometry, Grid) else Slicer()
+def _indexed_store(
+    node: Window, upstream: Shape, arguments: Arguments, assigner: WindowAssigner, emit: str, schema: pa.Schema
+) -> SliceStore:
+    traits, delimiter = node.input.traits(emit), None
+    if isinstance(node.spec, Delimited):
+        delimiter = node.argument_columns[node.spec.condition]
+        if (kind := upstream.schema.field(delimiter).type) not in (pa.bool_(), pa.null()):
+            raise QueryError(f"The condition of {node.spec} is {kind}, not true or false.")
+    layout = Layout(
+        schema,
+        traits.revisions != Revisions.NONE,
+        traits.ends_move,
+        keeps_events=True,
+        order=arguments.order if node.needs_order else None,
+        ties=_ROW_TIES if assigner.counts_events else f"the pattern {node.pattern.text!r}" if node.pattern else None,
+        rank_by=_RANKS.get(grain_of(node), UNRANKED),
+        delimiter=delimiter,
+        sees_ends=node.time_sensitive,
+        revives=not (node.goes_by_starts or delimiter),
+    )
+    sliced = {name: each for name, each in node.aggregates if not each.needs_events}
+    return SliceStore(upstream, node.keys, Combiner(sliced, arguments), layout)
 
 
-def _delimiter(node: Window, schema: pa.Schema) -> str | None:
-    if not isinstance(node.spec, Delimited):
-        return None
-    name = node.argument_columns[node.spec.condition]
-    if schema.field(name).type not in (pa.bool_(), pa.null()):
-        raise QueryError(f"The condition of {node.spec} is {schema.field(name).type}, not true or false.")
-    return name
+def _invoker(
+    node: Window, store: SliceStore, assigner: WindowAssigner, policy: Policy, feed: Feed, finish: Callable[[Any], Any]
+) -> ModuleInvoker:
+    if feed.module.incremental and not feed.module.time_sensitive and (policy.running_results or not assigner.is_fixed):
+        return RollingState(feed, finish, store)
+    if feed.module.incremental and policy.corrects and not assigner.counts_events:
+        return StatePerWindow(feed, node.clip, store.clock.ticks_per_second, finish, assigner.members)
+    return _listing_invoker(node.clip, store.clock, feed, finish)
 
 
-def _policy(node: Window, geometry: Outline, clock: Clock, emit: str) -> Policy:
+def _listing_invoker(clip: str, clock: Clock, feed: Feed, finish: Callable[[Any], Any]) -> ModuleInvoker:
+    return ModuleInvoker(feed, clip, clock.ticks_per_second, finish)
+
+
+def _policy(node: Window, assigner: WindowAssigner, clock: Clock, emit: str) -> Policy:
     ends_move, by_end = node.input.traits(emit).ends_move, node.membership == "end"
     sees_moving_ends = node.time_sensitive and node.clip in ("left", "none") and ends_move and not by_end
-    expires = node.expire is not None and geometry.waits_for_events
+    expires = node.expire is not None and assigner.waits_for_events
     return Policy(
         emit,
-        lag=max(geometry.lag, int(by_end and ends_move)),
+        lag=max(assigner.lag, int(by_end and ends_move)),
         stamping=node.stamping,
         runs_with_cti=node.runs_with_cti,
         shows_begun=isinstance(node.spec, Snapshot) or node.stamping == "time_bound",
-        running_results=node.stamping == "time_bound" and geometry.is_fixed and not node.time_sensitive,
-        windows_repeat=geometry.counts_events,
+        running_results=node.gives_running_results,
+        windows_repeat=assigner.counts_events,
         starts_repeat=isinstance(node.spec, UserWindow),
         clip=node.clip if node.time_sensitive else None,
         sees_moving_ends=sees_moving_ends,
@@ -139,25 +183,8 @@ def _policy(node: Window, geometry: Outline, clock: Clock, emit: str) -> Policy:
         expiry_waits_for_ends=expires
         and (sees_moving_ends or by_end or (node.time_sensitive and isinstance(node.spec, Delimited))),
         module=node.udo.name if node.udo and node.module_sets_lifetimes else "",
-        first_whole=node.first_whole,
         stripe=node.stripe,
     )
-
-
-def _calculator(node: Window, upstream: Shape, arguments: Arguments, geometry: Outline, policy: Policy) -> Calculator:
-    def host_for(feed: Feed, finish: Callable[[Any], Any]) -> Host:
-        settings = feed, node.clip, upstream.clock.ticks_per_second, finish
-        if not feed.module.incremental:
-            return Host(*settings)
-        if not feed.module.time_sensitive and (policy.running_results or not geometry.is_fixed):
-            return IncrementalHost(*settings, Reuse.NEIGHBOUR)
-        # The state of an open span that a context-aware type withdraws would never be freed.
-        keeps_states = policy.corrects and not isinstance(geometry, ContextAware)
-        return IncrementalHost(*settings, Reuse.OWN if keeps_states else Reuse.NEVER)
-
-    if node.udo:
-        return Application(node.udo, upstream.schema, node.keys, arguments.order, host_for)
-    return Aggregation(dict(node.aggregates), arguments, host_for)
 
 
 def _stored_columns(node: Window, schema: pa.Schema, order: EventOrder) -> pa.Schema:
@@ -165,12 +192,8 @@ def _stored_columns(node: Window, schema: pa.Schema, order: EventOrder) -> pa.Sc
     wanted = {*(schema.names if reads is None else reads), *(order.columns if node.needs_order else ())}
     if reads is None:
         wanted -= set(node.keys) - set(columns.visible(node.keys))
-    return pa.schema([field for field in schema if field.name in wanted])
+    return _among(schema, wanted)
 
 
-def earliest_window_start(node: Window, clock: Clock, time: int) -> int:
-    """The earliest start of a window whose members all start at or after this time."""
-    if reference := context_aware_type(node.spec):
-        return settled_without_events(reference, clock, moved(time, -int(node.members == "end")))
-    geometry = geometry_of(node.spec, clock, node.members)
-    return geometry.first_start(time - geometry.lag)
+def _among(schema: pa.Schema, names: Collection[str | None]) -> pa.Schema:
+    return pa.schema([field for field in schema if field.name in names])

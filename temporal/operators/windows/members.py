@@ -1,56 +1,73 @@
 """What a calculator is given, and what it gives back."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import attrs
 import numpy as np
 import pyarrow as pa
 
 from temporal.model.batch import Batch
-from temporal.model.columns import Columns
-from temporal.model.compiled import Bools, Ints, kernel
-from temporal.model.ordering import EventOrder
+from temporal.model.columns import Columns, gather
+from temporal.model.compiled import Bools, Ints
 from temporal.model.time import INFINITY
 from temporal.operators.base import Saved
-from temporal.operators.windows.geometry.base import Cut
+from temporal.operators.user_code import Place
+from temporal.operators.windows.ranges import SliceView, WindowRanges
+from temporal.operators.windows.slices.store import SliceStore
 
-_PAIRS_AT_ONCE = 1 << 19
+PAIRS_AT_ONCE = 1 << 19
 
 
-@attrs.define(eq=False)
-class Members:
-    """Windows to compute. Row i of `events` and `marks` is the event of the cut's membership i."""
+class MemberLists(NamedTuple):
+    """Window w spans `start[w]` to `end[w]`, and has the events from `bounds[w]` up to `bounds[w + 1]`, in order."""
 
-    cut: Cut
+    start: Ints
+    end: Ints
+    bounds: Ints
     events: Batch
-    marks: Ints
+    place: Place
+
+    def where(self, keep: Bools) -> "MemberLists":
+        if keep.all():
+            return self
+        return self._replace(bounds=np.append(0, np.cumsum(keep))[self.bounds], events=self.events.where(keep))
+
+
+class Members(NamedTuple):
+    """Windows to compute, over the slices of some keys."""
+
+    store: SliceStore
     keys: Ints
-    """The key id of each of the cut's groups."""
-    place: Callable[[int], str]
-    """Names a window and its key."""
+    slices: SliceView
+    windows: WindowRanges
 
-    def take(self, rows: Ints) -> "Members":
-        return Members(self.cut.with_members(rows), self.events.take(rows), self.marks[rows], self.keys, self.place)
+    def place(self, window: int) -> str:
+        span, key = (self.windows.start[window], self.windows.end[window]), self.keys[self.windows.group[window]]
+        return self.store.keys.describe_window(self.store.clock, *span, key)
 
-    def where(self, keep: Bools) -> "Members":
-        return self if keep.all() else self.take(keep.nonzero()[0])
+    def events(self, rows: Ints, names: list[str] | None = None) -> Batch:
+        return self.store.events(gather(self.slices.slot, rows), names)
 
-    def sorted(self, order: EventOrder) -> "Members":
-        return self.take(order.sort(self.cut.group[self.cut.first], self.events))
+    def only(self, keep: Bools) -> "Members":
+        return self._replace(windows=self.windows.only(keep))
 
-    def lists(self) -> Iterator[tuple[int, Ints, Ints]]:
-        """Spells out the members of each window, in the order of the rows, for some windows at a time.
-
-        Yields the first of those windows, the bounds of each one's list, and the rows in the lists.
-        """
-        bounds = np.concatenate([[0], np.cumsum(self.cut.totals())])
-        first = 0
-        while first < len(self.cut):
-            stop = max(int(np.searchsorted(bounds, bounds[first] + _PAIRS_AT_ONCE, "right")) - 1, first + 1)
-            part = bounds[first : stop + 1] - bounds[first]
-            yield first, part, _fill(self.cut.first, self.cut.stop, first, part)
+    def rows(self) -> Iterator[tuple[int, Ints, Ints]]:
+        """For some windows at a time: the first of them, the bounds of each one's list, and the rows in the lists."""
+        bounds, first = np.append(0, np.cumsum(self.windows.sizes())), 0
+        while first < len(self.windows):
+            stop = max(int(np.searchsorted(bounds, bounds[first] + PAIRS_AT_ONCE, "right")) - 1, first + 1)
+            yield first, *self.windows.members(first, stop)
             first = stop
+
+    def lists(self, names: list[str]) -> Iterator[MemberLists]:
+        for first, bounds, rows in self.rows():
+            spans = (times[first : first + len(bounds) - 1] for times in (self.windows.start, self.windows.end))
+            place = functools.partial(self._place_from, first)
+            yield MemberLists(next(spans), next(spans), bounds, self.events(rows, names), place)
+
+    def _place_from(self, first: int, window: int) -> str:
+        return self.place(first + window)
 
 
 class Results(NamedTuple):
@@ -63,40 +80,40 @@ class Results(NamedTuple):
 
 
 class Calculator:
-    """Computes results from the members of windows."""
+    """Computes results from the members of windows. The other methods are for one that keeps state of its own."""
 
     schema: pa.Schema
+    depends_on_earlier_windows = False
+    """Whether a window whose members are as they were can still have another result."""
 
     def compute(self, members: Members) -> Results:
         raise NotImplementedError
 
-    def forget(self, keys: Ints, settled: Ints, window_start: Ints) -> None:
-        """Frees what was kept for settled windows. Each key's first unsettled one is at `window_start`."""
+    def receive(self, keys: Ints, changes: Batch) -> None:
+        """Told of changes before the store is."""
 
-    def __len__(self) -> int:
-        """How many windows it keeps state for."""
+    def withdraw(self, keys: Ints, since: Ints) -> None:
+        """Told that the windows which are final after `since` are about to be revised."""
+
+    def can_do_without(self, slots: Ints) -> Bools:
+        """Which of these slices, being in every window for a long while, may hide behind a summary."""
+        return np.zeros(len(slots), np.bool_)
+
+    def forget(self, keys: Ints, settled: Ints, window_start: Ints) -> None:
+        """Told, once slices were freed, how far each key is settled and where its first unsettled window starts."""
+
+    def earliest_result(self, cti: int) -> int:
+        """A bound on the output CTI, where a result can start before its window."""
+        return INFINITY
+
+    def state_rows(self) -> int:
         return 0
+
+    def stats(self) -> dict[str, object]:
+        return {}
 
     def save(self) -> Saved:
         return {}
 
     def load(self, saved: Saved) -> None:
         pass
-
-
-def clipped(events: Batch, clip: str, start: Ints | int, end: Ints | int) -> Batch:
-    """The lifetimes that a time-sensitive module sees in a window."""
-    left, right = (start if clip in ("full", "left") else -INFINITY, end if clip in ("full", "right") else INFINITY)
-    start = np.maximum(events.start, left)
-    # A member that was counted in, and ended before the window began, is left with no lifetime.
-    return Batch(start, np.maximum(start, np.minimum(events.end, right)), None, events.payload)
-
-
-@kernel
-def _fill(first: Ints, stop: Ints, base: int, bounds: Ints) -> Ints:
-    rows, filled = np.empty(bounds[-1], np.int64), bounds[:-1].copy()
-    for row in range(len(first)):
-        for window in range(max(first[row] - base, 0), min(stop[row] - base, len(filled))):
-            rows[filled[window]] = row
-            filled[window] += 1
-    return rows

@@ -1,171 +1,119 @@
-"""The window operator. Input only updates the store; windows are cut when a key falls due."""
+"""One query's window: it takes its share of a reader's output, and works out its CTI.
+
+The slices that it reads are those of the operator before it, if other windows could share them. A window that keeps
+its events has slices of its own, and takes them through each step itself.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from temporal.model.batch import Batch, Progress, Shape
-from temporal.model.compiled import Ints
-from temporal.model.errors import ModuleError
-from temporal.model.time import BEGINNING, INFINITY
+from temporal.model.time import BEGINNING
 from temporal.operators.base import Operator, Saved
-from temporal.operators.state.agenda import KEYS_AT_ONCE
-from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.lane_searches import first_start_reaching
-from temporal.operators.windows.geometry.base import Geometry
-from temporal.operators.windows.geometry.running import running_pieces
-from temporal.operators.windows.horizon import OpenEvents
-from temporal.operators.windows.policy import Policy
-from temporal.operators.windows.revision import Reviser
-from temporal.operators.windows.slices import SliceStore
-from temporal.operators.windows.stores import Store
-from temporal.operators.windows.timekeeper import Timekeeper
+from temporal.operators.state.saving import saved_events
+from temporal.operators.windows.emitted import Entries
+from temporal.operators.windows.output import Subscription
+from temporal.operators.windows.reader import WindowReader
+from temporal.operators.windows.slices.saved import keyed_table, loaded_keys
+from temporal.operators.windows.slicing import SlicingOperator
 
 
 class WindowOperator(Operator):
+    """`origins` has, for each column of the output, its name in the reader's."""
+
     gives_net_changes = True
 
     def __init__(
         self,
         shape: Shape,
-        keys: KeyTable,
-        geometry: Geometry,
-        store: Store,
-        policy: Policy,
-        open_events: OpenEvents | None = None,
+        origins: Mapping[str, str],
+        reader_for: Callable[[SlicingOperator], WindowReader],
+        first_whole: int = BEGINNING,
+        own_slices: SlicingOperator | None = None,
     ) -> None:
-        self.shape, self._keys, self._open_events = shape, keys, open_events
-        self._geometry, self._store, self._policy = geometry, store, policy
-        self._reviser, self._time = Reviser(keys, store, policy, shape), Timekeeper(geometry, policy)
+        self.shape, self._origins, self._reader_for, self._own = shape, origins, reader_for, own_slices
+        self._subscription, self._promised = Subscription(first_whole), BEGINNING
+
+    def connect(self, inputs: Sequence[Operator | None]) -> None:
+        slices = self._own or inputs[0]
+        assert isinstance(slices, SlicingOperator)
+        reader = self._reader_for(slices)
+        self._slices, self._assigner, self._reader = (
+            slices,
+            reader.assigner,
+            slices.subscribe(reader, self._subscription),
+        )
+
+    def disconnect(self) -> None:
+        self._slices.unsubscribe(self._reader, self._subscription)
 
     def check(self, batches: list[Batch], progress: Progress) -> None:
-        if self._open_events:
-            self._open_events.check(batches, self._time.now.horizon, progress.horizon)
+        if self._own:
+            self._own.check(batches, progress)
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
-        keys = self._keys.encode(batch)
-        self._reserve()
-        if self._open_events:
-            self._open_events.count(batch)
-        if self._geometry.waits_for_events and batch.old_ends is not None:
-            keys, batch = self._without_discarded(keys, batch)
-
-        def place(row: int) -> str:
-            return self._keys.describe_event(self.shape.clock, batch.start[row], keys[row])
-
-        self._time.note_changes(*self._store.apply(keys, batch, place))
-        return None
-
-    def adopt(self, slices: Batch, sizes: Ints, partials: Saved, cti: int) -> None:
-        """Takes over slices of points, each given as one of them. The windows that end by the CTI are done."""
-        assert isinstance(self._store, SliceStore)
-        if len(slices):
-            keys = self._keys.encode(slices)
-            self._reserve()
-            self._store.adopt(keys, slices, sizes, partials)
-            self._time.schedule.closed[keys] = cti
-            self._time.note_changes(keys, slices.start)
+        return self._slices.receive(port, batch)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
-        (progress,), time = inputs, self._time
-        if self._open_events and self._open_events.total and progress.horizon > time.now.horizon:
-            time.wake_for_the_horizon()
-        time.now = self._open_events.capped(progress, time.now) if self._open_events else progress
-        if progress.finished and not self.busy:
-            time.wake(self._keys.ids())
-        due = time.due(KEYS_AT_ONCE)
-        output = self._visit(due) if len(due) else []
-        self.busy = len(due) >= KEYS_AT_ONCE
-        if not self.busy:
-            time.promise(self._store.earliest_result(progress.cti))
-        return output, Progress(time.promised, progress.horizon, max(progress.watermark, time.promised))
-
-    def stats(self) -> dict[str, object]:
-        return self._store.stats()
+        (progress,), subscription, output = inputs, self._subscription, []
+        if self._own:
+            self._own.advance(progress)
+            self.busy = self._own.busy
+        if subscription.error:
+            raise subscription.error
+        if subscription.output:
+            output, subscription.output = list(map(self._named, subscription.output)), []
+        if not self._slices.busy:
+            self._promised = max(self._promised, self._reader.promise(self._assigner, progress.cti))
+        return output, progress.with_cti(self._promised)
 
     def state_size(self) -> tuple[int, int]:
-        (rows, size), ledger = self._store.state_size(), self._reviser.ledger
-        size += ledger.nbytes + self._keys.nbytes + self._time.schedule.nbytes
-        return rows + len(ledger) + len(self._keys), size
+        return self._own.state_size() if self._own else (0, 0)
+
+    def stats(self) -> dict[str, object]:
+        return self._slices.calculator.stats()
 
     def save(self) -> Saved:
+        store, reader, keys = self._slices.store, self._reader, self._slices.store.keys.ids()
+        shown = reader.output.emitted.of(keys).shown
+        shown = shown.where(shown.query == self._subscription.number)
+        payload = reader.output.emitted.payloads.chunked(shown.row)
+        results = Batch(shown.start, shown.end, None, {k: payload[v] for k, v in self._origins.items() if v in payload})
         return {
-            "keys": self._keys.save(),
-            "time": self._time.save(self._keys.ids()),
-            "store": self._store.save(),
-            "ledger": self._reviser.ledger.save(),
-            "open_events": self._open_events.total if self._open_events else 0,
+            "progress": list(reader.schedule.now),
+            "promised": self._promised,
+            "keys": keyed_table(
+                store, keys, None, **{name: reader.timers.times[name][keys] for name in reader.timers.saved}
+            ),
+            "emitted": keyed_table(store, keys[shown.group], results, final_at=shown.final_at, checksum=shown.checksum),
+            **(self._own.save() | self._own.calculator.save() if self._own else {}),
         }
 
     def load(self, saved: Saved) -> None:
-        self._keys.load(saved["keys"])
-        self._reserve()
-        self._time.load(saved["time"])
-        self._store.load(saved["store"])
-        self._reviser.ledger.load(saved["ledger"])
-        if self._open_events:
-            self._open_events.total = saved["open_events"]
-
-    def _reserve(self) -> None:
-        for part in (self._time.schedule, self._store.lanes, self._reviser.ledger.lanes):
-            part.reserve(self._keys.capacity)
-
-    def _without_discarded(self, keys: Ints, batch: Batch) -> tuple[Ints, Batch]:
-        """A new end must not bring back an event that was counted, or whose key has expired."""
-        first = first_start_reaching(*self._store.lanes.view(keys).times, np.full(len(keys), BEGINNING))
-        is_held = batch.start >= np.minimum(first, self._time.now.cti)
-        self._time.wake(keys[~is_held])  # to free a key that this batch has just made anew
-        return keys[is_held], batch.where(is_held)
-
-    def _visit(self, keys: Ints) -> list[Batch]:
-        """Brings the output of some due keys up to date, all at once."""
-        geometry, lanes = self._geometry, self._store.lanes
-        self._store.prepare(keys, max(self._time.shown_until))
-        view = lanes.view(keys)
-        scope, settled, changed_from = self._time.plan_visit(keys, view)
-
-        needed = geometry.reach(view, scope.since)
-        # A fixed window that is shown once it has begun has members that start later.
-        reads_ahead = geometry.is_fixed and scope.last_start != BEGINNING
-        until = None if reads_ahead else np.maximum(scope.last_end, scope.last_start)
-        rows = lanes.select(keys, needed.least_start, needed.least_end, until)
-        if geometry.counts_events:
-            rows, scope = self._store.in_event_order(rows), scope._replace(skipped=needed.skipped)
-        cut = self._policy.whole(geometry.cut(rows, scope))
-        cut = (running_pieces(cut, rows.start) if self._policy.running_results else cut).within(scope)
-
-        if self._policy.corrects:
-            output = self._reviser.revise(keys, rows, cut, scope.since, settled)
-            self._check_time_bound(output, changed_from)
-        else:
-            output = [self._reviser.first_word(keys, rows, cut)] if len(cut) else []
-        self._free(keys, settled)
-        return output
-
-    def _free(self, keys: Ints, settled: Ints) -> None:
-        """Frees what is settled, and the keys that have nothing left."""
-        lanes = self._store.lanes
-        reach = self._geometry.reach(lanes.view(keys), settled)
-        if self._policy.keeps_moving_ends and reach.least_end is not None:
-            reach = reach._replace(least_end=np.minimum(reach.least_end, self._time.now.cti))
-        if np.count_nonzero(is_over := settled == INFINITY):
-            least_start = BEGINNING if reach.least_start is None else reach.least_start
-            reach = reach._replace(least_start=np.where(is_over, INFINITY, least_start))
-        is_live, window_start = self._store.discard(keys, settled, reach) > 0, reach.window_start
-        if self._policy.corrects:
-            self._reviser.ledger.discard_through(keys, settled)
-        if np.count_nonzero(is_live) < len(keys):
-            self._time.schedule.release(keys[~is_live])
-            self._keys.release(keys[~is_live])
-            keys, settled, window_start = keys[is_live], settled[is_live], window_start[is_live]
-        if len(keys):
-            self._time.end_visit(keys, lanes.view(keys), settled, window_start)
-
-    def _check_time_bound(self, output: list[Batch], changed_from: Ints) -> None:
-        if not (self._policy.module and self._policy.stamping == "time_bound"):
-            return
-        altered = min(int(changes.sync.min(initial=INFINITY)) for changes in output)
-        bound, show = max(int(changed_from.min()), self._time.promised), self.shape.clock.show
-        if altered < bound:
-            raise ModuleError(
-                f"Module {self._policy.module!r} is not time-bound: a change at {show(bound)} or later altered "
-                f"its output at {show(altered)}. Have it leave the past alone, or use timestamps='keep'."
+        """Shared slices must have been loaded."""
+        store, reader, self._promised = self._slices.store, self._reader, saved["promised"]
+        if self._own:
+            self._own.load(saved)
+            self._own.calculator.load(saved)
+        for keys, fields in loaded_keys(store, saved["keys"], *reader.timers.saved):
+            reader.reserve()
+            for name, times in zip(reader.timers.saved, fields, strict=True):
+                reader.timers.times[name][keys] = times
+        emitted, names = reader.output.emitted, {origin: name for name, origin in self._origins.items()}
+        schema = pa.schema([field.with_name(names[field.name]) for field in emitted.payloads.schema])
+        for keys, results, (final_at, checksum) in saved_events(
+            store.keys, schema, saved["emitted"], "final_at", "checksum"
+        ):
+            rows = emitted.payloads.append({self._origins[k]: v for k, v in results.payload.items()}, len(keys))
+            query = np.full(len(keys), self._subscription.number)
+            emitted.record(
+                keys, Entries(np.arange(len(keys)), final_at, query, rows, checksum, results.start, results.end)
             )
+        reader.cover(np.flatnonzero(store.table.in_use))
+        reader.restart(Progress(*saved["progress"]), self._promised)
+        reader.timers.on_cti.wake(store.keys.ids())
+
+    def _named(self, changes: Batch) -> Batch:
+        return changes.with_payload({name: changes.payload[origin] for name, origin in self._origins.items()})

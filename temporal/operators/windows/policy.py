@@ -4,8 +4,7 @@ import attrs
 import numpy as np
 
 from temporal.model.compiled import Ints
-from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.windows.geometry.base import Cut
+from temporal.model.time import INFINITY
 from temporal.query.window_node import Stripe
 
 
@@ -35,19 +34,12 @@ class Policy:
     expiry_waits_for_ends: bool = False
     module: str = ""
     """The UDO that sets its own lifetimes, if there is one."""
-    first_whole: int = BEGINNING
-    """Windows that start earlier began before the query did."""
     stripe: Stripe | None = None
 
     @property
     def corrects(self) -> bool:
         """Whether a result may be emitted before its window is settled."""
         return self.emit != "final" or self.runs_with_cti
-
-    def whole(self, cut: Cut) -> Cut:
-        if stripe := self.stripe:
-            cut = cut.only((cut.start - stripe.origin) // stripe.length % stripe.stripes == stripe.number)
-        return cut if self.first_whole == BEGINNING else cut.only(cut.start >= self.first_whole)
 
     def window_lifetimes(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
         """The lifetime of a result that takes it from its window. An empty one is not shown."""

@@ -14,7 +14,7 @@ from temporal.model.changes import KINDS, Cti, Insert, Retract
 from temporal.model.columns import HIDDEN, RESERVED, SEQUENCE, Columns
 from temporal.model.compiled import Bools, Bytes, Ints, kernel
 from temporal.model.errors import DataError
-from temporal.model.fingerprints import _word_at
+from temporal.model.fingerprints import word_at
 from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.query.nodes import Source
 from temporal.runtime.categories import marked
@@ -254,7 +254,7 @@ def _kind_numbers(bounds: Ints, text: Bytes) -> Ints:
     kinds = np.empty(len(bounds) - 1, np.int64)
     for row in range(len(kinds)):
         first, stop = bounds[row], bounds[row + 1]
-        word = _word_at(text, first, min(stop, first + 7)) | min(stop - first, 8) << 56
+        word = word_at(text, first, min(stop, first + 7)) | min(stop - first, 8) << 56
         kinds[row] = (word == _KIND_WORDS[0]) + 2 * (word == _KIND_WORDS[1]) + 3 * (word == _KIND_WORDS[2]) - 1
     return kinds
 

@@ -52,7 +52,7 @@ def test_without_the_optimizer_the_plan_stays_as_written():
     [
         (counted(POINTS), "strategy: sliced, because every aggregate combines"),
         (counted(POINTS), "stores no events, because the input is append-only"),
-        (counted(CHANGES), "stores events, because a retraction"),
+        (counted(CHANGES), "stores events until the CTI passes them, because a retraction"),
         (counted(POINTS, tp.Snapshot()), "strategy: swept, because"),
         (counted(POINTS.group_by("k"), tp.Count(3)), "one idle key holds the CTI"),
         (POINTS.window(TENS).aggregate(r=agg.call(Widest)), "strategy: indexed, because Widest()"),

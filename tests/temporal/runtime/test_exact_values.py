@@ -179,7 +179,9 @@ def test_top_by_several_columns():
 
 
 @pytest.mark.parametrize(
-    "names", [["t", "x"], ("t", "x"), [col("t"), col("x")], {"t", "x"}, pd.Index(["t", "x"])], ids=str
+    "names",
+    [["t", "x"], ("t", "x"), [col("t"), col("x")], {"t", "x"}, pd.Index(["t", "x"])],
+    ids=["list", "tuple", "columns", "set", "index"],
 )
 @pytest.mark.parametrize(
     "use",

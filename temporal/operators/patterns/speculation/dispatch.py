@@ -2,11 +2,11 @@
 
 import functools
 import math
-import operator
 from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from temporal.model.compiled import Ints
-from temporal.operators.crew import Crew
 from temporal.operators.patterns.searcher import Searcher, Task
 from temporal.operators.patterns.speculation.markov import CompletionModel
 from temporal.operators.patterns.speculation.scheduler import Scheduler
@@ -64,10 +64,17 @@ class Dispatch:
         quanta = len(attempts.opener) * self._steps_a_window / QUANTUM
         k = max(min(self._workers, int(quanta)), 2)
         scheduler = Scheduler(task, attempts, k * max(math.ceil(quanta / k / QUANTA_IN_A_BUNDLE), 1), self._model)
-        matches = scheduler.run(consumed, k, QUANTUM, functools.partial(Crew(k).map, operator.call))
+        with ThreadPoolExecutor(k - 1, "spanwise") as pool:
+            matches = scheduler.run(consumed, k, QUANTUM, functools.partial(_side_by_side, pool))
         counts = scheduler.counts
         self._speculation.update(counts, searches=1)
         self._steps_a_window = counts["useful_steps"] / len(attempts.opener)
         has_paid = counts["useful_steps"] >= LEAST_GAIN * counts["elapsed_steps"]
         self._resting, self._rest = (0, 1) if has_paid else (self._rest + 1, min(2 * self._rest, 64))
         return matches
+
+
+def _side_by_side(pool: ThreadPoolExecutor, jobs: list[Callable[[], int]]) -> list[int]:
+    """The first job runs in the calling thread. Kernels release the GIL."""
+    others = [pool.submit(job) for job in jobs[1:]]
+    return [jobs[0](), *(future.result() for future in others)]

@@ -1,1 +1,0 @@
-"""Final results over append-only input, from slices that queries with different windows share."""

@@ -1,0 +1,1 @@
+"""The slice store, and how a window's result is combined from its slices."""

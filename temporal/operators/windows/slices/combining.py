@@ -1,0 +1,51 @@
+"""Combines each window's slices into its results: the range through the tree, and the carried slices by a sweep."""
+
+import numpy as np
+
+from temporal.model.columns import Columns, gather
+from temporal.model.compiled import NO_INTS, Ints
+from temporal.operators.aggregates.programs import NO_SLOT, Fold, Program
+from temporal.operators.state.searches import expand_ranges
+from temporal.operators.user_code import Place
+from temporal.operators.windows.ranges import SliceView, WindowRanges
+from temporal.operators.windows.slices.store import SliceStore
+from temporal.operators.windows.slices.tree import combine_ranges
+
+
+def combined(store: SliceStore, keys: Ints, slices: SliceView, windows: WindowRanges, place: Place) -> Columns:
+    """The slots after the slices' are the tree's nodes, and those after them hold until this returns."""
+    combiner, order, scratch = store.combiner, store.order, 2 * store.table.capacity
+    if not len(combiner.schema):
+        return {}
+    ranges, (rows, first, stop) = NO_INTS, windows.carried
+    try:
+        if not len(rows) or (windows.low < windows.high).any():
+            bounds = windows.group, windows.low, windows.high
+            steps, ranges = combine_ranges(slices.slot, order.has_node, order.origins(keys), *bounds, len(order))
+            if len(steps):
+                combiner.run(
+                    steps, scratch + len(steps), lambda slot: place(Program(steps, ranges, 0).window_fed_by(slot))
+                )
+            scratch += len(steps)
+        if not len(rows):
+            return combiner.read(ranges, place)
+        carried = gather(slices.slot, rows)
+        if len(ranged := np.flatnonzero(ranges != NO_SLOT)):
+            carried, first, stop = (
+                np.append(carried, ranges[ranged]),
+                np.append(first, ranged),
+                np.append(stop, ranged + 1),
+            )
+        if combiner.is_commutative:
+            return combiner.fold(Fold(carried, first, stop, len(windows), scratch), place)
+        # Overlapping lifetimes share no runs of members, so each window folds its own list in order.
+        member, window = expand_ranges(first, stop)
+        totals, targets, parts = scratch + np.arange(len(windows)), scratch + window, carried[member]
+        combiner.clear(totals, scratch + len(windows))
+        combiner.run(np.stack([targets, targets, parts], axis=1), 0, lambda slot: place(slot - scratch))
+        return combiner.read(totals, place)
+    except Exception:
+        order.has_node[:] = False  # some were not made after all, and other queries go on reading
+        raise
+    finally:
+        combiner.forget(2 * store.table.capacity)

@@ -1,0 +1,296 @@
+"""The slice store: what all the windows over one stream keep of it, whatever their type and output mode.
+
+A slice is some events of one key that lie in the same windows, with a partial result for each aggregate.
+
+    edges       0       4       8
+    events       x  x x   x        x
+    slices      [3      )[1     )[1      an insert is folded into its slice at once
+
+Where windows have edges that are known in advance, events share the slice of their cell. Otherwise each event opens
+a slice, and settled neighbours that no window tells apart are merged later. If events can be retracted, the event log
+keeps them until their slice is settled. Append-only input is the case in which that log has nothing to do.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model import columns
+from temporal.model.batch import Batch, Shape, extent
+from temporal.model.columns import gather
+from temporal.model.compiled import NO_INTS, Bools, Ints
+from temporal.model.difference import consolidated, payload_marks
+from temporal.model.fingerprints import mixed
+from temporal.model.interner import ABSENT
+from temporal.model.ordering import EventOrder
+from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.aggregates.combiner import Combiner
+from temporal.operators.state.keys import KeyTable
+from temporal.operators.ties import TieWarning
+from temporal.operators.user_code import Place
+from temporal.operators.windows.assigners.edges import Cells, Edges
+from temporal.operators.windows.indexed.event_index import EventIndex
+from temporal.operators.windows.slices.long_intervals import LongIntervals
+from temporal.operators.windows.slices.order import UNRANKED, SliceOrder
+from temporal.operators.windows.slices.retractable import SliceEvents
+from temporal.operators.windows.slices.table import (
+    CHECKSUM,
+    CLOSED,
+    DELIMITERS,
+    END,
+    EVENT,
+    FIRST,
+    GENERATION,
+    KEY,
+    LAST,
+    NEWEST,
+    SIZE,
+    START,
+    SliceTable,
+    widen,
+)
+
+MOST_RETRACTABLE = 4096
+"""The most events in a slice that may have to be folded again, which bounds what one retraction costs."""
+
+
+class Layout(NamedTuple):
+    """What a store keeps, as its plan node decides."""
+
+    schema: pa.Schema
+    """The columns that it reads."""
+    retractable: bool
+    ends_move: bool
+    keeps_events: bool = False
+    """Whether it keeps every event in an `EventIndex`, and so never merges slices."""
+    order: EventOrder | None = None
+    """Set if slices with one start must be in event order."""
+    ties: str | None = None
+    """What a tie in that order decides, if it is worth a warning."""
+    rank_by: int = UNRANKED
+    delimiter: str | None = None
+    sees_ends: bool = False
+    """Whether a result can depend on an event's end, and not just on its being a member."""
+    revives: bool = True
+    """Whether a later end brings an event back that was already freed."""
+
+
+class SliceStore:
+    def __init__(self, upstream: Shape, keys: tuple[str, ...], combiner: Combiner, layout: Layout) -> None:
+        self.keys, self.combiner, self.layout = KeyTable(upstream.schema, keys), combiner, layout
+        self.clock, self.table = upstream.clock, SliceTable()
+        self.order = SliceOrder(self.table, layout.rank_by, self._sort_ties if layout.order else None)
+        self.long_intervals = LongIntervals(self.table, self.order, combiner)
+        self.index = EventIndex(layout.schema) if layout.keeps_events else None
+        self.log: SliceEvents | None = None
+        if layout.retractable or (layout.order and self.index is None):
+            self.log = SliceEvents(
+                self.table, pa.schema([]) if layout.keeps_events else layout.schema, ends_move=layout.ends_move
+            )
+        self.open_events = 0
+        self.on_release: list[Callable[[Ints], None]] = []
+        """Each is told of slices just before they are freed."""
+        self._edges: Edges | None = None
+        self._has_exact_times = False
+        self._stale: list[Ints] = []
+        self._ties = TieWarning(layout.ties or "", layout.order if layout.ties else None)
+
+    def state_size(self) -> tuple[int, int]:
+        parts: list[Any] = [self.table, self.order, self.keys, self.combiner, self.long_intervals, self.log, self.index]
+        logged = len(self.log) if self.log is not None and self._edges else 0
+        return len(self.table) + len(self.keys) + logged, sum(part.nbytes for part in parts if part is not None)
+
+    def cut_at(self, edges: Edges | None, *, exact_times: bool) -> None:
+        """From now on. Slices that were cut otherwise take no more events."""
+        self._edges, self._has_exact_times = edges, exact_times
+        self.table.generation += 1
+
+    def encode(self, batch: Batch) -> Ints:
+        keys = self.keys.encode(batch)
+        self.order.reserve(self.keys.capacity)
+        return keys
+
+    def apply(self, keys: Ints, batch: Batch) -> Ints:
+        """Returns the slices that got events."""
+        if batch.old_ends is None:
+            return self.insert(keys, batch)
+        # Inserts go first, since a batch may retract an event that it inserts.
+        is_insert = batch.old_ends == batch.start
+        slots = [self.insert(keys[is_insert], Batch(batch.start, batch.end, None, batch.payload).where(is_insert))]
+        keys, batch = keys[~is_insert], batch.where(~is_insert)
+        for is_net in (False, True):  # a retraction misses at first if it names the outcome of another
+            if len(batch):
+                moved, missed = self._retract(keys, batch)
+                batch = batch.where(missed) if is_net else consolidated(batch.where(missed))
+                keys, slots = self.encode(batch), [*slots, moved]
+        if len(batch) and self.layout.revives:
+            slots.append(self.insert(keys[batch.end != batch.start], batch.added()))
+        return np.concatenate(slots)
+
+    def insert(self, keys: Ints, events: Batch, hashes: Ints | None = None) -> Ints:
+        if not len(events):
+            return NO_INTS
+        table, layout = self.table, self.layout
+        if hashes is None and (layout.retractable or layout.ties):
+            hashes = self.hashes(events)
+        if self._edges:
+            slots, touched, new = self._place(self._edges, keys, events, hashes)
+            self.order.insert(new, table[KEY][new], table[START][new], table[END][new])
+        else:
+            start, end = events.start.copy(), events.end.copy()
+            slots = touched = new = table.open(keys, start, end)
+            table[CHECKSUM][slots] = mixed(start, end) if hashes is None else self._checksums(hashes, end)
+            self.order.insert(slots, keys, start, end)
+        self.order.note_changes(touched)
+        if self.order.longest == INFINITY:
+            self.open_events += int(np.count_nonzero(events.end == INFINITY))
+        if layout.delimiter:
+            table[DELIMITERS][slots] = columns.truth(events.payload[layout.delimiter].cast(pa.bool_()))
+        if self.index is not None:
+            table[EVENT][slots] = self.index.add(events)
+        if self.log is not None:
+            self.log.add(slots, touched, events, events.start if hashes is None else hashes)
+        self.combiner.clear(new, table.capacity)
+        self.combiner.add(slots, events, self._locator(slots, events))
+        return touched
+
+    def hashes(self, events: Batch) -> Ints:
+        """A hash of each event that stays the same when its end changes."""
+        stored = events.with_payload({name: events.payload[name] for name in self.layout.schema.names})
+        return mixed(payload_marks(stored), events.start)
+
+    def events(self, slots: Ints, names: list[str] | None = None) -> Batch:
+        """The events of slices that have one each, with all or these of their columns."""
+        table = self.table
+        if self.index is None:
+            assert self.log is not None
+            return self.log.events(table[NEWEST][slots])
+        payload = self.index.take(gather(table[EVENT], slots), names)
+        return Batch(gather(table[START], slots), gather(table[END], slots), None, payload)
+
+    def refresh(self) -> None:
+        """Comes before any reading."""
+        if self._stale:
+            self._fold_again(np.unique(np.concatenate(self._stale)))
+        self.long_intervals.summarise()
+        self.release(self.order.refresh())
+
+    def settle(self, cti: int) -> None:
+        """Lets go of the events that no retraction can name any more. Their slices keep the partial results."""
+        if self.log is not None and len(self.log.settled(cti)):
+            self.refresh()
+            slots, generation = self.log.settled(cti), self.table[GENERATION]
+            generation[slots] = np.minimum(generation[slots], CLOSED)
+            self.log.forget(slots)
+
+    def merge(self, slots: Ints, joins: Bools) -> None:
+        """Of slices in order, merges each that `joins` into the one before it. None may have events in the log."""
+        first = np.flatnonzero(~joins)
+        kept, absorbed, table = slots[first], slots[joins], self.table
+        into = kept[np.cumsum(~joins)[joins] - 1]
+        self.combiner.run(np.stack([into, into, absorbed], axis=1), table.capacity, lambda _: "while merging slices")
+        self.combiner.condense(np.unique(into))
+        for field, combine in _MERGES:
+            table[field][kept] = combine.reduceat(table[field][slots], first)
+        table[GENERATION][into], table[SIZE][absorbed] = CLOSED, 0
+        self.order.note_changes(into)
+        self.order.note_changes(into, only_ends=True)
+        self.refresh()
+
+    def release(self, slots: Ints) -> None:
+        """Frees slices that are in no key's order."""
+        table = self.table
+        if not len(slots):
+            return
+        for tell in self.on_release:
+            tell(slots)
+        if self.open_events:
+            self.open_events -= int(table[SIZE][slots[table[END][slots] == INFINITY]].sum())
+        if self.log is not None:
+            self.log.forget(slots)
+        table.release(slots)
+        self.combiner.release(np.append(slots, slots + table.capacity))  # and the nodes that are filed under them
+        # The summaries of long intervals, which start at the beginning of time, have no event.
+        if self.index is not None and self.index.release(table[EVENT][slots[table[START][slots] != BEGINNING]]):
+            live = np.flatnonzero(table.in_use & (table[START] != BEGINNING))
+            table[EVENT][live] = self.index.compact(table[EVENT][live], table[START][live], table[END][live])
+
+    def _place(self, edges: Edges, keys: Ints, events: Batch, hashes: Ints | None) -> tuple[Ints, Ints, Ints]:
+        table, starts, ends = self.table, edges.cells(events.start, *events.extent), Cells(NO_INTS, NO_INTS)
+        if events.new_ends is not None:
+            last = np.where(events.end == INFINITY, events.start, events.end - 1)
+            number, times = edges.cells(last, *extent(last))
+            ends = Cells(number, np.append(times, INFINITY))  # open events have a cell of their own
+        most = MOST_RETRACTABLE if self.layout.retractable else INFINITY
+        slots, touched, new = table.place(keys, self.keys.capacity, events, starts, ends, most)
+        if self._has_exact_times:
+            widen(table.fields, new, slots, events.start, NO_INTS if events.new_ends is None else events.new_ends)
+        if hashes is None:
+            table[CHECKSUM][touched] = table[SIZE][touched]  # a slice only grows, so its size tells it apart
+        else:
+            np.add.at(table[CHECKSUM], slots, hashes)
+        return slots, touched, new
+
+    def _retract(self, keys: Ints, changes: Batch) -> tuple[Ints, Bools]:
+        """Returns the slices that events have moved to, and which changes found no event."""
+        assert self.log is not None
+        table, hashes = self.table, self.hashes(changes)
+        slots = self.log.remove(keys, changes.start, changes.was, hashes)
+        found = slots != ABSENT
+        slots, keys, hashes, changes = slots[found], keys[found], hashes[found], changes.where(found)
+        self.long_intervals.unpark(slots)
+        self.open_events -= int(np.count_nonzero(changes.was == INFINITY))
+        stays, events = changes.end != changes.start, changes.added()
+        if self._edges:
+            np.subtract.at(table[SIZE], slots, 1)
+            np.subtract.at(table[CHECKSUM], slots, hashes)
+            self._stale.append(slots)
+            self.order.note_changes(slots)
+            return self.insert(keys[stays], events, hashes[stays]), ~found
+        # An event that is a slice by itself keeps its place and its partial results.
+        moved, table[NEWEST][slots], table[SIZE][slots] = slots[stays], ABSENT, stays
+        table[END][moved], table[CHECKSUM][moved] = events.end, self._checksums(hashes[stays], events.end)
+        table[LAST][moved] = np.where(events.end == events.start + 1, events.start, events.end)
+        self.open_events += int(np.count_nonzero(events.end == INFINITY))
+        self.log.add(moved, moved, events, hashes[stays])
+        self.order.note_changes(moved, only_ends=True)
+        self.order.note_changes(slots if self.layout.sees_ends or self.layout.order else slots[~stays])
+        return moved, ~found
+
+    def _fold_again(self, slots: Ints) -> None:
+        assert self.log is not None
+        self._stale, rows = [], self.log.rows(slots)
+        owners, events = self.log.slots(rows), self.log.events(rows)
+        self.combiner.clear(slots, self.table.capacity)
+        if len(rows):
+            self.combiner.add(owners, events, self._locator(owners, events))
+        if self._has_exact_times:
+            widen(self.table.fields, slots, owners, events.start, events.end)
+
+    def _checksums(self, hashes: Ints, end: Ints) -> Ints:
+        return mixed(hashes, end) if self.layout.sees_ends else hashes
+
+    def _sort_ties(self, group: Ints, start: Ints, slots: Ints) -> Ints:
+        assert self.layout.order is not None
+        # Slices whose events are gone were in order by then.
+        rows = np.arange(len(slots)) if self.index is not None else np.flatnonzero(self.table[NEWEST][slots] != ABSENT)
+        order = np.arange(len(slots))
+        order[rows] = rows[
+            self._ties.sort(self.layout.order, group[rows], start[rows], lambda tied: self.events(slots[rows[tied]]))
+        ]
+        return order
+
+    def _locator(self, slots: Ints, events: Batch) -> Place:
+        return lambda row: self.keys.describe_event(self.clock, events.start[row], self.table[KEY][slots[row]])
+
+
+_MERGES = [
+    (END, np.maximum),
+    (FIRST, np.minimum),
+    (LAST, np.maximum),
+    (SIZE, np.add),
+    (CHECKSUM, np.add),
+    (DELIMITERS, np.add),
+]

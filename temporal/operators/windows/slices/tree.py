@@ -1,0 +1,104 @@
+"""Turns ranges of a key's slices into the few combinations that give each range's partial result.
+
+Ranges that overlap share the work as a queue of two stacks does, which costs a constant for each range and slice.
+What they have in common is read from a binary tree over the slices, whose nodes are made on first use and then
+kept, so that a step which closes one long window does not fold all its slices again. Order is kept, and nothing
+is subtracted.
+"""
+
+import numpy as np
+
+from temporal.model.compiled import Ints, IntTable, MutableBools, MutableIntTable, helper, kernel
+from temporal.operators.aggregates.programs import NO_SLOT
+
+_MOST_NODES = 128  # that tile one range
+
+
+@helper
+def _join(steps: MutableIntTable, count: int, scratch: int, left: int, right: int) -> tuple[int, int]:
+    if left == NO_SLOT or right == NO_SLOT:
+        return count, max(left, right)
+    at = np.uint64(count)
+    steps[at, 0], steps[at, 1], steps[at, 2] = scratch + count, left, right
+    return count + 1, scratch + count
+
+
+@helper
+def _node(slices: Ints, nodes: int, at: int, size: int) -> int:
+    """The slot for the `size` slices from `at`. A node is filed under the first slice of its later half."""
+    return int(slices[np.uint64(at + size // 2)] + (nodes if size > 1 else 0))
+
+
+@helper
+def _make(steps: MutableIntTable, count: int, slices: Ints, made: MutableBools, first: int, size: int) -> int:
+    half = 1
+    while half < size:
+        for at in range(first, first + size, 2 * half):
+            if not made[slices[at + half]]:
+                made[slices[at + half]] = True
+                steps[count, 0] = _node(slices, len(made), at, 2 * half)
+                steps[count, 1] = _node(slices, len(made), at, half)
+                steps[count, 2] = _node(slices, len(made), at + half, half)
+                count += 1
+        half *= 2
+    return count
+
+
+@helper
+def _range(
+    steps: MutableIntTable, count: int, slices: Ints, made: MutableBools, origin: int, low: int, high: int
+) -> tuple[int, int]:
+    total = NO_SLOT
+    while low < high:
+        size = 1
+        while not (low - origin) & size and low + 2 * size <= high:
+            size *= 2
+        if size > 1 and not made[slices[low + size // 2]]:
+            count = _make(steps, count, slices, made, low, size)
+        count, total = _join(steps, count, 2 * len(made), total, _node(slices, len(made), low, size))
+        low += size
+    return count, total
+
+
+@helper
+def _overlap_until(group: Ints, low: Ints, high: Ints, first: int) -> int:
+    """The runs from `first` up to this one ascend, and all start within the first."""
+    stop = first + 1
+    while stop < len(low) and group[stop] == group[first] and low[stop - 1] <= low[stop] < high[first]:
+        if high[stop] < high[stop - 1]:
+            break
+        stop += 1
+    return stop
+
+
+@kernel
+def combine_ranges(
+    slices: Ints, made: MutableBools, origins: Ints, group: Ints, low: Ints, high: Ints, rows: int
+) -> tuple[IntTable, Ints]:
+    """The steps `(target, left, right)`, and the slot that each run `slices[low:high]` then has, if not empty.
+
+    `made` says for each slice whether its node is. Nodes have the slots after the slices', and scratch those after
+    theirs. A group's first slice ever would be at `origins[group]`, and all groups hold `rows` slices.
+    """
+    most, first, spanned = 0, 0, 0
+    while first < len(low):
+        stop = _overlap_until(group, low, high, first)
+        span = high[stop - 1] - low[first]
+        most += min(span, 2 * _MOST_NODES * (stop - first)) + stop - first
+        first, spanned = stop, spanned + span
+    steps, results = np.empty((most + min(spanned, rows), 3), np.int64), np.empty(len(low), np.int64)
+    count, first, scratch = 0, 0, 2 * len(made)
+    while first < len(low):
+        stop, origin = _overlap_until(group, low, high, first), origins[group[first]]
+        total, bound = NO_SLOT, high[first]
+        for run in range(stop - 1, first - 1, -1):
+            count, piece = _range(steps, count, slices, made, origin, low[run], bound)
+            count, total = _join(steps, count, scratch, piece, total)
+            results[run], bound = total, low[run]
+        total = NO_SLOT
+        for run in range(first + 1, stop):
+            count, piece = _range(steps, count, slices, made, origin, high[run - 1], high[run])
+            count, total = _join(steps, count, scratch, total, piece)
+            count, results[run] = _join(steps, count, scratch, results[run], total)
+        first = stop
+    return steps[:count], results
