@@ -32,11 +32,11 @@ def by_bucket(events: Batch, route: Route) -> Iterator[tuple[int, Batch]]:
         yield from ((bucket, events) for bucket in range(route.buckets))
         return
     if isinstance(placement, Spread):
-        marks = mixed(events.start)
+        hashes = mixed(events.start)
     else:
         keys = placement.keys if isinstance(placement, Stripes) else placement
-        marks = fingerprint([events.payload[name] for name in keys], len(events), _ROUTING_SEED)
-    rows, buckets = placement.destinations(events, marks) if isinstance(placement, Stripes) else (None, marks)
+        hashes = fingerprint([events.payload[name] for name in keys], len(events), _ROUTING_SEED)
+    rows, buckets = placement.destinations(events, hashes) if isinstance(placement, Stripes) else (None, hashes)
     buckets = (buckets % route.buckets).astype(np.min_scalar_type(route.buckets))
     order, counts = np.argsort(buckets, kind="stable"), np.bincount(buckets)
     events, firsts = events.take(order if rows is None else rows[order]), np.cumsum(counts) - counts

@@ -51,7 +51,7 @@ class Stripes:
     def buckets(self) -> int:
         return self.count * self.groups
 
-    def destinations(self, events: Batch, key_marks: Ints) -> tuple[Ints, Ints]:
+    def destinations(self, events: Batch, key_hashes: Ints) -> tuple[Ints, Ints]:
         """Rows, some of them repeated, and the bucket of each."""
         start, end = membership_spans(self.members, events.start, events.end)
         first = ((start - self.origin - self.size) // self.hop + 1) // self._hops_per_range
@@ -60,7 +60,7 @@ class Stripes:
         rows = np.repeat(np.arange(len(events)), copies)
         stripe = (first[rows] + np.arange(len(rows)) - (np.cumsum(copies) - copies)[rows]) % self.count
         # Adding the stripe takes a key to another partition in each.
-        return rows, stripe * self.groups + (key_marks[rows] % self.groups + stripe) % self.groups
+        return rows, stripe * self.groups + (key_hashes[rows] % self.groups + stripe) % self.groups
 
     def plan_for(self, plan: Node, exchange: Node, bucket: int) -> Node:
         """The plan in which the window that reads `exchange` keeps to this bucket's stripe."""

@@ -9,24 +9,24 @@ from temporal.model.fingerprints import fingerprint, mixed
 from temporal.model.interner import ABSENT, pair_up
 
 
-def payload_marks(batch: Batch) -> Ints:
+def row_hashes(batch: Batch) -> Ints:
     """A row without a row number has the mark that it was stored with, before it had that column."""
-    marks = fingerprint([column for name, column in batch.payload.items() if name != ROW_NUMBER], len(batch))
+    hashes = fingerprint([column for name, column in batch.payload.items() if name != ROW_NUMBER], len(batch))
     if (numbers := batch.payload.get(ROW_NUMBER)) is None:
-        return marks
-    return np.where(validity(numbers), mixed(marks, raw_values(numbers, np.int64)), marks)
+        return hashes
+    return np.where(validity(numbers), mixed(hashes, raw_values(numbers, np.int64)), hashes)
 
 
 def difference(before: Batch, after: Batch) -> Batch:
     """An event in both gives no change, and one whose end alone differs gives one retraction."""
     if not len(before):
         return after
-    old_marks, new_marks = payload_marks(before), payload_marks(after)
+    old_hashes, new_hashes = row_hashes(before), row_hashes(after)
     old_end, new_end = before.end, after.end
-    same = pair_up((after.start, new_marks, new_end), (before.start, old_marks, old_end))
+    same = pair_up((after.start, new_hashes, new_end), (before.start, old_hashes, old_end))
     gone, come = unclaimed(same, len(before)).nonzero()[0], (same == ABSENT).nonzero()[0]
 
-    resized = pair_up((after.start[come], new_marks[come]), (before.start[gone], old_marks[gone]))
+    resized = pair_up((after.start[come], new_hashes[come]), (before.start[gone], old_hashes[gone]))
     is_resized = resized != ABSENT
     retracted = before.take(gone)
     ends = retracted.start.copy()

@@ -10,7 +10,7 @@ import udm
 from temporal.model import columns
 from temporal.model.columns import Columns
 from temporal.model.errors import ModuleError, QueryError
-from temporal.operators.user_code import ContractError, Place, detached, typed_results
+from temporal.operators.user_code import ContractError, ErrorLocator, detached, typed_results
 from temporal.query.modules import ModuleRef
 
 
@@ -32,7 +32,7 @@ class RowReader:
         self._allowed = types.keys() | keys
         self.schema = pa.schema({name: kind for name, kind in types.items() if name not in keys})
 
-    def columns(self, rows: list[Any], keys: Columns, place: Place) -> Columns:
+    def columns(self, rows: list[Any], keys: Columns, place: ErrorLocator) -> Columns:
         """`keys` has each row's group key. It may lack a column that the module does not read."""
         wanted = f"dicts with the columns {self.schema.names}, which `output` declares"
         self.require(rows, lambda row: isinstance(row, dict) and row.keys() <= self._allowed, wanted, place)
@@ -43,14 +43,14 @@ class RowReader:
             for name, kind in zip(self.schema.names, self.schema.types, strict=True)
         }
 
-    def require(self, rows: list[Any], fits: Callable[[Any], bool], wanted: str, place: Place) -> None:
+    def require(self, rows: list[Any], fits: Callable[[Any], bool], wanted: str, place: ErrorLocator) -> None:
         for number, row in enumerate(rows):
             if not fits(row):
                 raise ModuleError(
                     f"Module {self.name!r} gave {repr(row)[:200]} {place(number)}, but must give {wanted}."
                 )
 
-    def _require_key(self, rows: list[Any], name: str, keys: pa.Array | None, place: Place) -> None:
+    def _require_key(self, rows: list[Any], name: str, keys: pa.Array | None, place: ErrorLocator) -> None:
         numbers = [number for number, row in enumerate(rows) if name in row]
         if not numbers:
             return

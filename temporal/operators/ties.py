@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
-from temporal.model.difference import payload_marks
+from temporal.model.difference import row_hashes
 from temporal.model.errors import TemporalWarning
 from temporal.model.ordering import EventOrder, SortKey, run_starts, sort_with_ties
 
@@ -23,7 +23,7 @@ class TieWarning:
         def tie_breakers(tied: Ints) -> list[SortKey]:
             events = take(tied)
             if self.is_armed:
-                is_other = run_starts(group[tied], events.start, payload_marks(events))
+                is_other = run_starts(group[tied], events.start, row_hashes(events))
                 if (is_other != run_starts(group[tied], events.start)).any():
                     self.warn()
             return order.tie_breakers(events)

@@ -14,7 +14,7 @@ import udm
 from temporal.model.columns import CONVERSION_ERRORS, is_number
 from temporal.model.errors import ModuleError
 
-Place = Callable[[int], str]
+ErrorLocator = Callable[[int], str]
 """Says where the result with this number was computed, such as "in window [0, 10) of key k='x'"."""
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes, datetime.datetime, decimal.Decimal, np.float64})
@@ -50,7 +50,7 @@ def detached(result: Any) -> Any:
     return tuple(items) if isinstance(result, tuple) else items
 
 
-def typed_results(name: str, results: Sequence[Any], kind: pa.DataType, place: Place) -> pa.Array:
+def typed_results(name: str, results: Sequence[Any], kind: pa.DataType, place: ErrorLocator) -> pa.Array:
     """A module's results as a column of its declared type."""
     try:
         column = _converted(results, kind)

@@ -16,7 +16,7 @@ from temporal.model import columns
 from temporal.model.batch import Shape
 from temporal.model.errors import QueryError
 from temporal.model.ordering import sort_with_ties
-from temporal.operators.joins.layout import Layout
+from temporal.operators.joins.layout import JoinLayout
 from temporal.query import binary, nodes, patterns, sequences, steps
 from temporal.query.aggregates import Aggregated
 from temporal.query.nodes import Node
@@ -55,7 +55,7 @@ def require_no_ranking(plan: Node, shapes: Mapping[Node, Shape]) -> None:
         if order_by := getattr(node, "order_by", None):
             _refuse_ranking(f"order_by={order_by!r}", [Column(order_by)], inputs[0])
         if isinstance(node, binary.Join):
-            layout = Layout(node, shapes[node.left], shapes[node.right])
+            layout = JoinLayout(node, shapes[node.left], shapes[node.right])
             left, right = (layout.side(port, defaultdict(frozenset, each)) for port, each in enumerate(inputs))
             marks[node] = left | right
             _follow_all([node.where], marks[node])

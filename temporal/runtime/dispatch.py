@@ -35,7 +35,7 @@ class Dispatcher:
         self.pushes = 0
         self.retained = Retained(is_on=retains)
         self._named_stalls: set[str] = set()
-        self.is_torn = False
+        self.step_interrupted = False
         """Whether a step was interrupted halfway."""
 
     def start(self, job: Job) -> None:
@@ -86,13 +86,15 @@ class Dispatcher:
         try:
             new_graphs, misfits = self._bind(waiting, name, push) if waiting else ({}, {})
             rehearsed = {
-                graph: graph.rehearse(name, push.batches_since(graph.since), push.progress)
+                graph: graph.dry_run(name, push.batches_since(graph.since), push.progress)
                 for graph in (*graphs, *(graph for graph, jobs in new_graphs.items() if not jobs[0].backlog))
             }
             ingress.report(push, self._on_reject)
-            self.is_torn = True
+            self.step_interrupted = True
         except BaseException as error:
-            self.is_torn |= not isinstance(error, Exception)  # Ctrl-C can leave an operator's caches half built
+            self.step_interrupted |= not isinstance(
+                error, Exception
+            )  # Ctrl-C can leave an operator's caches half built
             for job in waiting:
                 job.leave_graph()
             raise
@@ -108,7 +110,7 @@ class Dispatcher:
         for graph, flows in rehearsed.items():
             self._run(graph, flows)
         self.catch_up(waiting)
-        self.is_torn = False
+        self.step_interrupted = False
         self.retire_failed()
         for job in waiting:
             self._unblock_unions(job)

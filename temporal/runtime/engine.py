@@ -225,7 +225,7 @@ class Engine:
             raise QueryError("This engine has finished. Make a new one for more queries or input.")
 
     def _require_whole(self) -> None:
-        if self._dispatcher.is_torn or self._was_interrupted:
+        if self._dispatcher.step_interrupted or self._was_interrupted:
             raise TemporalError(
                 "The engine is in the middle of a step: either a sink called it, or a step was interrupted. "
                 "Call it after push() returns, or restore a snapshot into a new engine."

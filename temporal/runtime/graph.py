@@ -117,7 +117,7 @@ class Graph:
         self._shared = {key: vertex for key, vertex in self._shared.items() if vertex in needed}
         self._taps = {name: vertex for name, vertex in self._taps.items() if vertex in needed}
 
-    def rehearse(self, source: str, batches: list[Batch], progress: Progress) -> Flows:
+    def dry_run(self, source: str, batches: list[Batch], progress: Progress) -> Flows:
         """Runs a push through the operators that keep no state, and lets the next ones refuse it."""
         flows: Flows = {self._taps[source]: (batches, progress)}
         for vertex in self._front:

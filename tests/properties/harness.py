@@ -15,7 +15,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 import temporal as tp
-from temporal.operators.state import agenda
+from temporal.operators.state import timers
 from tests import oracle
 from tests.oracle import Due
 from tests.oracle.changes import Fold, ticks
@@ -129,7 +129,7 @@ class Trial:
         inserts = [change for change in changes if isinstance(change, oracle.Insert)]
         retractions = [change for change in changes if isinstance(change, oracle.Retract)]
         assert self.scenario.emit != "final" or not retractions, f"final output has {retractions[0]}"
-        takes_one_step = agenda.KEYS_AT_ONCE > max(LOW_VALUES["KEYS_AT_ONCE"])  # else a step may revise the last
+        takes_one_step = max(LOW_VALUES["KEYS_AT_ONCE"]) < timers.KEYS_AT_ONCE  # else a step may revise the last
         inserted = {(insert.start, rank(insert.payload)) for insert in inserts}
         for retraction in retractions:
             is_deletion = retraction.new_end == retraction.start

@@ -13,15 +13,15 @@ from temporal.model.ordering import run_starts, sort_order
 from temporal.operators import module_calls
 from temporal.operators.aggregates.partials import Partials
 from temporal.operators.base import Saved
-from temporal.operators.feeds import Feed
-from temporal.operators.user_code import ContractError, Place, detached, failure, typed_results
+from temporal.operators.module_input import ModuleInput
+from temporal.operators.user_code import ContractError, ErrorLocator, detached, failure, typed_results
 from temporal.query.pickling import pickled, unpickled
 
 _NOTHING = ...  # unlike None, no module uses it as a partial result; unlike object(), it survives pickling
 
 
 class AlgebraicPartials(Partials):
-    def __init__(self, feed: Feed, kind: pa.DataType) -> None:
+    def __init__(self, feed: ModuleInput, kind: pa.DataType) -> None:
         self._feed, self._kind = feed, kind
         self._lift = module_calls.returning(feed.module.lift, "lift")
         self._combine, self._lower = module_calls.combine(feed.module), module_calls.lower(feed.module)
@@ -38,7 +38,7 @@ class AlgebraicPartials(Partials):
     def release(self, slots: Ints) -> None:
         self.clear(slots[slots < len(self._partials)])
 
-    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+    def add(self, slots: Ints, events: Batch, place: ErrorLocator) -> None:
         rows = self._feed.takes(events).nonzero()[0]
         rows = rows[sort_order(slots[rows], np.zeros_like(rows))]
         values = self._feed.plain_values(self._feed.narrowed(events).take(rows))
@@ -51,7 +51,7 @@ class AlgebraicPartials(Partials):
             except Exception as error:
                 raise self._failure(place(int(rows[first])), error) from error
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         combine, partials = self._combine, self._partials
         try:
             for target, left, right in zip(*steps.T.tolist(), strict=True):
@@ -60,7 +60,7 @@ class AlgebraicPartials(Partials):
         except Exception as error:
             raise self._failure(place(target), error) from error
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         if self._violation:
             raise self._violation
         results: list[Any] = []

@@ -19,8 +19,8 @@ from temporal.operators.aggregates.partials import Partials
 from temporal.operators.aggregates.picks import Picks
 from temporal.operators.aggregates.programs import Fold
 from temporal.operators.base import Saved
-from temporal.operators.feeds import Feed
-from temporal.operators.user_code import Place
+from temporal.operators.module_input import ModuleInput
+from temporal.operators.user_code import ErrorLocator
 from temporal.query.aggregates import Aggregate
 from temporal.query.description import aggregate_names
 from temporal.query.terms import Term
@@ -36,9 +36,9 @@ class Arguments:
     def names(self, aggregate: Aggregate) -> list[str]:
         return [self._names[term] for term in aggregate.arguments]
 
-    def feed(self, aggregate: Aggregate) -> Feed:
+    def feed(self, aggregate: Aggregate) -> ModuleInput:
         assert aggregate.uda is not None
-        return Feed(aggregate.uda, self.schema, self.names(aggregate), as_tuples=aggregate.as_tuples)
+        return ModuleInput(aggregate.uda, self.schema, self.names(aggregate), as_tuples=aggregate.as_tuples)
 
     def output_type(self, aggregate: Aggregate) -> pa.DataType:
         assert aggregate.uda is not None
@@ -86,11 +86,11 @@ class Combiner:
         for each in self._partials:
             each.release(slots)
 
-    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+    def add(self, slots: Ints, events: Batch, place: ErrorLocator) -> None:
         for each in self._partials:
             each.add(slots, events, place)
 
-    def run(self, steps: IntTable, capacity: int, place: Place) -> None:
+    def run(self, steps: IntTable, capacity: int, place: ErrorLocator) -> None:
         for each in self._partials:
             each.reserve(capacity)
             each.run(steps, place)
@@ -99,12 +99,12 @@ class Combiner:
         for each in self._partials:
             each.condense(slots)
 
-    def fold(self, fold: Fold, place: Place) -> Columns:
+    def fold(self, fold: Fold, place: ErrorLocator) -> Columns:
         """Each window's results."""
         slots = {each: each.fold(fold, place) for each in self._partials}
         return {k: each.result(function, slots[each], place) for k, (each, function) in self._outputs.items()}
 
-    def read(self, slots: Ints, place: Place) -> Columns:
+    def read(self, slots: Ints, place: ErrorLocator) -> Columns:
         return {name: each.result(function, slots, place) for name, (each, function) in self._outputs.items()}
 
     def forget(self, live_slots: int = 0) -> None:

@@ -14,12 +14,12 @@ from temporal.model.errors import ModuleError
 from temporal.operators.aggregates.partials import Partials, as_floats
 from temporal.operators.aggregates.user_kernels import compile_module, parameters_of
 from temporal.operators.base import Saved, saved_ints
-from temporal.operators.feeds import Feed
-from temporal.operators.user_code import Place, failure, typed_results
+from temporal.operators.module_input import ModuleInput
+from temporal.operators.user_code import ErrorLocator, failure, typed_results
 
 
 class CompiledPartials(Partials):
-    def __init__(self, feed: Feed, schema: pa.Schema, kind: pa.DataType, *, as_tuples: bool) -> None:
+    def __init__(self, feed: ModuleInput, schema: pa.Schema, kind: pa.DataType, *, as_tuples: bool) -> None:
         self._feed, self._kind, self._parameters = feed, kind, parameters_of(feed.module)
         try:
             types = [_value_type(schema.field(name)) for name in feed.names]
@@ -41,7 +41,7 @@ class CompiledPartials(Partials):
     def clear(self, slots: Ints) -> None:
         self._table[:, 0][slots] = 0
 
-    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+    def add(self, slots: Ints, events: Batch, place: ErrorLocator) -> None:
         events, rows = self._feed.narrowed(events), None
         if any(column.null_count for column in events.payload.values()):
             rows = np.flatnonzero(self._feed.takes(events))
@@ -55,10 +55,10 @@ class CompiledPartials(Partials):
         table = words[0].reshape(-1, 1) if len(words) == 1 else np.stack(words, axis=1)
         self._call(self._kernels.add, place if rows is None else lambda row: place(int(rows[row])), slots, table)
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         self._call(self._kernels.run, place, steps)
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         results = np.zeros(len(slots), self._kernels.result_type)
         self._call(self._kernels.lower, place, slots, results)
         has_values = self._table[:, 0][slots] != 0
@@ -77,7 +77,7 @@ class CompiledPartials(Partials):
     def load(self, slots: Ints, saved: Saved) -> None:
         self._table[slots] = saved_ints(saved["words"], "word").reshape(len(slots), self._kernels.words)
 
-    def _call(self, kernel: Callable[..., None], place: Place, *arguments: Any) -> None:
+    def _call(self, kernel: Callable[..., None], place: ErrorLocator, *arguments: Any) -> None:
         at = np.zeros(1, np.int64)
         try:
             kernel(self._parameters, self._table, *arguments, at)

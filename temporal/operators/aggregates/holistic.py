@@ -11,7 +11,7 @@ from temporal.operators.aggregates.partials import Partials, as_floats
 from temporal.operators.aggregates.ropes import Ropes
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.keys import identities
-from temporal.operators.user_code import Place
+from temporal.operators.user_code import ErrorLocator
 
 _WORDS = ("first", "second", "third")
 
@@ -32,7 +32,7 @@ class HolisticPartials(Partials):
         self._ropes.reserve(int(slots.max()) + 1)
         self._ropes.clear(slots)
 
-    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+    def add(self, slots: Ints, events: Batch, place: ErrorLocator) -> None:
         # A long window takes any number of batches before a result, and so before `collect_garbage`.
         if self._ropes.may_be_mostly_garbage:
             self._compact()
@@ -42,7 +42,7 @@ class HolisticPartials(Partials):
         if len(slots):
             self._ropes.add(slots, self._encode(values))
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         self._ropes.unite(steps)
 
     def condense(self, slots: Ints) -> None:
@@ -81,7 +81,7 @@ class HolisticPartials(Partials):
 class Quantiles(HolisticPartials):
     """All the quantiles of one column. The `function` of a result is its fraction, such as "0.5"."""
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         if not len(slots):
             return pa.nulls(0, pa.float64())
         ropes, fraction = self._ropes, float(function)
@@ -113,7 +113,7 @@ class DistinctCounts(HolisticPartials):
         self._ids = Interner()
         self._last_seen, self._counted = np.zeros(0, np.int64), 0
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         if not len(slots):
             return pa.nulls(0, pa.int64())
         self._last_seen, parts = grown(self._last_seen, self._ids.capacity, 0), []

@@ -14,7 +14,7 @@ from temporal.model.errors import DataError
 from temporal.operators.aggregates.programs import Fold
 from temporal.operators.aggregates.running_sums import sweep_counts, sweep_floats
 from temporal.operators.base import Saved
-from temporal.operators.user_code import Place
+from temporal.operators.user_code import ErrorLocator
 
 _INFINITE, _NAN = np.array([np.inf, np.nan]).view(np.int64).tolist()
 
@@ -32,25 +32,25 @@ class Partials:
     def release(self, slots: Ints) -> None:
         """These slots will not be read until they are cleared, so what only they refer to is garbage."""
 
-    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+    def add(self, slots: Ints, events: Batch, place: ErrorLocator) -> None:
         """Folds each event into its slot."""
         raise NotImplementedError
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         """For each `(target, left, right)` in turn, puts the combination of two slots into a third."""
         raise NotImplementedError
 
     def condense(self, slots: Ints) -> None:
         """For distinct slots that go on taking in others: lets go of the parts that they were combined from."""
 
-    def fold(self, fold: Fold, place: Place) -> Ints:
+    def fold(self, fold: Fold, place: ErrorLocator) -> Ints:
         """Combines each window's slots, and returns the slots that hold the outcomes."""
         program = fold.program
         self.reserve(program.slots)
         self.run(program.steps, lambda slot: place(program.window_fed_by(slot)))
         return program.results
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         raise NotImplementedError
 
     def collect_garbage(self, live_slots: int) -> None:
@@ -85,7 +85,7 @@ class TablePartials(Partials):
     def clear(self, slots: Ints) -> None:
         _fill(self._table.view(np.int64), slots, self._nothing.view(np.int64))
 
-    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+    def add(self, slots: Ints, events: Batch, place: ErrorLocator) -> None:
         values = events.payload[self._column] if self._column else None
         if values is not None and values.null_count:
             slots, values = slots[columns.validity(values)], values.drop_null()
@@ -117,15 +117,15 @@ class Counts(TablePartials):
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _count(self._table, slots)
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         _combine_counts(self._table, steps)
 
-    def fold(self, fold: Fold, place: Place) -> Ints:
+    def fold(self, fold: Fold, place: ErrorLocator) -> Ints:
         self.reserve(fold.scratch + fold.windows + 1)
         sweep_counts(self._table, fold.slots, fold.first, fold.stop, fold.windows, fold.scratch)
         return np.arange(fold.scratch, fold.scratch + fold.windows)
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         return columns.from_numpy(self._fields(slots)[0], pa.int64())
 
 
@@ -135,16 +135,16 @@ class FloatSums(TablePartials):
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _sum_floats(self._table, slots, as_floats(values))
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         _combine_floats(self._table, steps)
 
-    def fold(self, fold: Fold, place: Place) -> Ints:
+    def fold(self, fold: Fold, place: ErrorLocator) -> Ints:
         self.reserve(fold.scratch + fold.windows)
         if not sweep_floats(self._table, fold.slots, fold.first, fold.stop, fold.windows, fold.scratch):
             return super().fold(fold, place)
         return np.arange(fold.scratch, fold.scratch + fold.windows)
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         count, total = self._fields(slots)
         values = total if function == "sum" else total / np.maximum(count, 1)
         return columns.from_numpy(values, pa.float64(), count > 0)
@@ -161,10 +161,10 @@ class ExactSums(TablePartials):
         else:
             _sum_wide(self._table, 1, slots, columns.order_codes(values), True)
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         _combine_wide(self._table, steps)
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         count, low, high = self._fields(slots)
         carried = high - (low >> 63)  # the multiples of 2**64 that `low`, read as signed, leaves out
         kind = self._kind if pa.types.is_duration(self._kind) else None
@@ -188,7 +188,7 @@ class DecimalSums(ExactSums):
         _sum_wide(self._table, 1, slots, words[::2].copy(), False)
         _sum_wide(self._table, 3, slots, words[1::2].copy(), True)
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         sums: list[decimal.Decimal | None] = []
         for count, low, high, upper_low, upper_high in self._table[slots].tolist():
             total = low % 2**64 + ((high + upper_low % 2**64 + (upper_high << 64)) << 64)
@@ -208,10 +208,10 @@ class Maxima(TablePartials):
         else:
             _maximise(self._table, slots, columns.order_codes(values), self._flip)
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         _combine_maxima(self._table, steps)
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         count, codes = self._fields(slots)
         return columns.from_order_codes(codes ^ self._flip, self._kind, count > 0)
 
@@ -235,10 +235,10 @@ class Moments(TablePartials):
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _add_moments(self._table, slots, as_floats(values))
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         _combine_moments(self._table, steps)
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         count, _, deviations = self._fields(slots)
         variance = deviations / np.maximum(count - 1, 1)
         return columns.from_numpy(variance if function == "variance" else np.sqrt(variance), pa.float64(), count > 1)

@@ -10,11 +10,11 @@ from temporal.model.fingerprints import fingerprint
 from temporal.model.ordering import EventOrder, SortKey, sort_with_ties
 from temporal.operators.aggregates.partials import Partials
 from temporal.operators.base import Saved, saved_ints
-from temporal.operators.state.event_index import NO_ROW
+from temporal.operators.state.keyed_events import NO_ROW
 from temporal.operators.state.rows import RowStore
 from temporal.operators.state.saving import prefixed, unprefixed
 from temporal.operators.ties import TieWarning
-from temporal.operators.user_code import Place
+from temporal.operators.user_code import ErrorLocator
 
 _ROW, _LEAD, _VALUE, _TIED = range(4)
 
@@ -46,7 +46,7 @@ class Picks(Partials):
     def release(self, slots: Ints) -> None:
         self.clear(slots[slots < len(self._table)])
 
-    def add(self, slots: Ints, events: Batch, place: Place) -> None:
+    def add(self, slots: Ints, events: Batch, place: ErrorLocator) -> None:
         payload = events.payload
         valid = columns.validity(payload[self._value]) & columns.validity(payload[self._by or self._value])
         lead = self._lead(events)
@@ -55,19 +55,19 @@ class Picks(Partials):
         contenders = events.with_payload({n: payload[n] for n in self._schema.names}).take(rows)
         times = {"_start": pa.array(contenders.start), "_end": pa.array(contenders.end)}
         numbers = self._events.append(contenders.payload | times, len(rows))
-        marks = fingerprint([contenders.payload[self._value]], len(rows))
+        hashes = fingerprint([contenders.payload[self._value]], len(rows))
         # Each contender gets a slot of its own, from where a program moves the best one in.
-        waiting = np.stack([numbers, lead[rows], marks, np.zeros_like(rows)], axis=1)
+        waiting = np.stack([numbers, lead[rows], hashes, np.zeros_like(rows)], axis=1)
         held = np.unique(slots)
         table = np.concatenate([self._table[held], waiting])
         local = np.searchsorted(held, slots)
         self._run(table, np.stack([local, local, len(held) + np.arange(len(rows))], axis=1))
         self._table[held] = table[: len(held)]
 
-    def run(self, steps: IntTable, place: Place) -> None:
+    def run(self, steps: IntTable, place: ErrorLocator) -> None:
         self._run(self._table, steps)
 
-    def result(self, function: str, slots: Ints, place: Place) -> pa.Array:
+    def result(self, function: str, slots: Ints, place: ErrorLocator) -> pa.Array:
         rows = self._table[slots, _ROW]
         found = rows != NO_ROW
         if self._table[slots[found], _TIED].any():

@@ -16,7 +16,7 @@ from temporal.model.compiled import Ints, IntTable, MutableInts, MutableIntTable
 NO_SLOT = -1
 
 
-class Program(NamedTuple):
+class CombineSteps(NamedTuple):
     steps: IntTable
     results: Ints
     """The slot that holds each window's result afterwards, or `NO_SLOT` for a window without members."""
@@ -43,9 +43,9 @@ class Fold:
     scratch: int
 
     @functools.cached_property
-    def program(self) -> Program:
+    def program(self) -> CombineSteps:
         """A range costs its length's logarithm, and order is lost."""
-        return Program(*_overlapping(self.slots, self.first, self.stop, self.windows, self.scratch))
+        return CombineSteps(*_overlapping(self.slots, self.first, self.stop, self.windows, self.scratch))
 
 
 @helper

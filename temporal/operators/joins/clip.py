@@ -9,17 +9,17 @@ from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved
 from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
 from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator
-from temporal.operators.state.lane_searches import distinct_starts_back, first_start_reaching
-from temporal.operators.state.lanes import Lanes, Rows
+from temporal.operators.state.run_searches import distinct_starts_back, first_start_reaching
 from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import extremes, places
+from temporal.operators.state.sorted_runs import RunRows, SortedRuns
 from temporal.query.binary import ClipBy
 
 
 class ClipOperator(AnnotatingOperator):
     def __init__(self, node: ClipBy, left: Shape, right: Shape) -> None:
         require_one_clock("clip_by", left, right)
-        self._shared, self._cuts = SharedKeys("clip_by", node, left, right), Lanes()
+        self._shared, self._cuts = SharedKeys("clip_by", node, left, right), SortedRuns()
         super().__init__(left, self._shared, left.schema)
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
@@ -43,16 +43,16 @@ class ClipOperator(AnnotatingOperator):
         self.settle(min(left.cti, right.cti))
         return [], combined(left, right, self.cti)
 
-    def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
+    def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
         least, most = extremes(rows.group, rows.start, len(keys))
         cuts = self._cuts.select(keys, least, until=most)
         found = places(cuts.group, cuts.start, rows.group, rows.start + 1)
         return np.where(np.append(cuts.group, -1)[found] == rows.group, np.append(cuts.start, 0)[found], INFINITY)
 
-    def render(self, rows: Rows) -> Batch:
+    def render(self, rows: RunRows) -> Batch:
         return Batch(rows.start, self.last_use(rows), None, self.events(rows).payload)
 
-    def last_use(self, rows: Rows) -> Ints:
+    def last_use(self, rows: RunRows) -> Ints:
         return np.asarray(np.minimum(rows.end, rows.fields[NOTE]))
 
     def forget_more(self, keys: Ints, cti: int) -> Ints:

@@ -17,15 +17,15 @@ from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
-from temporal.operators.joins.layout import Layout
-from temporal.operators.joins.pairings import Band, Overlap, Ranges
+from temporal.operators.joins.layout import JoinLayout
+from temporal.operators.joins.pairings import BandPairing, Overlap, Ranges
 from temporal.operators.sequences.coverage import Coverage, with_origin
 from temporal.operators.spans.evaluation import holds
-from temporal.operators.state.agenda import Agenda
-from temporal.operators.state.event_index import EventIndex
-from temporal.operators.state.lane_searches import next_endpoint
+from temporal.operators.state.keyed_events import KeyedEvents
+from temporal.operators.state.run_searches import next_endpoint
 from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import expand_ranges, extremes
+from temporal.operators.state.timers import TimerQueue
 from temporal.query.binary import BandJoin, Join
 from temporal.query.nodes import Revisions
 
@@ -37,17 +37,17 @@ class JoinOperator(Operator):
         self._is_static = node.right.is_static
         if not self._is_static:
             require_one_clock("the join", left, right)
-        self._keys, self._layout = SharedKeys("the join", node, left, right), Layout(node, left, right)
+        self._keys, self._layout = SharedKeys("the join", node, left, right), JoinLayout(node, left, right)
         self.shape, self._where, self._how = Shape(self._layout.schema, left.clock), node.where, node.how
         self._pairing = Overlap()
         if isinstance(node, BandJoin):
             before, after = left.clock.ticks(node.before, "before"), left.clock.ticks(node.after, "after")
-            self._pairing = Band(before, after, node.time)
+            self._pairing = BandPairing(before, after, node.time)
         self._sides = [
-            EventIndex(schema, retractable=side.traits(emit).revisions != Revisions.NONE)
+            KeyedEvents(schema, retractable=side.traits(emit).revisions != Revisions.NONE)
             for schema, side in zip(self._layout.stored, node.inputs, strict=True)
         ]
-        self._agendas = [Agenda(), Agenda()]
+        self._timer_queues = [TimerQueue(), TimerQueue()]
         self._least_ends = [INFINITY if self._is_static else BEGINNING, BEGINNING]
         self._received: tuple[list[Batch], list[Batch]] = [], []
 
@@ -102,8 +102,8 @@ class JoinOperator(Operator):
         for side, name in zip(self._sides, ("left", "right"), strict=True):
             load_events(self._keys, side, saved[name])
         self._reserve()
-        for agenda in self._agendas:
-            agenda.wake(self._keys.ids())
+        for timers in self._timer_queues:
+            timers.wake(self._keys.ids())
         if self._coverage:
             self._coverage.load(saved["coverage"])
 
@@ -117,7 +117,7 @@ class JoinOperator(Operator):
         # Sorted once here, so that searching, gathering pairs and storing all go through memory in order.
         order, other = sort_order(group, changes.sync), self._sides[1 - port]
         changes, ids, group = changes.take(order), columns.gather(ids, order), columns.gather(group, order)
-        rows, ranges = self._pairing.find(port, keys, group, changes, other.lanes)
+        rows, ranges = self._pairing.find(port, keys, group, changes, other.runs)
         for change, row in (pairs for each in ranges for pairs in _pairs(each)):
             self._give(port, changes.take(change), other.events(rows, row), output, covers)
         self._store(port, changes, ids, keys, group)
@@ -142,29 +142,29 @@ class JoinOperator(Operator):
         self._sides[port].apply(ids if can_match.all() else ids[can_match], changes.where(can_match))
         # A key whose events were not stored falls due at once, and is freed.
         first_end = extremes(group, end, len(keys))[0]
-        self._agendas[port].bring_forward(keys, np.where(first_end < least_end, BEGINNING, first_end))
+        self._timer_queues[port].bring_forward(keys, np.where(first_end < least_end, BEGINNING, first_end))
 
     def _forget(self) -> None:
         emptied = []
-        for side, agenda, least_end in zip(self._sides, self._agendas, self._least_ends, strict=True):
+        for side, timers, least_end in zip(self._sides, self._timer_queues, self._least_ends, strict=True):
             is_over = least_end == INFINITY
-            keys = self._keys.ids() if is_over and len(side) else agenda.due(max(least_end - 1, BEGINNING))
+            keys = self._keys.ids() if is_over and len(side) else timers.due(max(least_end - 1, BEGINNING))
             if len(keys):
                 bound = np.full(len(keys), least_end)
                 side.discard(keys, bound if is_over else None, bound)
-                agenda.set(keys, next_endpoint(*side.lanes.view(keys).times, np.maximum(bound, BEGINNING + 1) - 1))
+                timers.set(keys, next_endpoint(*side.runs.view(keys).times, np.maximum(bound, BEGINNING + 1) - 1))
                 emptied.append(keys)
         if emptied:
             keys = np.unique(np.concatenate(emptied))
-            keys = keys[self._sides[0].lanes.sizes(keys) + self._sides[1].lanes.sizes(keys) == 0]
-            for agenda in self._agendas:
-                agenda.clear(keys)
+            keys = keys[self._sides[0].runs.sizes(keys) + self._sides[1].runs.sizes(keys) == 0]
+            for timers in self._timer_queues:
+                timers.clear(keys)
             self._keys.release(keys)
 
     def _reserve(self) -> None:
-        for side, agenda in zip(self._sides, self._agendas, strict=True):
-            side.lanes.reserve(self._keys.capacity)
-            agenda.reserve(self._keys.capacity)
+        for side, timers in zip(self._sides, self._timer_queues, strict=True):
+            side.runs.reserve(self._keys.capacity)
+            timers.reserve(self._keys.capacity)
 
 
 def _pairs(ranges: Ranges) -> Iterator[tuple[Ints, Ints]]:

@@ -10,7 +10,7 @@ from temporal.query.binary import Join
 from temporal.query.terms import LIFETIME
 
 
-class Layout:
+class JoinLayout:
     """The left's columns, then the right's without its keys. A name that clashes ends in `_right`."""
 
     def __init__(self, node: Join, left: Shape, right: Shape) -> None:

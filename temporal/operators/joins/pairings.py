@@ -11,8 +11,8 @@ import numpy as np
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints, MutableInts, helper, kernel
 from temporal.model.time import BEGINNING, INFINITY, moved
-from temporal.operators.state.lanes import Lanes, Rows
 from temporal.operators.state.searches import extremes, places, saturating_add
+from temporal.operators.state.sorted_runs import RunRows, SortedRuns
 
 Times: TypeAlias = tuple[Ints, Ints | None, Ints | None]
 """The start, new end and old end of changes, as a `Batch` has them."""
@@ -29,7 +29,9 @@ class Ranges(NamedTuple):
 class Overlap:
     """Pairs that overlap, for as long as they do."""
 
-    def find(self, port: int, keys: Ints, group: Ints, changes: Batch, stored: Lanes) -> tuple[Rows, list[Ranges]]:
+    def find(
+        self, port: int, keys: Ints, group: Ints, changes: Batch, stored: SortedRuns
+    ) -> tuple[RunRows, list[Ranges]]:
         # A change matters only to the events that overlap the stretch by which the end moves.
         low, high = changes.sync, np.maximum(changes.was, changes.end)
         rows = stored.select(keys, None, extremes(group, low, len(keys))[0] + 1, extremes(group, high, len(keys))[1])
@@ -60,13 +62,15 @@ class Overlap:
         return min(left, right)
 
 
-class Band(Overlap):
+class BandPairing(Overlap):
     """Points with `left - before <= right <= left + after`."""
 
     def __init__(self, before: int, after: int, time: str) -> None:
         self._before, self._after, self._time = before, after, time
 
-    def find(self, port: int, keys: Ints, group: Ints, changes: Batch, stored: Lanes) -> tuple[Rows, list[Ranges]]:
+    def find(
+        self, port: int, keys: Ints, group: Ints, changes: Batch, stored: SortedRuns
+    ) -> tuple[RunRows, list[Ranges]]:
         back, ahead = (self._before, self._after) if port == 0 else (self._after, self._before)
         start = changes.start
         bounds = np.searchsorted(group, np.arange(len(keys) + 1))

@@ -23,7 +23,7 @@ from temporal.operators.patterns.speculation.dispatch import Dispatch
 from temporal.operators.patterns.tape import NO_ROW, Attempts, Marks, Matches, Tape
 from temporal.operators.spans.evaluation import holds
 from temporal.operators.state.searches import expand_ranges, places, saturating_add
-from temporal.operators.user_code import Place
+from temporal.operators.user_code import ErrorLocator
 from temporal.query.patterns import Pattern
 from temporal.query.terms import Term
 from temporal.query.windows import Rows
@@ -49,7 +49,7 @@ class Layout:
     run: Ints
     task: Task
     openers: Ints
-    place: Place
+    place: ErrorLocator
     """Names the window that a row opens."""
 
 
@@ -148,8 +148,8 @@ class Matcher:
             matches = self._dispatch.search(task, attempts.take(closed), consumed)
             parts.append(matches._replace(attempt=closed[matches.attempt]))
         if len(still_open):
-            marks = Marks(consumed, no_rows(rows), no_rows(rows))
-            advance = Searcher(task).run(attempts.take(still_open), marks, is_open=True)
+            hashes = Marks(consumed, no_rows(rows), no_rows(rows))
+            advance = Searcher(task).run(attempts.take(still_open), hashes, is_open=True)
             if advance.error:
                 raise advance.error
             parts.append(advance.matches._replace(attempt=still_open[advance.matches.attempt]))

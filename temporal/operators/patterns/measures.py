@@ -13,7 +13,7 @@ from temporal.model.ordering import EventOrder
 from temporal.operators.aggregates.combiner import Arguments, Combiner
 from temporal.operators.patterns.tape import Matches
 from temporal.operators.spans.evaluation import evaluate
-from temporal.operators.user_code import Place
+from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.indexed.calculators import Aggregation
 from temporal.operators.windows.indexed.invoker import ModuleInvoker
 from temporal.operators.windows.members import MemberLists
@@ -44,10 +44,10 @@ class Measures:
         self.nothing = self.context(Batch.empty(upstream.schema), Matches.concatenate([]), str)
         self.schema = columns.schema_of(self._computed(self.nothing))
 
-    def compute(self, events: Batch, matches: Matches, place: Place) -> Columns:
+    def compute(self, events: Batch, matches: Matches, place: ErrorLocator) -> Columns:
         return self._computed(self.context(events, matches, place))
 
-    def context(self, events: Batch, matches: Matches, place: Place) -> Batch:
+    def context(self, events: Batch, matches: Matches, place: ErrorLocator) -> Batch:
         """Each match's last event, with a column for each `ref` and aggregate."""
         count, owners, supplied = len(matches.attempt), matches.owners, {}
         for name, reference in self._references.items():
@@ -86,7 +86,7 @@ class _Totals:
             lambda feed, finish: ModuleInvoker(feed, "full", self._clock.ticks_per_second, finish),
         )
 
-    def compute(self, events: Batch, rows: Ints, owners: Ints, count: int, place: Place) -> Columns:
+    def compute(self, events: Batch, rows: Ints, owners: Ints, count: int, place: ErrorLocator) -> Columns:
         if not len(rows):
             found, having = columns.empty_columns(self._aggregation.schema), rows
         else:

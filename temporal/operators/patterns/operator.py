@@ -17,12 +17,12 @@ from temporal.operators.base import Operator, Saved
 from temporal.operators.patterns.bitmaps import packed
 from temporal.operators.patterns.matcher import Layout, Matcher, Windows
 from temporal.operators.patterns.tape import NO_ROW, Matches
-from temporal.operators.state.agenda import KEYS_AT_ONCE, Agenda
-from temporal.operators.state.event_index import EventIndex
+from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.lanes import END, Rows
 from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import extremes, places, saturating_add
+from temporal.operators.state.sorted_runs import END, RunRows
+from temporal.operators.state.timers import KEYS_AT_ONCE, TimerQueue
 from temporal.operators.ties import TieWarning
 from temporal.query.nodes import Revisions
 from temporal.query.patterns import Match
@@ -42,9 +42,9 @@ class MatchOperator(Operator):
         self._order = EventOrder.of(upstream.schema, node.order_by)
         self._ties = TieWarning(f"the pattern {node.pattern.text!r}", self._order)
         retractable = node.input.traits(emit).revisions != Revisions.NONE
-        self._events = EventIndex(self._matcher.stored, retractable=retractable)
-        self._emitted = EventIndex(self.shape.schema, retractable=False)  # the matches from each frontier on
-        self._due, self._holds, self._promised = Agenda(), Agenda(), BEGINNING
+        self._events = KeyedEvents(self._matcher.stored, retractable=retractable)
+        self._emitted = KeyedEvents(self.shape.schema, retractable=False)  # the matches from each frontier on
+        self._due, self._holds, self._promised = TimerQueue(), TimerQueue(), BEGINNING
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
         ids = self._keys.encode(batch)
@@ -84,18 +84,18 @@ class MatchOperator(Operator):
         self._promised = saved["promised"]
 
     def _reserve(self) -> None:
-        for part in (self._events.lanes, self._emitted.lanes, self._due, self._holds):
+        for part in (self._events.runs, self._emitted.runs, self._due, self._holds):
             part.reserve(self._keys.capacity)
 
     def _visit(self, keys: Ints, cti: int) -> Batch:
-        rows = self._events.lanes.pop_from(keys, np.full(len(keys), BEGINNING))
+        rows = self._events.runs.pop_from(keys, np.full(len(keys), BEGINNING))
         order = self._ties.sort(self._order, rows.group, rows.start, lambda tied: self._events.events(rows, tied))
-        rows = Rows(rows.group, rows.fields.take(order, axis=1))
+        rows = RunRows(rows.group, rows.fields.take(order, axis=1))
         matcher, groups = self._matcher, np.arange(len(keys))
         layout = matcher.lay_out(
             self._events.events(rows), rows.group, lambda row: self._keys.describe(int(keys[rows.group[row]]))
         )
-        # No retraction can name a consumed event any more, so its lane marks it by taking its lifetime away.
+        # No retraction can name a consumed event any more, so its run marks it by taking its lifetime away.
         was_consumed, settled_stop = (
             rows.end == rows.start,
             places(rows.group, rows.start, groups, np.full(len(keys), cti)),
@@ -133,7 +133,7 @@ class MatchOperator(Operator):
         self._keep(keys, rows, frontier)
         return output
 
-    def _expiry(self, rows: Rows, settled_stop: Ints) -> Ints:
+    def _expiry(self, rows: RunRows, settled_stop: Ints) -> Ints:
         """Goes by the last start before the CTI, since a later event may yet be deleted."""
         return saturating_add(rows.start[settled_stop - 1] + 1, self._expire)
 
@@ -142,14 +142,14 @@ class MatchOperator(Operator):
         group, opened_at = layout.run[opener], layout.events.start[opener]
         payload = self._keys.values(keys[group]) | results.payload
         results = results.with_payload({name: payload[name] for name in self.shape.schema.names})
-        before = self._emitted.events(self._emitted.lanes.pop_from(keys, np.full(len(keys), BEGINNING)))
+        before = self._emitted.events(self._emitted.runs.pop_from(keys, np.full(len(keys), BEGINNING)))
         again = ((opened_at >= frontier[group]) & (results.start < results.end)).nonzero()[0]
         self._emitted.add(keys[group[again]], results.take(again), np.zeros_like(again))
         self._emitted.collect_garbage()
         return difference(before, results.where(results.start < results.end))
 
-    def _keep(self, keys: Ints, rows: Rows, frontier: Ints) -> None:
+    def _keep(self, keys: Ints, rows: RunRows, frontier: Ints) -> None:
         kept = (rows.start >= frontier[rows.group]).nonzero()[0]
-        self._events.lanes.insert(keys[rows.group[kept]], *rows.fields.take(kept, axis=1))
+        self._events.runs.insert(keys[rows.group[kept]], *rows.fields.take(kept, axis=1))
         self._events.collect_garbage()
         self._keys.release(keys[np.bincount(rows.group[kept], minlength=len(keys)) == 0])

@@ -43,15 +43,15 @@ def note_failed_exit(program: Program, space: Workspace, state: State) -> None:
 
 
 @helper
-def may_finish(program: Program, tape: Tape, marks: Marks, space: Workspace, state: State, stop: int) -> bool:
+def may_finish(program: Program, tape: Tape, hashes: Marks, space: Workspace, state: State, stop: int) -> bool:
     """False only if no order of the unused items leads to a match."""
     code, address, is_open = program.code, state.address, space.status[IS_OPEN]
     if not code[address, THIRD] & PRUNES_BY_ITEMS or (is_open and not program.is_strict) or not state.depth:
         return True
     unused, limit, to_come = (item_bits(program, address) & ~state.permuted) >> code[address, SECOND], stop, 0
     if program.is_strict:
-        limit, to_come = _after_free_rows(tape, marks.consumed, state.row, stop, unused)
-        if is_open and first_free(marks.doubtful, marks.consumed, state.row, limit) < limit:
+        limit, to_come = _after_free_rows(tape, hashes.consumed, state.row, stop, unused)
+        if is_open and first_free(hashes.doubtful, hashes.consumed, state.row, limit) < limit:
             return True
         if to_come and not is_open:
             return False
@@ -65,7 +65,7 @@ def may_finish(program: Program, tape: Tape, marks: Marks, space: Workspace, sta
         space.matching[_ROW, item] = NO_ROW
     for item in range(code[address, FIRST]):
         if unused >> item & 1 and code[address + 1 + item, SECOND] != NO_VARIABLE:
-            to_come -= not _augment(program, tape, marks.consumed, space, address, item, state.row, limit)
+            to_come -= not _augment(program, tape, hashes.consumed, space, address, item, state.row, limit)
             if to_come < 0:
                 return False
     return True

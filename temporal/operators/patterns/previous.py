@@ -12,12 +12,12 @@ from temporal.model.ordering import EventOrder, run_starts
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.spans.evaluation import evaluate
-from temporal.operators.state.agenda import Agenda
-from temporal.operators.state.event_index import EventIndex
+from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.lane_searches import distinct_starts_back, first_rows_from
+from temporal.operators.state.run_searches import distinct_starts_back, first_rows_from
 from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import extremes, saturating_add
+from temporal.operators.state.timers import TimerQueue
 from temporal.operators.ties import TieWarning
 from temporal.query.nodes import Revisions, replace_all
 from temporal.query.patterns import RANK, Previous
@@ -37,8 +37,8 @@ class PreviousOperator(Operator):
         self._expire = INFINITY if node.expire is None else upstream.clock.ticks(node.expire, "expire")
         self._order = EventOrder.of(upstream.schema, node.order_by)
         self._ties = TieWarning("what prev reads", self._order)
-        self._events = EventIndex(upstream.schema, retractable=node.input.traits(emit).revisions != Revisions.NONE)
-        self._due = Agenda()
+        self._events = KeyedEvents(upstream.schema, retractable=node.input.traits(emit).revisions != Revisions.NONE)
+        self._due = TimerQueue()
         nothing = np.arange(0)
         self.shape = Shape(columns.schema_of(self._annotated(nothing, nothing, nothing).payload), upstream.clock)
 
@@ -72,16 +72,16 @@ class PreviousOperator(Operator):
         self._due.wake(self._keys.ids())
 
     def _reserve(self) -> None:
-        self._events.lanes.reserve(self._keys.capacity)
+        self._events.runs.reserve(self._keys.capacity)
         self._due.reserve(self._keys.capacity)
 
     def _needed_from(self, keys: Ints, times: Ints) -> Ints:
-        view = self._events.lanes.view(keys)
+        view = self._events.runs.view(keys)
         return distinct_starts_back(view.start, view.head, view.tail, times, self._reach)
 
     def _annotated(self, keys: Ints, context: Ints, since: Ints) -> Batch:
         """The output for the events from `since` on, worked out from those from `context` on."""
-        rows = self._events.lanes.select(keys, context)
+        rows = self._events.runs.select(keys, context)
         order = self._ties.sort(self._order, rows.group, rows.start, lambda tied: self._events.events(rows, tied))
         events, follows, position = self._events.events(rows, order), ~run_starts(rows.group), np.arange(len(order))
         added = {name: self._shifted(term, events, follows) for name, term in self._columns.items()}
@@ -97,14 +97,14 @@ class PreviousOperator(Operator):
         return values.take(columns.from_numpy(np.arange(len(events)) - follows, pa.int64(), follows))
 
     def _free(self, keys: Ints, cti: int) -> None:
-        now, view = np.full(len(keys), cti), self._events.lanes.view(keys)
+        now, view = np.full(len(keys), cti), self._events.runs.view(keys)
         unsettled = first_rows_from(view.start, view.head, view.tail, now)
         next_start = np.where(unsettled < view.tail, view.start.take(unsettled, mode="clip") + 1, INFINITY)
         last = np.where(unsettled > view.head, view.start[unsettled - 1], BEGINNING)
         expiry = np.where(unsettled > view.head, saturating_add(last + 1, self._expire), BEGINNING)
         self._events.discard(keys, np.where(expiry <= cti, cti, self._needed_from(keys, now)))
         self._due.set(keys, np.minimum(next_start, np.where(expiry > cti, expiry, INFINITY)))
-        self._keys.release(keys[self._events.lanes.sizes(keys) == 0])
+        self._keys.release(keys[self._events.runs.sizes(keys) == 0])
 
 
 def _reach(term: Term) -> int:

@@ -87,7 +87,7 @@ class Searcher:
     def run(
         self,
         attempts: Attempts,
-        marks: Marks,
+        hashes: Marks,
         fuel: int = INFINITY // 2,
         *,
         is_open: bool = False,
@@ -98,12 +98,12 @@ class Searcher:
         task, earliest_ends = self._task, np.empty_like(attempts.opener)
         parts: list[Matches] = []
         done = steps = 0
-        before = Marks(*map(np.copy, marks)) if is_open else marks
+        before = Marks(*map(np.copy, hashes)) if is_open else hashes
         self._error, self._space.status[IS_OPEN] = None, is_open
         while True:
             rest, space = attempts.take(slice(done, None)), self._space
             finished, outcome = search.search(
-                *task[:3], marks, space, *rest, earliest_ends[done:], task.surveys, fuel, task.budget, levels, moves
+                *task[:3], hashes, space, *rest, earliest_ends[done:], task.surveys, fuel, task.budget, levels, moves
             )
             parts.append(self._found(done))
             done, steps = done + finished, steps + int(space.status[STEPS])
@@ -114,7 +114,7 @@ class Searcher:
             self._grow(outcome)
             if is_open:  # doubt is carried from window to window inside the kernel, so it starts afresh
                 parts, done = [], 0
-                for bitmap, original in zip(marks, before, strict=True):
+                for bitmap, original in zip(hashes, before, strict=True):
                     bitmap[:] = original
         error = self._error or (task.over_budget(attempts.opener[done]) if outcome == search.OVER_BUDGET else None)
         partial = PartialMatch(*space.trail[:, : space.status[DEPTH]].copy()) if outcome == search.PAUSED else None

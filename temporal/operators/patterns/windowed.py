@@ -16,11 +16,11 @@ from temporal.operators.base import Saved
 from temporal.operators.patterns.bitmaps import packed
 from temporal.operators.patterns.matcher import Matcher
 from temporal.operators.patterns.tape import NO_ROW
-from temporal.operators.state.agenda import Agenda
-from temporal.operators.state.lanes import Lanes
 from temporal.operators.state.saving import saved_events
 from temporal.operators.state.searches import expand_ranges
-from temporal.operators.user_code import Place
+from temporal.operators.state.sorted_runs import SortedRuns
+from temporal.operators.state.timers import TimerQueue
+from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.build import StoreFor, build_window
 from temporal.operators.windows.members import Calculator, Members, Results
 from temporal.operators.windows.operator import WindowOperator
@@ -50,9 +50,9 @@ class WindowMatches(Calculator):
     depends_on_earlier_windows = True
 
     def __init__(self, store: SliceStore, matcher: Matcher) -> None:
-        self.schema, self._store, self._matcher, self._first_starts = matcher.schema, store, matcher, Agenda()
+        self.schema, self._store, self._matcher, self._first_starts = matcher.schema, store, matcher, TimerQueue()
         # In the order in which the windows that consumed them become final.
-        self._consumed = Lanes(("final_at", "final_at", "twin", "hash"))
+        self._consumed = SortedRuns(("final_at", "final_at", "twin", "hash"))
 
     def receive(self, keys: Ints, changes: Batch) -> None:
         self._reserve()
@@ -67,7 +67,7 @@ class WindowMatches(Calculator):
         # Twins are counted from the longest, because the shortest are freed first.
         twins = occurrences(Interner(len(group)).intern(group[::-1].copy(), hashes[::-1].copy())[0])[::-1]
         known = self._consumed.select(keys)
-        is_consumed = _find((group, hashes, twins), (known.group, known.mark, known.ref)) != ABSENT
+        is_consumed = _find((group, hashes, twins), (known.group, known.hash, known.ref)) != ABSENT
         shift = np.cumsum(slices.tail - slices.head) - slices.tail  # from a row to its place among those held
 
         matcher, owners, results = self._matcher, [], []
@@ -97,7 +97,7 @@ class WindowMatches(Calculator):
         self._first_starts.set(keys, slices.starts_at(slices.head))
         if len(known.group):
             group, _, hashes = self._held(slices)
-            is_kept = _find((known.group, known.mark), (group, hashes)) != ABSENT
+            is_kept = _find((known.group, known.hash), (group, hashes)) != ABSENT
             self._consumed.insert(keys[known.group[is_kept]], *known.fields.compress(is_kept, axis=1))
 
     def earliest_result(self, cti: int) -> int:
@@ -114,7 +114,7 @@ class WindowMatches(Calculator):
         self._reserve()
         store, keys = self._store, self._store.keys.ids()
         known, (group, slots, hashes) = self._consumed.select(keys), self._held(store.order.view(keys))
-        held = _find((known.group, known.mark), (group, hashes))
+        held = _find((known.group, known.hash), (group, hashes))
         is_held = held != ABSENT
         events, fields = (
             store.events(slots[held[is_held]]),
@@ -170,7 +170,7 @@ def _tapes(members: Members) -> Iterator[_Tape]:
         yield _Tape(first, rows, own[window], own[window], stop_row - (highs - lows), stop_row)
 
 
-def _describe(place: Place, tape: _Tape, row: int) -> str:
+def _describe(place: ErrorLocator, tape: _Tape, row: int) -> str:
     return f", {place(tape.first_window + int(np.searchsorted(tape.stop_row, row, 'right')))}"
 
 

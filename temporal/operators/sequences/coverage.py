@@ -19,12 +19,12 @@ from temporal.model.interner import ABSENT, pair_up
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.spans.lifetimes import unfolded
-from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.lane_searches import next_endpoint
-from temporal.operators.state.lanes import Lanes
+from temporal.operators.state.run_searches import next_endpoint
 from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import expand_ranges, extremes, places
+from temporal.operators.state.sorted_runs import SortedRuns
+from temporal.operators.state.timers import TimerQueue
 
 ORIGIN = f"{HIDDEN}origin"
 """An event's start, as a column, where only events that start together may share a key."""
@@ -35,8 +35,8 @@ class Coverage:
 
     def __init__(self, schema: pa.Schema, mode: str) -> None:
         self._keys, self._mode = KeyTable(schema, tuple(schema.names)), mode
-        self._lanes = {"covers": Lanes(), "subjects": Lanes(), "emitted": Lanes()}
-        self._agenda = Agenda()
+        self._runs = {"covers": SortedRuns(), "subjects": SortedRuns(), "emitted": SortedRuns()}
+        self._timers = TimerQueue()
 
     def update(self, covers: Batch, subjects: Batch | None = None) -> Batch:
         """Takes changes to both, and returns those to the output."""
@@ -44,12 +44,12 @@ class Coverage:
         ids = {name: self._keys.encode(batch) for name, batch in changes.items()}
         self._reserve()
         for name, batch in changes.items():
-            self._lanes[name].apply(ids[name], batch)
+            self._runs[name].apply(ids[name], batch)
         keys, group = self._keys.groups(np.concatenate(list(ids.values())))
         since, _ = extremes(group, np.concatenate([batch.sync for batch in changes.values()]), len(keys))
-        self._agenda.bring_forward(keys, since)
+        self._timers.bring_forward(keys, since)
 
-        old = self._lanes["emitted"].select(keys, least_end=since)
+        old = self._runs["emitted"].select(keys, least_end=since)
         group, start, end = self._pieces(keys, since)
         # Nothing before `since` has changed, so a piece that began earlier keeps its start.
         begun, goes_on = (old.start < since[old.group]).nonzero()[0], (start == since[group]).nonzero()[0]
@@ -61,43 +61,43 @@ class Coverage:
         return self._emit(keys, (old.group, old.start, old.end), (group, start, end))
 
     def forget_before(self, cti: int) -> None:
-        keys = self._keys.ids() if cti == INFINITY else self._agenda.due(max(cti - 1, BEGINNING))
+        keys = self._keys.ids() if cti == INFINITY else self._timers.due(max(cti - 1, BEGINNING))
         if not len(keys):
             return
         now, is_live, due = (np.full(len(keys), cti), np.zeros(len(keys), np.bool_), np.full(len(keys), INFINITY))
-        for lanes in self._lanes.values():
-            lanes.discard(keys, now if cti == INFINITY else None, now)
-            is_live |= lanes.sizes(keys) > 0
-            due = np.minimum(due, next_endpoint(*lanes.view(keys).times, now - 1))
-        self._agenda.set(keys, due)
+        for runs in self._runs.values():
+            runs.discard(keys, now if cti == INFINITY else None, now)
+            is_live |= runs.sizes(keys) > 0
+            due = np.minimum(due, next_endpoint(*runs.view(keys).times, now - 1))
+        self._timers.set(keys, due)
         self._keys.release(keys[~is_live])
 
     def state_size(self) -> tuple[int, int]:
-        lanes = self._lanes.values()
-        return len(self._keys) + sum(map(len, lanes)), self._keys.nbytes + sum(each.nbytes for each in lanes)
+        runs = self._runs.values()
+        return len(self._keys) + sum(map(len, runs)), self._keys.nbytes + sum(each.nbytes for each in runs)
 
     def save(self) -> Saved:
-        return {name: save_events(self._keys, lanes) for name, lanes in self._lanes.items()}
+        return {name: save_events(self._keys, runs) for name, runs in self._runs.items()}
 
     def load(self, saved: Saved) -> None:
-        for name, lanes in self._lanes.items():
-            load_events(self._keys, lanes, saved[name])
+        for name, runs in self._runs.items():
+            load_events(self._keys, runs, saved[name])
         self._reserve()
-        self._agenda.wake(self._keys.ids())
+        self._timers.wake(self._keys.ids())
 
     def _reserve(self) -> None:
-        self._agenda.reserve(self._keys.capacity)
-        for lanes in self._lanes.values():
-            lanes.reserve(self._keys.capacity)
+        self._timers.reserve(self._keys.capacity)
+        for runs in self._runs.values():
+            runs.reserve(self._keys.capacity)
 
     def _pieces(self, keys: Ints, since: Ints) -> tuple[Ints, Ints, Ints]:
-        covers = self._lanes["covers"].select(keys, least_end=since + 1)
+        covers = self._runs["covers"].select(keys, least_end=since + 1)
         group, start, end = _merged(covers.group, np.maximum(covers.start, since[covers.group]), covers.end)
         if self._mode == "merged":
             return group, start, end
         if self._mode == "outside":
             group, start, end = _gaps(group, start, end, len(keys))
-        subjects = self._lanes["subjects"].select(keys, least_end=since + 1)
+        subjects = self._runs["subjects"].select(keys, least_end=since + 1)
         first = np.maximum(subjects.start, since[subjects.group])
         subject, span = expand_ranges(
             places(group, end, subjects.group, first + 1), places(group, start, subjects.group, subjects.end)
@@ -118,7 +118,7 @@ class Coverage:
         times = ((old_start, start[is_new]), (old_end, end[is_new]), (was, start[is_new]))
         starts, ends, old_ends = map(np.concatenate, times)
         changes = Batch(starts, ends, old_ends if len(was) else None, self._keys.values(owners))
-        self._lanes["emitted"].apply(owners, changes)
+        self._runs["emitted"].apply(owners, changes)
         return changes
 
 

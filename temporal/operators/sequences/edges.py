@@ -16,7 +16,7 @@ from temporal.operators.windows.members import Calculator, Members, Results
 from temporal.operators.windows.operator import WindowOperator
 from temporal.operators.windows.policy import Policy
 from temporal.operators.windows.reader import WindowReader
-from temporal.operators.windows.slices.store import Layout, SliceStore
+from temporal.operators.windows.slices.store import SliceStore, StoreLayout
 from temporal.operators.windows.slicing import SlicingOperator
 from temporal.query.nodes import Revisions, ToEdges
 
@@ -24,7 +24,7 @@ from temporal.query.nodes import Revisions, ToEdges
 def build_edges(node: ToEdges, upstream: Shape, emit: str) -> WindowOperator:
     traits, order = node.input.traits(emit), EventOrder.of(upstream.schema, node.order_by)
     retractable = traits.revisions != Revisions.NONE
-    layout = Layout(
+    layout = StoreLayout(
         upstream.schema, retractable, traits.ends_move, keeps_events=True, order=order, ties="which edge holds"
     )
     store = SliceStore(upstream, node.keys, Combiner({}, Arguments(upstream.schema, {}, order)), layout)

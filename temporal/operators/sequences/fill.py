@@ -12,8 +12,8 @@ from temporal.model.time import BEGINNING, INFINITY, moved
 from temporal.operators.base import Saved
 from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator, next_start
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.lanes import Rows
 from temporal.operators.state.searches import expand_ranges, saturating_add
+from temporal.operators.state.sorted_runs import RunRows
 from temporal.operators.windows.assigners.build import assigner_of
 from temporal.operators.windows.assigners.hopping import Hopping
 from temporal.query.sequences import Fill
@@ -41,14 +41,14 @@ class FillOperator(AnnotatingOperator):
         self.settle(cti)
         return output, progress.with_cti(cti)
 
-    def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
+    def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
         own, following = self._numbers(rows), next_start(rows)
         stop = np.minimum(np.where(following == INFINITY, INFINITY, self._first_from(following)), self._bound)
         if self._limit is not None:
             stop = np.minimum(stop, saturating_add(own, self._limit + 1))
         return np.maximum(stop, own + 1)
 
-    def render(self, rows: Rows) -> Batch:
+    def render(self, rows: RunRows) -> Batch:
         own = self._numbers(rows)
         # What lies before the CTI is the same before and after any change, so it is left out of both.
         first = np.maximum(own, self._first_from(np.array([self.cti])))
@@ -59,7 +59,7 @@ class FillOperator(AnnotatingOperator):
         payload |= {name: pc.if_else(is_result, payload[name], value) for name, value in self._values.items()}
         return Batch(*self._lifetimes(number), None, payload)
 
-    def last_use(self, rows: Rows) -> Ints:
+    def last_use(self, rows: RunRows) -> Ints:
         if self._limit is None:
             return next_start(rows)
         last = self._numbers(rows) + self._limit
@@ -82,7 +82,7 @@ class FillOperator(AnnotatingOperator):
         beyond = self._grid.first_starting_after(np.array([moved(progress.horizon, -1)]))
         return int(min(first_not_shown(np.array([shown]))[0], beyond[0]))
 
-    def _numbers(self, rows: Rows) -> Ints:
+    def _numbers(self, rows: RunRows) -> Ints:
         return self._grid.first_ending_after(rows.end - 1)
 
     def _first_from(self, times: Ints) -> Ints:

@@ -14,12 +14,12 @@ from temporal.model.ordering import EventOrder, run_starts, sort_with_ties
 from temporal.model.time import INFINITY
 from temporal.operators import module_calls
 from temporal.operators.base import Saved
-from temporal.operators.feeds import Feed
+from temporal.operators.module_input import ModuleInput
 from temporal.operators.outputs import RowReader
 from temporal.operators.sequences.annotating import NO_NOTE, NOTE, AnnotatingOperator, next_start
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.lanes import Rows
 from temporal.operators.state.searches import saturating_add
+from temporal.operators.state.sorted_runs import RunRows
 from temporal.operators.ties import TieWarning
 from temporal.operators.user_code import failure
 from temporal.query.pickling import pickled, unpickled
@@ -41,7 +41,7 @@ class ScanOperator(AnnotatingOperator):
         if not isinstance(node.module.module, udm.Scan):
             raise QueryError(f"Module {node.module.name!r} is not a udm.Scan, so scan() cannot run it.")
         keys = KeyTable(upstream.schema, node.keys)
-        self._feed = Feed(node.module, upstream.schema)
+        self._feed = ModuleInput(node.module, upstream.schema)
         self._step = module_calls.step(node.module.module)
         self._reader = RowReader(node.module, upstream.schema, self._feed.names, node.keys)
         fields = [*map(keys.schema.field, columns.visible(node.keys)), *self._reader.schema]
@@ -52,7 +52,7 @@ class ScanOperator(AnnotatingOperator):
         self._steps: dict[int, Step] = {}
         self._taken = 0
 
-    def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
+    def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
         events = self.events(rows)
         order = self._order.sort(rows.group, events)
         self._warn_of_ties(rows, order)
@@ -79,7 +79,7 @@ class ScanOperator(AnnotatingOperator):
         result[order] = notes
         return result
 
-    def render(self, rows: Rows) -> Batch:
+    def render(self, rows: RunRows) -> Batch:
         lists = [self._steps[note].rows for note in rows.fields[NOTE].tolist()]
         owner = np.repeat(np.arange(len(lists)), np.array(list(map(len, lists)), np.int64))
         keys, start = rows.group[owner], rows.start[owner]
@@ -88,7 +88,7 @@ class ScanOperator(AnnotatingOperator):
         payload = payload | self._reader.columns(output, payload, lambda row: self._place(keys[row], start[row]))
         return Batch(start, None, None, {name: payload[name] for name in self.shape.schema.names})
 
-    def last_use(self, rows: Rows) -> Ints:
+    def last_use(self, rows: RunRows) -> Ints:
         if self._expire == INFINITY:
             return next_start(rows)
         return np.minimum(next_start(rows), saturating_add(rows.start, self._expire))
@@ -106,7 +106,7 @@ class ScanOperator(AnnotatingOperator):
     def load(self, saved: Saved) -> None:
         steps = unpickled(saved["steps"], self._feed)
         super().load(saved | {"events": saved["events"].append_column("note", pa.array(np.arange(len(steps))))})
-        rows = self._stored.lanes.select(self.keys.ids())
+        rows = self._stored.runs.select(self.keys.ids())
         order = sort_with_ties(
             rows.group, rows.start, lambda tied: self._order.tie_breakers(self.events_at(rows, tied))
         )
@@ -118,8 +118,8 @@ class ScanOperator(AnnotatingOperator):
     def _place(self, key: int, start: int) -> str:
         return f"for the event at {self.shape.clock.show(start)}{self.keys.describe(int(key))}"
 
-    def _warn_of_ties(self, rows: Rows, order: Ints) -> None:
+    def _warn_of_ties(self, rows: RunRows, order: Ints) -> None:
         if self._ties.is_armed:
             is_tied = (rows.group[1:] == rows.group[:-1]) & (rows.start[1:] == rows.start[:-1])
-            if (is_tied & (rows.mark[order[1:]] != rows.mark[order[:-1]])).any():
+            if (is_tied & (rows.hash[order[1:]] != rows.hash[order[:-1]])).any():
                 self._ties.warn()

@@ -9,8 +9,8 @@ from temporal.model.ordering import EventOrder, SortKey, run_starts, sort_with_t
 from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator, next_start, subset
 from temporal.operators.spans.evaluation import evaluate
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.lanes import Rows
 from temporal.operators.state.searches import saturating_add
+from temporal.operators.state.sorted_runs import RunRows
 from temporal.query.sequences import DistinctWithin, Ranking, Top
 
 
@@ -19,7 +19,7 @@ class Selection(AnnotatingOperator):
         super().__init__(upstream, KeyTable(upstream.schema, node.keys), upstream.schema)
         self._order = EventOrder.of(upstream.schema, None)
 
-    def render(self, rows: Rows) -> Batch:
+    def render(self, rows: RunRows) -> Batch:
         return self.events(subset(rows, rows.fields[NOTE] == 1))
 
 
@@ -30,7 +30,7 @@ class FirstWithin(Selection):
         super().__init__(node, upstream)
         self._within, self._ends_move = upstream.clock.ticks(node.within, "within"), ends_move
 
-    def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
+    def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
         order = sort_with_ties(
             rows.group, rows.start, lambda tied: self._order.tie_breakers(self.events_at(rows, tied))
         )
@@ -45,7 +45,7 @@ class FirstWithin(Selection):
         notes[order] = is_clear
         return notes
 
-    def last_use(self, rows: Rows) -> Ints:
+    def last_use(self, rows: RunRows) -> Ints:
         as_predecessor = np.minimum(next_start(rows), saturating_add(rows.start, self._within - 1))
         return np.maximum(as_predecessor, rows.end) if self._ends_move else as_predecessor
 
@@ -59,7 +59,7 @@ class Greatest(Selection):
         for term in self._by:
             evaluate(term, Batch.empty(upstream.schema), upstream.clock)
 
-    def annotate(self, keys: Ints, rows: Rows, since: Ints) -> Ints:
+    def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
         contested = (rows.start >= since[rows.group]).nonzero()[0]
         contests, _ = Interner().intern(rows.group[contested], rows.start[contested], rows.end[contested])
 
@@ -73,5 +73,5 @@ class Greatest(Selection):
         notes[contested[order]] = occurrences(contests[order]) < self._k
         return np.asarray(notes)
 
-    def last_use(self, rows: Rows) -> Ints:
+    def last_use(self, rows: RunRows) -> Ints:
         return rows.start

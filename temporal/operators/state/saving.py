@@ -13,28 +13,28 @@ from temporal.model.batch import Batch
 from temporal.model.columns import Columns
 from temporal.model.compiled import Ints
 from temporal.operators.base import saved_ints
-from temporal.operators.state.event_index import EventIndex, PayloadLanes
+from temporal.operators.state.keyed_events import KeyedEvents, PayloadRuns
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.lanes import Lanes
+from temporal.operators.state.sorted_runs import SortedRuns
 
 
-def save_events(keys: KeyTable, store: Lanes | PayloadLanes, **fields: int) -> pa.Table:
-    """All the events of a store, by key and start. `fields` names further fields of its lanes to save."""
-    lanes = store if isinstance(store, Lanes) else store.lanes
-    rows = lanes.select(np.arange(lanes.keys))
+def save_events(keys: KeyTable, store: SortedRuns | PayloadRuns, **fields: int) -> pa.Table:
+    """All the events of a store, by key and start. `fields` names further fields of its runs to save."""
+    runs = store if isinstance(store, SortedRuns) else store.runs
+    rows = runs.select(np.arange(runs.keys))
     times = {"start": rows.start, "end": rows.end} | {name: rows.fields[field] for name, field in fields.items()}
-    payload = {} if isinstance(store, Lanes) else store.payloads.chunked(rows.ref)
+    payload = {} if isinstance(store, SortedRuns) else store.payloads.chunked(rows.ref)
     return pa.table(times | prefixed("key", keys.chunked_values(rows.group)) | prefixed("payload", payload))
 
 
-def load_events(keys: KeyTable, store: Lanes | EventIndex, saved: pa.Table) -> None:
+def load_events(keys: KeyTable, store: SortedRuns | KeyedEvents, saved: pa.Table) -> None:
     """Adds saved events to a store. The caller then reserves room for the keys."""
-    schema = pa.schema([]) if isinstance(store, Lanes) else store.payloads.schema
+    schema = pa.schema([]) if isinstance(store, SortedRuns) else store.payloads.schema
     for ids, events, _ in saved_events(keys, schema, saved):
-        if isinstance(store, Lanes):
+        if isinstance(store, SortedRuns):
             store.apply(ids, events)
         else:
-            store.add(ids, events, store.marks(events))
+            store.add(ids, events, store.hashes(events))
 
 
 def saved_events(

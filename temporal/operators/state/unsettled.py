@@ -6,12 +6,12 @@ import pyarrow as pa
 from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
-from temporal.model.difference import payload_marks
+from temporal.model.difference import row_hashes
 from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved, load_batch, save_batch
-from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.event_log import EXPIRY, EventLog
+from temporal.operators.state.timers import TimerQueue
 
 _START, _END = range(2)
 """An event's name is its start, its end and its payload's fingerprint."""
@@ -46,15 +46,15 @@ class UnsettledEvents:
     def apply(self, batch: Batch) -> None:
         if not len(batch):
             return
-        row_hashes, added = payload_marks(batch), batch.added()
+        hashes, added = row_hashes(batch), batch.added()
         if self._log.make_room(len(added)) is not None:
             self._index_times()
         # Additions go first, since a batch may retract an event that it inserts.
-        names = added.start, added.end, row_hashes[batch.end != batch.start]
+        names = added.start, added.end, hashes[batch.end != batch.start]
         self._set_times(self._log.append(names, np.minimum(self.last_change(added), INFINITY - 1), added.payload))
         if batch.old_ends is not None:
             gone = (batch.was != batch.start).nonzero()[0]
-            positions = self._log.remove_named((batch.start[gone], batch.was[gone], row_hashes[gone]))
+            positions = self._log.remove_named((batch.start[gone], batch.was[gone], hashes[gone]))
             assert ABSENT not in positions, "a retraction repeats an event that its stream has not settled"
             self._free(positions)
 
@@ -85,7 +85,7 @@ class UnsettledEvents:
 
     def _index_times(self) -> None:
         """Builds the two queues, which know an event by its position in the log."""
-        self._last_changes, self._starts = Agenda(), Agenda()
+        self._last_changes, self._starts = TimerQueue(), TimerQueue()
         self._last_changes.reserve(self._log.capacity)
         self._starts.reserve(self._log.capacity)
         self._set_times(self._log.live())

@@ -12,7 +12,7 @@ from temporal.model.errors import QueryError
 from temporal.model.ordering import EventOrder
 from temporal.model.time import Clock, moved
 from temporal.operators.aggregates.combiner import Arguments, Combiner
-from temporal.operators.feeds import Feed
+from temporal.operators.module_input import ModuleInput
 from temporal.operators.spans.lifetimes import points_at_starts
 from temporal.operators.windows.assigners.base import WindowAssigner
 from temporal.operators.windows.assigners.build import assigner_of
@@ -27,7 +27,7 @@ from temporal.operators.windows.operator import WindowOperator
 from temporal.operators.windows.policy import Policy
 from temporal.operators.windows.reader import WindowReader
 from temporal.operators.windows.slices.order import BY_START, UNRANKED
-from temporal.operators.windows.slices.store import Layout, SliceStore
+from temporal.operators.windows.slices.store import SliceStore, StoreLayout
 from temporal.operators.windows.slices.table import DELIMITERS, SIZE
 from temporal.operators.windows.slicing import SlicingOperator
 from temporal.query.nodes import Revisions
@@ -50,7 +50,7 @@ def build_slices(node: Slices, upstream: Shape, emit: str) -> SlicingOperator:
     read = {
         name for each in node.aggregates for name in (arguments.feed(each).names if each.uda else arguments.names(each))
     }
-    layout = Layout(
+    layout = StoreLayout(
         _among(upstream.schema, {*read, node.delimiter, *(order.columns if node.reads_order else ())}),
         traits.revisions != Revisions.NONE,
         traits.ends_move and not as_points,
@@ -133,7 +133,7 @@ def _indexed_store(
         delimiter = node.argument_columns[node.spec.condition]
         if (kind := upstream.schema.field(delimiter).type) not in (pa.bool_(), pa.null()):
             raise QueryError(f"The condition of {node.spec} is {kind}, not true or false.")
-    layout = Layout(
+    layout = StoreLayout(
         schema,
         traits.revisions != Revisions.NONE,
         traits.ends_move,
@@ -150,7 +150,12 @@ def _indexed_store(
 
 
 def _invoker(
-    node: Window, store: SliceStore, assigner: WindowAssigner, policy: Policy, feed: Feed, finish: Callable[[Any], Any]
+    node: Window,
+    store: SliceStore,
+    assigner: WindowAssigner,
+    policy: Policy,
+    feed: ModuleInput,
+    finish: Callable[[Any], Any],
 ) -> ModuleInvoker:
     if feed.module.incremental and not feed.module.time_sensitive and (policy.running_results or not assigner.is_fixed):
         return RollingState(feed, finish, store)
@@ -159,7 +164,7 @@ def _invoker(
     return _listing_invoker(node.clip, store.clock, feed, finish)
 
 
-def _listing_invoker(clip: str, clock: Clock, feed: Feed, finish: Callable[[Any], Any]) -> ModuleInvoker:
+def _listing_invoker(clip: str, clock: Clock, feed: ModuleInput, finish: Callable[[Any], Any]) -> ModuleInvoker:
     return ModuleInvoker(feed, clip, clock.ticks_per_second, finish)
 
 

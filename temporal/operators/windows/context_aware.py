@@ -12,9 +12,9 @@ import numpy as np
 from temporal.model.batch import Batch, Progress
 from temporal.model.compiled import Ints
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.agenda import KEYS_AT_ONCE
-from temporal.operators.state.lane_searches import first_start_reaching, next_endpoint
+from temporal.operators.state.run_searches import first_start_reaching, next_endpoint
 from temporal.operators.state.searches import expand_ranges, extremes, saturating_add
+from temporal.operators.state.timers import KEYS_AT_ONCE
 from temporal.operators.windows.assigners.base import Outlook, WindowAssigner
 from temporal.operators.windows.assigners.context_aware import Answer, ContextAware, Promise
 from temporal.operators.windows.members import Calculator, Members

@@ -12,7 +12,7 @@ from temporal.model.columns import Columns, gather
 from temporal.model.compiled import Bools, Ints
 from temporal.model.time import INFINITY
 from temporal.operators.base import Saved
-from temporal.operators.user_code import Place
+from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.ranges import SliceView, WindowRanges
 from temporal.operators.windows.slices.store import SliceStore
 
@@ -26,7 +26,7 @@ class MemberLists(NamedTuple):
     end: Ints
     bounds: Ints
     events: Batch
-    place: Place
+    place: ErrorLocator
 
     def where(self, keep: Bools) -> "MemberLists":
         if keep.all():

@@ -18,7 +18,7 @@ from temporal.model.fingerprints import mixed
 from temporal.model.interner import ABSENT, Interner, occurrences
 from temporal.model.ordering import run_starts
 from temporal.model.time import BEGINNING
-from temporal.operators.state.event_index import NO_ROW
+from temporal.operators.state.keyed_events import NO_ROW
 from temporal.operators.state.searches import extremes
 from temporal.operators.windows.emitted import EmittedResults, Entries
 from temporal.operators.windows.members import Calculator, Members

@@ -15,7 +15,7 @@ import numpy as np
 
 from temporal.model.compiled import NO_INTS, Bools, Ints, helper, kernel
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.lane_searches import first_from
+from temporal.operators.state.run_searches import first_from
 from temporal.operators.state.searches import expand_ranges, saturating_add
 
 

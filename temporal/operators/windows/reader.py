@@ -11,7 +11,7 @@ from temporal.model.compiled import Ints
 from temporal.model.difference import consolidated
 from temporal.model.errors import LimitError, ModuleError
 from temporal.model.time import BEGINNING, INFINITY, moved
-from temporal.operators.state.agenda import KEYS_AT_ONCE
+from temporal.operators.state.timers import KEYS_AT_ONCE
 from temporal.operators.windows.assigners.base import Outlook, WindowAssigner
 from temporal.operators.windows.members import Calculator, Members
 from temporal.operators.windows.output import WindowOutput
@@ -35,7 +35,7 @@ class WindowReader:
 
     def reserve(self) -> None:
         self.timers.reserve(self.store.keys.capacity)
-        self.output.emitted.lanes.reserve(self.store.keys.capacity)
+        self.output.emitted.runs.reserve(self.store.keys.capacity)
 
     def check(self, batches: list[Batch], horizon: int) -> None:
         """Refuses a step that would open too many windows."""

@@ -5,9 +5,9 @@ import numpy as np
 from temporal.model.batch import Progress
 from temporal.model.compiled import Ints, grown
 from temporal.model.time import BEGINNING, INFINITY, moved
-from temporal.operators.state.agenda import Agenda
-from temporal.operators.state.lane_searches import first_start_reaching, next_endpoint
+from temporal.operators.state.run_searches import first_start_reaching, next_endpoint
 from temporal.operators.state.searches import saturating_add
+from temporal.operators.state.timers import TimerQueue
 from temporal.operators.windows.assigners.base import Outlook, Scope, WindowAssigner
 from temporal.operators.windows.policy import Policy
 from temporal.operators.windows.ranges import SliceView
@@ -19,8 +19,8 @@ class Timers:
     def __init__(self, new_key: dict[str, int], saved: tuple[str, ...]) -> None:
         self._new_key, self.saved = new_key, saved
         self.times = {name: np.zeros(0, np.int64) for name in new_key}
-        self.on_cti, self.on_watermark = Agenda(), Agenda()
-        self.holds = Agenda()
+        self.on_cti, self.on_watermark = TimerQueue(), TimerQueue()
+        self.holds = TimerQueue()
         """The earliest time at which each key's output can still change."""
         self._keys = 0
 

@@ -20,8 +20,8 @@ from temporal.model.interner import ABSENT
 from temporal.model.ordering import run_starts
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
-from temporal.operators.state.agenda import KEYS_AT_ONCE
 from temporal.operators.state.searches import expand_ranges, extremes, saturating_add
+from temporal.operators.state.timers import KEYS_AT_ONCE
 from temporal.operators.windows.assigners.base import Outlook, WindowAssigner
 from temporal.operators.windows.assigners.hopping import Hopping, HoppingFamily
 from temporal.operators.windows.members import Calculator

@@ -12,7 +12,7 @@ import numpy as np
 from temporal.model.compiled import Ints, kernel
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.lane_searches import first_from, last_endpoint
+from temporal.operators.state.run_searches import first_from, last_endpoint
 from temporal.operators.state.searches import saturating_add
 from temporal.operators.windows.assigners.base import Outlook, Scope, WindowAssigner, next_change
 from temporal.operators.windows.ranges import Carried, SliceView, WindowRanges

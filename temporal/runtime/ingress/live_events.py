@@ -20,7 +20,7 @@ import pyarrow as pa
 from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.compiled import Bools, Bytes, Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
-from temporal.model.difference import payload_marks
+from temporal.model.difference import row_hashes
 from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved, saved_ints
@@ -82,7 +82,7 @@ class LiveEvents:
         assert kinds is not None
         ids = [rows.payload[self._id]] if self._id and rows.payload else []
         has_id = columns.validity(ids[0]) if ids else np.ones(len(rows), np.bool_)
-        names = identities(ids, len(rows)) if self._id else (rows.start, rows.was, payload_marks(rows))
+        names = identities(ids, len(rows)) if self._id else (rows.start, rows.was, row_hashes(rows))
         given = kinds, rows.start, rows.was, rows.end, has_id, *three_words(names)
         policy = late == "adjust", late == "error", self._id is not None
         verdicts, changes, count, records, kept, kept_rows, used, progress = _replay(

@@ -4,7 +4,7 @@ import numpy as np
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import Bytes, Ints, MutableInts, kernel
-from temporal.model.difference import payload_marks
+from temporal.model.difference import row_hashes
 from temporal.model.interner import Interner
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.runtime.ingress.decoder import INSERT, RETRACT, Arrivals
@@ -22,9 +22,9 @@ def screen_signed(arrivals: Arrivals, greatest: int) -> Screened:
     is_insert, retractions = is_insert & (verdicts == 0), (is_retraction & (verdicts == 0)).nonzero()[0]
     greatest = max(greatest, int(start[is_insert].max(initial=BEGINNING)))
 
-    names, marks = Interner(len(rows)), payload_marks(rows)
-    named, first_rows = names.intern(start, named_end, marks)
-    renamed, later_rows = names.intern(start[retractions], new_end[retractions], marks[retractions])
+    names, hashes = Interner(len(rows)), row_hashes(rows)
+    named, first_rows = names.intern(start, named_end, hashes)
+    renamed, later_rows = names.intern(start[retractions], new_end[retractions], hashes[retractions])
     examples = np.concatenate([first_rows, retractions[later_rows]])  # a new table hands out ids in order
     inserted = np.bincount(named[is_insert], minlength=len(names))
     copies = (

@@ -38,7 +38,7 @@ class Dispatch:
         }
 
     def search(self, task: Task, attempts: Attempts, consumed: Ints) -> Matches:
-        searcher, marks = Searcher(task), Marks(consumed, consumed, consumed)  # closed windows leave no doubt
+        searcher, hashes = Searcher(task), Marks(consumed, consumed, consumed)  # closed windows leave no doubt
         parts, done, fuel, self._resting = [], 0, QUANTUM, max(self._resting - 1, 0)
         while left := len(attempts.opener) - done:
             rest = attempts.take(slice(done, None))
@@ -47,7 +47,7 @@ class Dispatch:
                 count = min(left, math.ceil(self._workers * QUANTA_AT_ONCE * QUANTUM / max(self._steps_a_window, 1)))
                 matches = self._speculate(task, rest.take(slice(count)), consumed)
             else:
-                advance = searcher.run(rest, marks, fuel)
+                advance = searcher.run(rest, hashes, fuel)
                 if advance.error:
                     raise advance.error
                 matches, count, self._steps = advance.matches, advance.done, self._steps + advance.steps

@@ -89,8 +89,8 @@ class Version:
             first = self._next
             stop = min((later for later in self._stretches if later > first), default=self._stop)
             attempts, before = self._attempts.take(slice(first, stop)), self.consumed.copy()
-            marks = Marks(self.consumed, before, before)  # the other two are not used for closed windows
-            advance = searcher.run(attempts, marks, self._fuel, levels=levels, moves=moves)
+            hashes = Marks(self.consumed, before, before)  # the other two are not used for closed windows
+            advance = searcher.run(attempts, hashes, self._fuel, levels=levels, moves=moves)
             steps += advance.steps
             self._fuel = 2 * self._fuel if not advance.done else min(2 * self._fuel, max(quantum - steps, quantum // 8))
             if advance.done or advance.error:

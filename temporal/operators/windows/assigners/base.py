@@ -13,7 +13,7 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
 from temporal.model.ordering import run_starts
 from temporal.model.time import INFINITY, moved
-from temporal.operators.state.lane_searches import next_endpoint
+from temporal.operators.state.run_searches import next_endpoint
 from temporal.operators.windows.assigners.edges import Edges
 from temporal.operators.windows.ranges import SliceView, WindowRanges
 

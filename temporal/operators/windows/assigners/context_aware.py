@@ -18,7 +18,7 @@ import udm
 from temporal.model.batch import Batch, Shape
 from temporal.model.compiled import NO_INTS, Ints
 from temporal.model.time import BEGINNING, INFINITY, Clock
-from temporal.operators.feeds import Feed
+from temporal.operators.module_input import ModuleInput
 from temporal.operators.windows.assigners.base import WindowAssigner
 from temporal.query.modules import ModuleRef
 from udm.spans import WindowTypeError, checked_settled, checked_spans
@@ -46,7 +46,7 @@ class ContextAware(WindowAssigner):
     def __init__(self, reference: ModuleRef, upstream: Shape, members: str, max_windows: int) -> None:
         super().__init__(members)
         self.name, self._type, self._max_windows = reference.name, reference.module, max_windows
-        self._feed, self._clock = Feed(reference, upstream.schema), upstream.clock
+        self._feed, self._clock = ModuleInput(reference, upstream.schema), upstream.clock
         self._reference, self._module_clock = reference, upstream.clock.for_modules()
         self.settles_at_edges = _settles_by_default(self._type)
         """Whether what is settled changes only as `now` passes a start or an end, of an event or of a span."""

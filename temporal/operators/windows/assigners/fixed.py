@@ -16,7 +16,7 @@ from temporal.model.batch import extent
 from temporal.model.compiled import NO_INTS, Ints, IntTable, MutableIntTable, helper, kernel
 from temporal.model.errors import LimitError
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.lane_searches import first_from, first_start_reaching
+from temporal.operators.state.run_searches import first_from, first_start_reaching
 from temporal.operators.windows.assigners.base import Outlook, Scope, WindowAssigner
 from temporal.operators.windows.ranges import SliceView, WindowRanges, gallop, last_tick_view
 

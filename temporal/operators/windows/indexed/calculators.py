@@ -15,7 +15,7 @@ from temporal.model.compiled import Bools, Ints
 from temporal.model.errors import ModuleError
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Arguments
-from temporal.operators.feeds import Feed
+from temporal.operators.module_input import ModuleInput
 from temporal.operators.outputs import RowReader, as_list
 from temporal.operators.user_code import detached, typed_results
 from temporal.operators.windows.indexed.invoker import ModuleInvoker
@@ -24,7 +24,7 @@ from temporal.operators.windows.slices.combining import combined
 from temporal.query.aggregates import Aggregate
 from temporal.query.modules import ModuleRef
 
-InvokerFactory = Callable[[Feed, Callable[[Any], Any]], ModuleInvoker]
+InvokerFactory = Callable[[ModuleInput, Callable[[Any], Any]], ModuleInvoker]
 
 
 class _Invoking(Calculator):
@@ -87,7 +87,7 @@ class Application(_Invoking):
     """A UDO's rows."""
 
     def __init__(self, udo: ModuleRef, schema: pa.Schema, keys: tuple[str, ...], invoker_for: InvokerFactory) -> None:
-        feed = Feed(udo, schema)
+        feed = ModuleInput(udo, schema)
         self._reader, self._gives_events = RowReader(udo, schema, feed.names, keys), udo.module.time_sensitive
         self.schema, self.invokers = self._reader.schema, {"udo": invoker_for(feed, as_list)}
 

@@ -13,8 +13,8 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import Bools, Ints, MutableBools, MutableIntTable, grown, kernel
 from temporal.model.ordering import run_starts, sort_order
 from temporal.model.time import BEGINNING
-from temporal.operators.feeds import Feed
 from temporal.operators.module_calls import IncrementalCalls
+from temporal.operators.module_input import ModuleInput
 from temporal.operators.state.searches import expand_ranges
 from temporal.operators.user_code import failure
 from temporal.operators.windows.assigners.base import membership_spans
@@ -32,7 +32,7 @@ class StatePerWindow(ModuleInvoker):
     _calls: IncrementalCalls
 
     def __init__(
-        self, feed: Feed, clip: str, ticks_per_second: int | None, finish: Callable[[Any], Any], members: str
+        self, feed: ModuleInput, clip: str, ticks_per_second: int | None, finish: Callable[[Any], Any], members: str
     ) -> None:
         super().__init__(feed, clip, ticks_per_second, finish)
         self._members, self._index = members, WindowIndex()
@@ -105,7 +105,7 @@ class RollingState(ModuleInvoker):
 
     _calls: IncrementalCalls
 
-    def __init__(self, feed: Feed, finish: Callable[[Any], Any], store: SliceStore) -> None:
+    def __init__(self, feed: ModuleInput, finish: Callable[[Any], Any], store: SliceStore) -> None:
         super().__init__(feed, "none", None, finish)
         self._store, self._states, self._freed = store, dict[int, tuple[Any, int]](), dict[int, list[Batch]]()
         self._is_held, self._carried = np.zeros(0, np.bool_), np.zeros((0, 2), np.int64)

@@ -10,8 +10,8 @@ import udm
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
 from temporal.model.time import INFINITY
-from temporal.operators.feeds import Feed
 from temporal.operators.module_calls import IncrementalCalls, returning
+from temporal.operators.module_input import ModuleInput
 from temporal.operators.user_code import failure
 from temporal.operators.windows.members import Calculator, MemberLists, Members
 
@@ -19,7 +19,9 @@ from temporal.operators.windows.members import Calculator, MemberLists, Members
 class ModuleInvoker(Calculator):
     """`finish` reads a result while an error still has its window. That of a window with no values is None."""
 
-    def __init__(self, feed: Feed, clip: str, ticks_per_second: int | None, finish: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, feed: ModuleInput, clip: str, ticks_per_second: int | None, finish: Callable[[Any], Any]
+    ) -> None:
         self.feed, self._module = feed, feed.module
         self._clip, self._ticks_per_second, self._finish = clip, ticks_per_second, finish
         self._calls = IncrementalCalls(feed.module, finish) if feed.module.incremental else None

@@ -4,15 +4,15 @@ import numpy as np
 
 from temporal.model.columns import Columns, gather
 from temporal.model.compiled import NO_INTS, Ints
-from temporal.operators.aggregates.programs import NO_SLOT, Fold, Program
+from temporal.operators.aggregates.programs import NO_SLOT, CombineSteps, Fold
 from temporal.operators.state.searches import expand_ranges
-from temporal.operators.user_code import Place
+from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.ranges import SliceView, WindowRanges
 from temporal.operators.windows.slices.store import SliceStore
 from temporal.operators.windows.slices.tree import combine_ranges
 
 
-def combined(store: SliceStore, keys: Ints, slices: SliceView, windows: WindowRanges, place: Place) -> Columns:
+def combined(store: SliceStore, keys: Ints, slices: SliceView, windows: WindowRanges, place: ErrorLocator) -> Columns:
     """The slots after the slices' are the tree's nodes, and those after them hold until this returns."""
     combiner, order, scratch = store.combiner, store.order, 2 * store.table.capacity
     if not len(combiner.schema):
@@ -24,7 +24,7 @@ def combined(store: SliceStore, keys: Ints, slices: SliceView, windows: WindowRa
             steps, ranges = combine_ranges(slices.slot, order.has_node, order.origins(keys), *bounds, len(order))
             if len(steps):
                 combiner.run(
-                    steps, scratch + len(steps), lambda slot: place(Program(steps, ranges, 0).window_fed_by(slot))
+                    steps, scratch + len(steps), lambda slot: place(CombineSteps(steps, ranges, 0).window_fed_by(slot))
                 )
             scratch += len(steps)
         if not len(rows):

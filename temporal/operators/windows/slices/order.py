@@ -13,10 +13,10 @@ import numpy as np
 
 from temporal.model.compiled import NO_INTS, Ints, IntTable, MutableBools, MutableIntTable, grown, kernel
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.lane_searches import first_from
-from temporal.operators.state.lanes import END as ROW_END
-from temporal.operators.state.lanes import MARK, REF, Lanes
+from temporal.operators.state.run_searches import first_from
 from temporal.operators.state.searches import expand_ranges
+from temporal.operators.state.sorted_runs import END as ROW_END
+from temporal.operators.state.sorted_runs import HASH, REF, SortedRuns
 from temporal.operators.windows.ranges import SliceView
 from temporal.operators.windows.slices.table import (
     CHECKSUM,
@@ -45,7 +45,7 @@ SortTies = Callable[[Ints, Ints, Ints], Ints]
 class SliceOrder:
     def __init__(self, table: SliceTable, rank_by: int, sort_ties: SortTies | None) -> None:
         self._table, self._rank_by, self._sort_ties = table, rank_by, sort_ties
-        self._runs = Lanes(("start", "end", "slot", "checksum", "rank")[: _RANK + (rank_by != UNRANKED)])
+        self._runs = SortedRuns(("start", "end", "slot", "checksum", "rank")[: _RANK + (rank_by != UNRANKED)])
         self._keys = np.zeros((0, len(_UNCHANGED)), np.int64)
         self._changed: list[Ints] = []
         self.longest = 1
@@ -193,7 +193,7 @@ def _update(
             if head[group] <= middle < kept:
                 has_node[arena[REF, middle]] = False
             size *= 2
-        checksum = np.uint64(arena[MARK, kept - 1] if kept > head[group] else 0)
+        checksum = np.uint64(arena[HASH, kept - 1] if kept > head[group] else 0)
         for row in range(kept, tail[group]):
             slot, at = np.uint64(arena[REF, np.uint64(row)]), np.uint64(kept)
             has_node[slot] = False
@@ -202,7 +202,7 @@ def _update(
             elif fields[GENERATION, slot] != PARKED:
                 checksum += np.uint64(fields[CHECKSUM, slot])
                 start[at], arena[ROW_END, at], arena[REF, at] = start[np.uint64(row)], fields[END, slot], slot
-                arena[MARK, at], kept = checksum, kept + 1
+                arena[HASH, at], kept = checksum, kept + 1
         tails[group] = kept
         for row in range(changed[group], kept if rank_by != UNRANKED else 0):
             if row == head[group]:
@@ -218,6 +218,6 @@ def _range_sums(arena: IntTable, checksums: Ints, low: Ints, high: Ints) -> Ints
     sums = np.zeros_like(low)
     for window in range(len(low)):
         if low[window] < high[window]:
-            between = np.uint64(arena[MARK, high[window] - 1]) - np.uint64(arena[MARK, low[window]])
+            between = np.uint64(arena[HASH, high[window] - 1]) - np.uint64(arena[HASH, low[window]])
             sums[window] = between + np.uint64(checksums[arena[REF, low[window]]])
     return sums

@@ -13,8 +13,8 @@ from temporal.model.compiled import NO_INTS, Ints, MutableInts, MutableIntTable,
 from temporal.model.fingerprints import mixed
 from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.agenda import Agenda
 from temporal.operators.state.event_log import EXPIRY, OWN_FIELDS, TOMBSTONE, EventLog
+from temporal.operators.state.timers import TimerQueue
 from temporal.operators.windows.slices.table import KEY, NEWEST, SliceTable
 
 _START, _END = 1, 2  # of an event's name
@@ -24,7 +24,7 @@ _SLOT, _EARLIER = OWN_FIELDS, OWN_FIELDS + 1  # a slice's rows are linked, from 
 class SliceEvents:
     def __init__(self, table: SliceTable, schema: pa.Schema, *, ends_move: bool) -> None:
         self._table, self._log, self._ends_move = table, EventLog(schema, 2), ends_move
-        self._last_change, self._timers = NO_INTS, Agenda()
+        self._last_change, self._timers = NO_INTS, TimerQueue()
         """For each slice, the last sync time that a change to one of its events can have."""
 
     def __len__(self) -> int:

@@ -21,7 +21,7 @@ from temporal.model import columns
 from temporal.model.batch import Batch, Shape, extent
 from temporal.model.columns import gather
 from temporal.model.compiled import NO_INTS, Bools, Ints
-from temporal.model.difference import consolidated, payload_marks
+from temporal.model.difference import consolidated, row_hashes
 from temporal.model.fingerprints import mixed
 from temporal.model.interner import ABSENT
 from temporal.model.ordering import EventOrder
@@ -29,7 +29,7 @@ from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Combiner
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.ties import TieWarning
-from temporal.operators.user_code import Place
+from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.assigners.edges import Cells, Edges
 from temporal.operators.windows.indexed.event_index import EventIndex
 from temporal.operators.windows.slices.long_intervals import LongIntervals
@@ -56,7 +56,7 @@ MOST_RETRACTABLE = 4096
 """The most events in a slice that may have to be folded again, which bounds what one retraction costs."""
 
 
-class Layout(NamedTuple):
+class StoreLayout(NamedTuple):
     """What a store keeps, as its plan node decides."""
 
     schema: pa.Schema
@@ -78,7 +78,7 @@ class Layout(NamedTuple):
 
 
 class SliceStore:
-    def __init__(self, upstream: Shape, keys: tuple[str, ...], combiner: Combiner, layout: Layout) -> None:
+    def __init__(self, upstream: Shape, keys: tuple[str, ...], combiner: Combiner, layout: StoreLayout) -> None:
         self.keys, self.combiner, self.layout = KeyTable(upstream.schema, keys), combiner, layout
         self.clock, self.table = upstream.clock, SliceTable()
         self.order = SliceOrder(self.table, layout.rank_by, self._sort_ties if layout.order else None)
@@ -159,7 +159,7 @@ class SliceStore:
     def hashes(self, events: Batch) -> Ints:
         """A hash of each event that stays the same when its end changes."""
         stored = events.with_payload({name: events.payload[name] for name in self.layout.schema.names})
-        return mixed(payload_marks(stored), events.start)
+        return mixed(row_hashes(stored), events.start)
 
     def events(self, slots: Ints, names: list[str] | None = None) -> Batch:
         """The events of slices that have one each, with all or these of their columns."""
@@ -282,7 +282,7 @@ class SliceStore:
         ]
         return order
 
-    def _locator(self, slots: Ints, events: Batch) -> Place:
+    def _locator(self, slots: Ints, events: Batch) -> ErrorLocator:
         return lambda row: self.keys.describe_event(self.clock, events.start[row], self.table[KEY][slots[row]])
 
 

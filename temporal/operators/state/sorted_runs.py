@@ -1,7 +1,7 @@
 """For each key, rows of integers sorted by time: the ordered index under every stateful operator.
 
-All lanes share one arena, in which each has a stretch with room to grow. Streams are nearly in order, so
-new rows merge in from a lane's tail and old ones leave at its head, and neither moves the rows between.
+All runs share one arena, in which each has a stretch with room to grow. Streams are nearly in order, so
+new rows merge in from a run's tail and old ones leave at its head, and neither moves the rows between.
 """
 
 from collections.abc import Sequence
@@ -13,17 +13,17 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import Ints, IntTable, MutableIntTable, grown, helper, kernel
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.lane_searches import first_from
+from temporal.operators.state.run_searches import first_from
 
-START, END, REF, MARK = range(4)
+START, END, REF, HASH = range(4)
 """The fields that every row has: the time it is sorted by, its end, what it stands for, and an identity."""
 
 _BASE, _HEAD, _TAIL, _LIMIT, _PASSED = range(5)
-_SPREAD = 0x2545F4914F6CDD1D  # odd and large, so that an end and a small mark make a tag of their own
+_SPREAD = 0x2545F4914F6CDD1D  # odd and large, so that an end and a small hash make a tag of their own
 
 
-class Rows(NamedTuple):
-    """Rows of some keys, sorted by key and time. `group` is the place of a row's key among those keys."""
+class RunRows(NamedTuple):
+    """RunRows of some keys, sorted by key and time. `group` is the place of a row's key among those keys."""
 
     group: Ints
     fields: IntTable
@@ -41,31 +41,31 @@ class Rows(NamedTuple):
         return np.asarray(self.fields[REF])
 
     @property
-    def mark(self) -> Ints:
-        return np.asarray(self.fields[MARK])
+    def hash(self) -> Ints:
+        return np.asarray(self.fields[HASH])
 
 
-class View(NamedTuple):
-    """Some keys' lanes in place, for a kernel to search: group g has the rows `head[g]` to `tail[g]`."""
+class RunView(NamedTuple):
+    """Some keys' runs in place, for a kernel to search: group g has the rows `head[g]` to `tail[g]`."""
 
     start: Ints
     end: Ints
     head: Ints
     tail: Ints
     ref: Ints
-    mark: Ints
+    hash: Ints
     passed: Ints
-    """How many rows each lane has discarded since it was last empty."""
+    """How many rows each run has discarded since it was last empty."""
 
     @property
     def times(self) -> tuple[Ints, Ints, Ints, Ints]:
         return self.start, self.end, self.head, self.tail
 
 
-class Lanes:
+class SortedRuns:
     """Methods that take `keys` with bounds take distinct keys, and a bound for each."""
 
-    def __init__(self, fields: Sequence[str] = ("start", "end", "ref", "mark")) -> None:
+    def __init__(self, fields: Sequence[str] = ("start", "end", "ref", "hash")) -> None:
         self._arena = np.zeros((len(fields), 1), np.int64)
         self._stretches = np.zeros((0, 5), np.int64)
         self._used = 0
@@ -87,7 +87,7 @@ class Lanes:
 
     @property
     def arena(self) -> IntTable:
-        """The table in which a `View` has its rows, for an owner that edits them in place."""
+        """The table in which a `RunView` has its rows, for an owner that edits them in place."""
         return self._arena
 
     def reserve(self, keys: int) -> None:
@@ -98,17 +98,17 @@ class Lanes:
             self._waiting.append((keys, *fields))
             self._count += len(keys)
 
-    def remove(self, keys: Ints, start: Ints, end: Ints, mark: Ints) -> None:
+    def remove(self, keys: Ints, start: Ints, end: Ints, hash: Ints) -> None:
         """Removes one row for each of these, if there is one."""
         if len(keys):
             self._settle()
-            tags = end * _SPREAD + mark
+            tags = end * _SPREAD + hash
             by_tag = np.argsort(tags)
             order = by_tag[sort_order(keys[by_tag], start[by_tag])]
             self._count -= _remove(self._arena, self._stretches, keys[order], start[order], tags[order])
 
     def apply(self, keys: Ints, changes: Batch) -> None:
-        """For lanes of lifetimes alone. Additions go first, since a batch may retract what it inserts."""
+        """For runs of lifetimes alone. Additions go first, since a batch may retract what it inserts."""
         come, gone = changes.end != changes.start, changes.was != changes.start
         nothing = np.zeros(len(changes), np.int64)
         self.insert(keys[come], changes.start[come], changes.end[come], nothing[come], nothing[come])
@@ -119,19 +119,19 @@ class Lanes:
         head, tail, _ = _bounds(self._stretches, keys)
         return tail - head
 
-    def view(self, keys: Ints) -> View:
+    def view(self, keys: Ints) -> RunView:
         self._settle()
         head, tail, passed = _bounds(self._stretches, keys)
-        return View(self._arena[START], self._arena[END], head, tail, self._arena[REF], self._arena[MARK], passed)
+        return RunView(self._arena[START], self._arena[END], head, tail, self._arena[REF], self._arena[HASH], passed)
 
     def select(
         self, keys: Ints, least_start: Ints | None = None, least_end: Ints | None = None, until: Ints | None = None
-    ) -> Rows:
+    ) -> RunRows:
         """The rows that start and end no earlier than this, up to the first that starts after `until`."""
         self._settle()
         least_start, least_end = _or(least_start, keys, BEGINNING), _or(least_end, keys, BEGINNING)
         bounds = least_start, least_end, _or(until, keys, INFINITY)
-        return Rows(*_select(self._arena, self._stretches, keys, *bounds))
+        return RunRows(*_select(self._arena, self._stretches, keys, *bounds))
 
     def discard(self, keys: Ints, least_start: Ints | None = None, least_end: Ints | None = None) -> Ints:
         """Removes the rows that start or end earlier than this, and returns their refs."""
@@ -143,7 +143,7 @@ class Lanes:
             self._repack(0)
         return refs
 
-    def pop_from(self, keys: Ints, least_start: Ints) -> Rows:
+    def pop_from(self, keys: Ints, least_start: Ints) -> RunRows:
         """Removes and returns the rows that start no earlier than this."""
         rows = self.select(keys, least_start)
         self._stretches[keys, _TAIL] -= np.bincount(rows.group, minlength=len(keys))
@@ -151,7 +151,7 @@ class Lanes:
         return rows
 
     def truncate(self, keys: Ints, tail: Ints) -> None:
-        """Removes the rows from these places of a `View` on."""
+        """Removes the rows from these places of a `RunView` on."""
         self._count -= int((self._stretches[keys, _TAIL] - tail).sum())
         self._stretches[keys, _TAIL] = tail
 
@@ -162,7 +162,7 @@ class Lanes:
         """Replaces what `refs` returned."""
         _renumber(self._arena, self._stretches, refs)
 
-    def _all(self) -> Rows:
+    def _all(self) -> RunRows:
         return self.select(np.arange(len(self._stretches)))
 
     def _settle(self) -> None:
@@ -211,7 +211,7 @@ def _bounds(stretches: IntTable, keys: Ints) -> tuple[Ints, Ints, Ints]:
 def _merge(
     arena: MutableIntTable, stretches: MutableIntTable, used: int, keys: Ints, rows: IntTable, order: Ints, done: int
 ) -> tuple[int, int, int]:
-    """Returns how many rows are in, the arena's fill, and the room that the next lane lacked, if any."""
+    """Returns how many rows are in, the arena's fill, and the room that the next run lacked, if any."""
     while done < len(order):
         key, stop = keys[order[done]], done
         while stop < len(order) and keys[order[stop]] == key:
@@ -231,7 +231,7 @@ def _merge(
             head, tail = base, base + tail - head
             stretches[key, _HEAD] = head
         stretches[key, _TAIL] = tail + count
-        # Rows that follow all the old ones are appended a field at a time. The rest merge in from the back.
+        # RunRows that follow all the old ones are appended a field at a time. The rest merge in from the back.
         merged = count
         while merged and (tail == head or rows[START, order[done + merged - 1]] >= arena[START, tail - 1]):
             merged -= 1
@@ -316,7 +316,7 @@ def _discard(
 
 @kernel
 def _remove(arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, start: Ints, tags: Ints) -> int:
-    """The removals are sorted by key, start and tag. One pass over each lane serves all of them."""
+    """The removals are sorted by key, start and tag. One pass over each run serves all of them."""
     taken, removed, first = np.zeros(len(keys), np.int64), 0, 0
     while first < len(keys):
         key, stop = keys[first], first
@@ -328,7 +328,7 @@ def _remove(arena: MutableIntTable, stretches: MutableIntTable, keys: Ints, star
         for at in range(kept, tail):
             time, tag = (
                 arena[START, at],
-                int(np.int64(np.uint64(arena[END, at]) * np.uint64(_SPREAD) + np.uint64(arena[MARK, at]))),
+                int(np.int64(np.uint64(arena[END, at]) * np.uint64(_SPREAD) + np.uint64(arena[HASH, at]))),
             )
             while first < stop and start[first] < time:
                 first += 1

@@ -9,7 +9,7 @@ KEYS_AT_ONCE = 1 << 15
 """An operator works off more due keys than this in several steps, to keep its output small."""
 
 
-class Agenda:
+class TimerQueue:
     """A time for each id, in a tournament tree. `INFINITY` is never, and is where every id starts."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ Slicer = Callable[[int, int], Any]
 """Gives the module's argument for the events from one row up to another."""
 
 
-class Feed:
+class ModuleInput:
     """`names` are the columns of an aggregate's arguments. Without any, the module takes payload dicts."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Searches of lanes in place. Each takes a `View`'s times and a time for each of its keys."""
+"""Searches of runs in place. Each takes a `RunView`'s times and a time for each of its keys."""
 
 import numpy as np
 
