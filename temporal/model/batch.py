@@ -71,10 +71,6 @@ class Batch:
         self.known_extent = self.known_extent or extent(self.start)
         return self.known_extent
 
-    @property
-    def retractions(self) -> int:
-        return 0 if self.old_ends is None else int(np.count_nonzero(self.old_ends != self.start))
-
     def with_payload(self, payload: Columns) -> "Batch":
         batch = Batch(self.start, self.new_ends, self.old_ends, payload)
         batch.known_extent = self.known_extent
@@ -160,3 +156,11 @@ def extent(values: Ints) -> tuple[int, int]:
     for row in range(len(values)):
         least, most = min(least, values[row]), max(most, values[row])
     return least, most
+
+
+@kernel
+def greatest_finite(times: Ints, greatest: int) -> int:
+    """The greatest of `greatest` and the times that are not `INFINITY`."""
+    for row in range(len(times)):
+        greatest = max(greatest, times[row] if times[row] != INFINITY else BEGINNING)
+    return greatest

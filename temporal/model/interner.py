@@ -117,6 +117,33 @@ def occurrences(ids: Ints) -> Ints:
     return _count_earlier(ids, int(ids.max(initial=0)) + 1)
 
 
+class Grouping:
+    """Groups ids below a bound, at a cost that does not depend on the bound."""
+
+    def __init__(self) -> None:
+        self._places = NO_INTS
+
+    def of(self, ids: Ints, bound: int) -> tuple[Ints, Ints]:
+        """The distinct ids, and each row's place among them."""
+        self._places = grown(self._places, bound, -1)
+        return _groups(self._places, ids)
+
+
+@kernel
+def _groups(places: MutableInts, ids: Ints) -> tuple[Ints, Ints]:
+    """`places` is all -1 before and after."""
+    distinct, group, count = np.empty(min(len(ids), len(places)), np.int64), np.empty_like(ids), 0
+    for row in range(len(ids)):
+        key = np.uint64(ids[row])
+        if places[key] < 0:
+            places[key], distinct[count] = count, key
+            count += 1
+        group[row] = places[key]
+    for place in range(count):
+        places[distinct[place]] = -1
+    return distinct[:count], group
+
+
 @helper
 def home_bucket(a: int, b: int, c: int, size: int) -> int:
     x = np.uint64(a) + np.uint64(b) * np.uint64(0xBF58476D1CE4E5B9) + np.uint64(c) * np.uint64(0x94D049BB133111EB)

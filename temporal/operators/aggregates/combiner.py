@@ -86,9 +86,13 @@ class Combiner:
         for each in self._partials:
             each.release(slots)
 
-    def add(self, slots: Ints, events: Batch, place: ErrorLocator) -> None:
+    def add(self, slots: Ints, events: Batch, place: ErrorLocator, sizes: tuple[Ints, Ints] | None = None) -> None:
+        """`sizes` has, if they are known, distinct slots and how many of the events each gets."""
         for each in self._partials:
-            each.add(slots, events, place)
+            if sizes and isinstance(each, partials.Counts) and each.counts_events:
+                each.add_sizes(*sizes)
+            else:
+                each.add(slots, events, place)
 
     def run(self, steps: IntTable, capacity: int, place: ErrorLocator) -> None:
         for each in self._partials:

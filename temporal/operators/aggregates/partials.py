@@ -117,6 +117,13 @@ class Counts(TablePartials):
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _count(self._table, slots)
 
+    @property
+    def counts_events(self) -> bool:
+        return self._column is None
+
+    def add_sizes(self, slots: Ints, sizes: Ints) -> None:
+        self._table[:, 0][slots] += sizes
+
     def run(self, steps: IntTable, place: ErrorLocator) -> None:
         _combine_counts(self._table, steps)
 

@@ -1,14 +1,14 @@
 """The events that a retraction can still name, in the order in which they came.
 
 It keeps a ring of records, a hash index over their names, and their payloads in buckets of consecutive rows. A name is
-hashed once, when its row is appended. Removing a row leaves a tombstone, and nothing is ever taken out of the index:
+hashed once, when its row is appended. Removing a row leaves a tombstone, which a later look-up takes out of the index:
 
     rows       0  1  2 | 3  4  5 | 6  7
     expiry     4  x  5 | 9  x  7 | 8  9        x is a tombstone
     CTI 6      ^^^^^^^ freed whole
 
 A CTI moves the front past the rows that are dead, and frees the buckets behind it. Where a long-lived row holds the
-front back, the live rows are compacted once they are outnumbered, which costs a constant for each row.
+front back, the live rows are compacted once they are far outnumbered, which costs a constant for each row.
 """
 
 from typing import Any, TypeAlias
@@ -34,6 +34,7 @@ OLDER, EXPIRY, OWN_FIELDS = 3, 4, 5
 
 TOMBSTONE = BEGINNING - 1
 LEAST_CAPACITY = 256
+AHEAD = 16
 
 
 class EventLog:
@@ -68,7 +69,7 @@ class EventLog:
         return _live(self.records, self.first, self._stop, self.cti)
 
     def field(self, field: int, positions: Ints) -> Ints:
-        return np.ascontiguousarray(self.records[positions, field])
+        return _field(self.records, field, np.ascontiguousarray(positions))
 
     def payloads(self, positions: Ints) -> Columns:
         return self._payloads.take(self._numbers(positions))
@@ -80,15 +81,16 @@ class EventLog:
         """Comes before `append`. If rows had to move, it returns the old position of each new one."""
         return self._rebuild(self.live(), rows) if self._stop + rows - self.first > self.capacity else None
 
-    def append(self, names: Names, expiry: Ints, payload: Columns, *own_fields: Ints) -> Ints:
-        records = np.zeros((len(expiry), self.records.shape[1]), np.int64)
-        for field, values in (*enumerate(names), *enumerate((expiry, *own_fields), EXPIRY)):
-            records[:, field] = values
-        return self.append_records(records, np.arange(len(expiry)), payload)
+    def append(self, names: Names, expiry: Ints, payload: Columns) -> Ints:
+        """Returns the new rows' positions. The owner fills in its own fields."""
+        positions = _append(self.records, self.index, self._stop, *three_words(names), expiry)
+        self._payloads.append(payload, len(expiry))
+        self._stop += len(expiry)
+        return positions
 
     def append_records(self, records: IntTable, rows: Ints, payload: Columns) -> Ints:
         """Appends these rows of a table that is laid out like `records`. `payload` has one row for each."""
-        positions = _append(self.records, self.index, self._stop, records, rows)
+        positions = _append_records(self.records, self.index, self._stop, records, rows)
         self._payloads.append(payload, len(rows))
         self._stop += len(rows)
         return positions
@@ -100,7 +102,7 @@ class EventLog:
 
     def remove(self, positions: Ints) -> None:
         self._removed += len(positions)
-        self.records[positions, EXPIRY] = TOMBSTONE
+        self.records[:, EXPIRY][positions] = TOMBSTONE
 
     def advance(self, cti: int) -> None:
         self.cti = cti
@@ -111,10 +113,10 @@ class EventLog:
         """If rows moved, it returns the old position of each new one."""
         held = self._stop - self.first
         is_roomy = self.capacity > 64 * max(held, LEAST_CAPACITY) and self._stop > self.capacity
-        if not (is_roomy or (held > LEAST_CAPACITY and (2 * self._removed > held or self.cti > self._review_at))):
+        if not (is_roomy or (held > LEAST_CAPACITY and (4 * self._removed > 3 * held or self.cti > self._review_at))):
             return None
         live = self.live()
-        if is_roomy or 2 * len(live) < held:
+        if is_roomy or 4 * len(live) < held:
             return self._rebuild(live, 0)
         self._plan_review(live)
         return None
@@ -167,18 +169,31 @@ def _prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
 
 
 @helper
-def prefetch(records: IntTable, index: Ints, near: tuple[int, int, int], far: tuple[int, int, int]) -> None:
+def spread(a: int, b: int, c: int) -> int:
+    """A name's hash. Consecutive ids get consecutive buckets, which keeps the look-ups of recent ones in the cache."""
+    return home_bucket(a >> 10, b, c, 1 << 32) + (a & 1023)
+
+
+@helper
+def fill_spreads(spreads: MutableInts, first: Ints, second: Ints, third: Ints) -> None:
+    """The room after the last name is for look-ups that are fetched ahead."""
+    for row in range(len(first)):
+        spreads[row] = spread(*name_at(first, second, third, row))
+
+
+@helper
+def prefetch(records: IntTable, index: Ints, spreads: Ints, row: int) -> None:
     """Hides the two cache misses of look-ups to come: the bucket of a far name, and the record of a near one."""
-    _prefetch(index, home_bucket(*far, len(index)))
-    position = index[np.uint64(home_bucket(*near, len(index)))] & (len(records) - 1)
+    _prefetch(index, spreads[np.uint64(row + AHEAD)] & (len(index) - 1))
+    position = index[np.uint64(spreads[np.uint64(row + AHEAD // 2)] & (len(index) - 1))] & (len(records) - 1)
     _prefetch(records, position * records.shape[1])
     _prefetch(records, (position + 1) * records.shape[1] - 1)
 
 
 @helper
-def insert(records: MutableIntTable, index: MutableInts, row: int, a: int, b: int, c: int) -> int:
+def insert(records: MutableIntTable, index: MutableInts, row: int, hashed: int, a: int, b: int, c: int) -> int:
     """Makes a row the newest of its name, and returns its position."""
-    position, bucket = row & (len(records) - 1), np.uint64(home_bucket(a, b, c, len(index)))
+    position, bucket = row & (len(records) - 1), np.uint64(hashed & (len(index) - 1))
     at = np.uint64(position)
     records[at, 0], records[at, 1], records[at, 2], records[at, OLDER] = a, b, c, index[bucket]
     index[bucket] = row
@@ -196,10 +211,10 @@ def relink(records: MutableIntTable, index: MutableInts, link: int, row: int) ->
 
 @helper
 def locate(
-    records: MutableIntTable, index: MutableInts, first: int, cti: int, a: int, b: int, c: int
+    records: MutableIntTable, index: MutableInts, first: int, cti: int, hashed: int, a: int, b: int, c: int
 ) -> tuple[int, int]:
     """The number of the newest live row with this name or `ABSENT`, and the link to it. Dead rows are unlinked."""
-    link = ~home_bucket(a, b, c, len(index))
+    link = ~(hashed & (len(index) - 1))
     row = index[np.uint64(~link)]
     while row >= first:
         position = row & (len(records) - 1)
@@ -214,20 +229,27 @@ def locate(
     return ABSENT, link
 
 
-@helper
-def find(records: MutableIntTable, index: MutableInts, first: int, cti: int, a: int, b: int, c: int) -> int:
-    """The position of the newest live row with this name, or `ABSENT`."""
-    row, _ = locate(records, index, first, cti, a, b, c)
-    return ABSENT if row == ABSENT else row & (len(records) - 1)
+@kernel
+def _append(
+    records: MutableIntTable, index: MutableInts, stop: int, first: Ints, second: Ints, third: Ints, expiry: Ints
+) -> Ints:
+    positions, spreads = np.empty_like(expiry), np.zeros(len(expiry) + AHEAD, np.int64)
+    fill_spreads(spreads, first, second, third)
+    for row in range(len(expiry)):
+        _prefetch(index, spreads[np.uint64(row + AHEAD)] & (len(index) - 1))
+        a, b, c = name_at(first, second, third, row)
+        positions[row] = position = insert(records, index, stop + row, spreads[row], a, b, c)
+        records[np.uint64(position), EXPIRY] = expiry[row]
+    return positions
 
 
 @kernel
-def _append(records: MutableIntTable, index: MutableInts, stop: int, new: IntTable, rows: Ints) -> Ints:
+def _append_records(records: MutableIntTable, index: MutableInts, stop: int, new: IntTable, rows: Ints) -> Ints:
     positions = np.empty_like(rows)
     for place in range(len(rows)):
-        row, ahead = np.uint64(rows[place]), np.uint64(rows[min(place + 16, len(rows) - 1)])
-        _prefetch(index, home_bucket(new[ahead, 0], new[ahead, 1], new[ahead, 2], len(index)))
-        positions[place] = position = insert(records, index, stop + place, new[row, 0], new[row, 1], new[row, 2])
+        row = np.uint64(rows[place])
+        a, b, c = new[row, 0], new[row, 1], new[row, 2]
+        positions[place] = position = insert(records, index, stop + place, spread(a, b, c), a, b, c)
         for field in range(EXPIRY, new.shape[1]):
             records[np.uint64(position), np.uint64(field)] = new[row, np.uint64(field)]
     return positions
@@ -237,13 +259,24 @@ def _append(records: MutableIntTable, index: MutableInts, stop: int, new: IntTab
 def _remove(
     records: MutableIntTable, index: MutableInts, front: int, cti: int, first: Ints, second: Ints, third: Ints
 ) -> Ints:
-    positions = np.empty_like(first)
-    for row in range(len(first)):
-        a, b, c = name_at(first, second, third, row)
-        positions[row] = find(records, index, front, cti, a, b, c)
-        if positions[row] != ABSENT:
-            records[positions[row], EXPIRY] = TOMBSTONE
+    positions, spreads = np.full(len(first), ABSENT), np.zeros(len(first) + AHEAD, np.int64)
+    fill_spreads(spreads, first, second, third)
+    for at in range(len(first)):
+        prefetch(records, index, spreads, at)
+        row, link = locate(records, index, front, cti, spreads[at], *name_at(first, second, third, at))
+        if row != ABSENT:
+            positions[at] = position = row & (len(records) - 1)
+            records[position, EXPIRY] = TOMBSTONE
+            relink(records, index, link, records[position, OLDER])
     return positions
+
+
+@kernel
+def _field(records: IntTable, field: int, positions: Ints) -> Ints:
+    values = np.empty_like(positions)
+    for row in range(len(positions)):
+        values[row] = records[positions[row], np.uint64(field)]
+    return values
 
 
 @kernel

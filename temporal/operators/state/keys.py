@@ -8,7 +8,7 @@ from temporal.model.batch import Batch
 from temporal.model.columns import Columns
 from temporal.model.compiled import Ints, MutableInts, grown, kernel
 from temporal.model.fingerprints import fingerprint, text_identities
-from temporal.model.interner import ABSENT, Interner, translate
+from temporal.model.interner import ABSENT, Grouping, Interner, translate
 from temporal.model.time import Clock
 from temporal.operators.state.rows import RowStore
 
@@ -42,7 +42,7 @@ class KeyTable:
         self._ids = Interner()
         self._values = RowStore(self.schema)
         self._rows = np.zeros(self.capacity, np.int64)
-        self._places = np.zeros(0, np.int64)
+        self._grouping = Grouping()
         self._small = np.full(_SMALL_KEYS, ABSENT)  # the ids of small integer keys, which then need no hashing
 
     def __len__(self) -> int:
@@ -73,8 +73,7 @@ class KeyTable:
 
     def groups(self, ids: Ints, *, in_order: bool = False) -> tuple[Ints, Ints]:
         """The distinct ids, and each row's place among them."""
-        self._places = grown(self._places, self.capacity, -1)
-        distinct, group = _groups(self._places, ids)
+        distinct, group = self._grouping.of(ids, self.capacity)
         if in_order:
             order = np.argsort(distinct)
             translate(group, np.argsort(order))
@@ -115,21 +114,6 @@ class KeyTable:
             if pa.types.is_floating(column.type)
         }
         self._rows[ids] = self._values.append(values | canonical, len(ids))
-
-
-@kernel
-def _groups(places: MutableInts, ids: Ints) -> tuple[Ints, Ints]:
-    """`places` is all -1 before and after, which keeps the cost apart from the number of keys."""
-    distinct, group, count = np.empty(min(len(ids), len(places)), np.int64), np.empty_like(ids), 0
-    for row in range(len(ids)):
-        key = np.uint64(ids[row])
-        if places[key] < 0:
-            places[key], distinct[count] = count, key
-            count += 1
-        group[row] = places[key]
-    for place in range(count):
-        places[distinct[place]] = -1
-    return distinct[:count], group
 
 
 @kernel

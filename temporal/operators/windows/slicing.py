@@ -20,7 +20,7 @@ from temporal.model.interner import ABSENT
 from temporal.model.ordering import run_starts
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
-from temporal.operators.state.searches import expand_ranges, extremes, saturating_add
+from temporal.operators.state.searches import expand_ranges, extremes
 from temporal.operators.state.timers import KEYS_AT_ONCE
 from temporal.operators.windows.assigners.base import Outlook, WindowAssigner
 from temporal.operators.windows.assigners.hopping import Hopping, HoppingFamily
@@ -169,17 +169,9 @@ class SlicingOperator(Operator):
             self._free(keys, visits)
 
     def _free(self, keys: Ints, visits: Visits) -> None:
-        store, ((settled, outlook), *others) = self.store, visits.values()
-        least_start, least_end = outlook.least_start, outlook.least_end
-        if others:
-            needs = [each for _, each in visits.values()]
-            ends = [
-                n.least_end if n.least_start is None else np.maximum(n.least_end, saturating_add(n.least_start, 1))
-                for n in needs
-            ]
-            least_end = functools.reduce(np.minimum, ends)
-            least_start = np.where(least_end == INFINITY, INFINITY, BEGINNING)
-        store.release(store.order.discard(keys, least_start, least_end))
+        store, (settled, outlook) = self.store, next(iter(visits.values()))
+        needs = functools.reduce(Outlook.with_needs_of, (each for _, each in visits.values()))
+        store.release(store.order.discard(keys, needs.least_start, needs.least_end))
 
         self._merge_at = grown(self._merge_at, store.keys.capacity, MERGE_FROM)
         sizes = store.order.sizes(keys)

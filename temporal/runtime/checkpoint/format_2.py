@@ -87,8 +87,9 @@ def restore(dispatcher: Dispatcher, saved: Saved, version: int) -> None:
             if state["graph"] is not None:
                 clock = dispatcher.planner.check(job.resolved, shapes, job.query.emit).clock
                 _require_same_days(job, state["local_units"], clock)
-                loader.load(job, graphs[state["graph"]], shapes, state["operators"])
+                loader.join(job, graphs[state["graph"]], shapes, state["operators"])
         else:
+            loader.load()
             try:
                 job.begin_after(saved["pushes"], sources, retained)
             except QueryError as error:
@@ -101,6 +102,7 @@ def restore(dispatcher: Dispatcher, saved: Saved, version: int) -> None:
         mailbox.shape = job.mailbox.shape
         jobs.append((job, mailbox))
 
+    loader.load()
     for job, mailbox in jobs:
         job.query._mailbox = mailbox
     dispatcher.sources, dispatcher.pushes, dispatcher.retained = sources, saved["pushes"], retained
@@ -109,14 +111,14 @@ def restore(dispatcher: Dispatcher, saved: Saved, version: int) -> None:
 
 
 class _Loader:
-    """Gives queries their operators, and loads each of those once."""
+    """Gives queries their operators, and then loads those: a slice store must know all its windows by then."""
 
     def __init__(self, states: list[Saved]) -> None:
         self._states = states
-        self._loaded: set[Vertex] = set()
+        self._waiting: dict[Vertex, tuple[Job, Saved]] = {}
         self._lineages: dict[tuple[Graph, Node], dict[int, int]] = {}
 
-    def load(self, job: Job, graph: Graph, shapes: Mapping[str, Shape], operators: list[Saved]) -> None:
+    def join(self, job: Job, graph: Graph, shapes: Mapping[str, Shape], operators: list[Saved]) -> None:
         parts = {
             Address(place, part["role"], part["copy"]): part
             for place, operator in enumerate(operators)
@@ -137,14 +139,18 @@ class _Loader:
         for address in (*lost, *new):
             raise _planned_differently(job, f"{address.role!r} of operator {address.operator + 1}")
         for vertex in graph.vertices:  # slices before their readers
-            if vertex in states and vertex not in self._loaded:
-                self._loaded.add(vertex)
-                vertex.events_in, vertex.events_out, vertex.retractions, vertex.deletions = states[vertex]["counts"]
-                try:
-                    if vertex.operator and states[vertex]["state"]:
-                        vertex.operator.load(states[vertex]["state"])
-                except KeyError as error:
-                    raise _planned_differently(job, vertex.label) from error
+            if vertex in states:
+                self._waiting.setdefault(vertex, (job, states[vertex]))
+
+    def load(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for vertex, (job, saved) in waiting.items():
+            vertex.events_in, vertex.events_out, vertex.retractions, vertex.deletions = saved["counts"]
+            try:
+                if vertex.operator and saved["state"]:
+                    vertex.operator.load(saved["state"])
+            except KeyError as error:
+                raise _planned_differently(job, vertex.label) from error
 
 
 def _planned_differently(job: Job, part: str) -> SnapshotError:

@@ -4,7 +4,8 @@ An event's name is its id, or else its start, end and payload as its sender know
 the real lifetime different from the named one, and later retractions still match.
 
 A push is replayed against two tables of one layout: its own records, and behind them the event log. A change ends a
-record and may write a new one. The commit removes from the log what the push used, and appends what is still live:
+record and may write a new one. Each event gives at most one change, from how the push found it to how it leaves it.
+The commit removes from the log what the push used, and appends what is still live:
 
     log        a  b
     push       insert c   retract a   insert d   delete c
@@ -25,18 +26,20 @@ from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.event_log import (
+    AHEAD,
     EXPIRY,
     OLDER,
     OWN_FIELDS,
     TOMBSTONE,
     EventLog,
-    find,
+    fill_spreads,
     insert,
     is_live,
     locate,
     name_at,
     prefetch,
     relink,
+    spread,
     three_words,
 )
 from temporal.operators.state.keys import identities
@@ -85,10 +88,12 @@ class LiveEvents:
         names = identities(ids, len(rows)) if self._id else (rows.start, rows.was, row_hashes(rows))
         given = kinds, rows.start, rows.was, rows.end, has_id, *three_words(names)
         policy = late == "adjust", late == "error", self._id is not None
-        verdicts, changes, count, records, kept, kept_rows, used, progress = _replay(
+        verdicts, changes, count, withdrawn, records, kept, kept_rows, used, progress = _replay(
             *given, log.records, log.index, log.first, log.cti, *state, *policy, push
         )
         start, end, was, born, payload_rows = changes[:, :count]
+        if not (moves := end != was).all():
+            start, end, was, born, payload_rows = (field[moves] for field in changes[:, :count])
         known = columns.concatenate([rows.payload, log.payloads(used)]) if self._id and len(used) else rows.payload
         payload = rows.payload if _is_identity(payload_rows, len(rows)) else columns.take(known, payload_rows)
         batch = Batch(start, end, None if (was == start).all() else was, payload)
@@ -99,7 +104,13 @@ class LiveEvents:
             log.make_room(len(kept))
             log.append_records(records, kept, columns.take(known, kept_rows) if self._id else {})
 
-        return Screened(batch, verdicts if verdicts.any() else None, *progress, born), commit
+        return Screened(
+            batch,
+            verdicts if verdicts.any() else None,
+            *progress,
+            born,
+            Batch(withdrawn[:, 0].copy(), withdrawn[:, 1].copy(), None, {}),
+        ), commit
 
     def forget_before(self, cti: int) -> None:
         self._log.advance(cti)
@@ -117,7 +128,7 @@ class LiveEvents:
         names = identities([payload[self._id]], count) if self._id else [saved_ints(events, n) for n in _SAVED_NAME]
         end, *own_fields = (saved_ints(events, name) for name in _SAVED_FIELDS)
         self._log.make_room(count)
-        self._log.append(tuple(names), end, payload, *own_fields)
+        self._log.records[self._log.append(tuple(names), end, payload), OWN_FIELDS:] = np.transpose(own_fields)
 
 
 @kernel
@@ -143,10 +154,10 @@ def _write(records: MutableIntTable, position: int, start: int, end: int, named_
 
 @helper
 def _emit(changes: MutableIntTable, count: int, start: int, end: int, was: int, born: int, payload_row: int) -> int:
-    """Writes a change, and returns the new count. One that moves no end is not counted."""
+    """Writes a change, and returns the new count."""
     at = np.uint64(count)
     changes[0, at], changes[1, at], changes[2, at], changes[3, at], changes[4, at] = start, end, was, born, payload_row
-    return count + int(end != was)
+    return count + 1
 
 
 @kernel
@@ -171,9 +182,10 @@ def _replay(
     strict: bool,
     by_id: bool,
     push: int,
-) -> tuple[Bytes, IntTable, int, IntTable, Ints, Ints, Ints, tuple[int, int, int]]:
-    """Returns the verdicts; the changes and their count; the push's records, those that are live, and their payload
-    rows; the positions of the log's rows that it used; and the CTI, the greatest start and the greatest finite CTI.
+) -> tuple[Bytes, IntTable, int, IntTable, IntTable, Ints, Ints, Ints, tuple[int, int, int]]:
+    """Returns the verdicts; the changes and their count; the finite lifetimes that the push gave and withdrew; its
+    records, those that are live, and their payload rows; the positions of the log's rows that it used; and the CTI, the
+    greatest start and the greatest finite CTI.
 
     Payload rows count through the push's rows, and then through the log's rows that it used. Such a row is out of its
     hash chain until the kernel ends, so that a second look-up finds the next of its name at once.
@@ -182,16 +194,16 @@ def _replay(
     while capacity < size:
         capacity *= 2
     verdicts, changes = np.zeros(size, np.uint8), np.empty((5, 2 * size + 1), np.int64)
-    records, index = np.empty((capacity, _WIDTH), np.int64), np.full(2 * capacity, ABSENT)
-    payload_rows, used, links = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
-    count, written, uses, lookups, finite_cti = 0, 0, 0, 0, BEGINNING
+    records, index = np.empty((capacity, _WIDTH), np.int64), np.full(capacity, ABSENT)
+    change_of, used, links = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
+    withdrawn, spreads = np.empty((size, 2), np.int64), np.zeros(size + AHEAD, np.int64)
+    fill_spreads(spreads, first_words, second_words, third_words)
+    count, withdrawals, written, uses, lookups, finite_cti = 0, 0, 0, 0, 0, BEGINNING
 
     for row in range(size):
-        if 4 * lookups > row:  # where they are rare, fetching ahead costs more than it saves
-            near = name_at(first_words, second_words, third_words, min(row + 8, size - 1))
-            far = name_at(first_words, second_words, third_words, min(row + 16, size - 1))
-            prefetch(records, index, near, far)
-            prefetch(log, log_index, near, far)
+        if 8 * lookups > row:  # where they are rare, fetching ahead costs more than it saves
+            prefetch(records, index, spreads, row)
+            prefetch(log, log_index, spreads, row)
         kind, start, end, new_end = kinds[row], starts[row], ends[row], new_ends[row]
         if kind == CTI:
             cti = max(cti, start)
@@ -205,33 +217,42 @@ def _replay(
             verdicts[row] = LATE
         else:
             a, b, c = name_at(first_words, second_words, third_words, row)
-            own, stored, link = ABSENT, ABSENT, 0
+            hashed, own, stored, link = spreads[row], ABSENT, ABSENT, 0
             if by_id or kind != INSERT:
-                own, lookups = find(records, index, 0, cti, a, b, c), lookups + 1
+                own, lookups = locate(records, index, 0, cti, hashed, a, b, c)[0], lookups + (kind != INSERT)
                 if own == ABSENT:
                     # Of the events with one name the newest ends last, so if that has expired they all have.
-                    stored, link = locate(log, log_index, log_first, log_cti, a, b, c)
+                    stored, link = locate(log, log_index, log_first, log_cti, hashed, a, b, c)
             position = stored & (len(log) - 1)
             if own != ABSENT or (stored != ABSENT and is_live(log, position, cti)):
                 old_start, old_end, named_start, born = _event(log, position) if own == ABSENT else _event(records, own)
                 if kind != INSERT and new_end < named_start:
                     verdicts[row] = BACKWARDS
                 else:
-                    if own == ABSENT:
-                        relink(log, log_index, link, log[position, OLDER])
-                        used[uses], links[uses], payload_row = stored, link, size + uses
-                        uses += 1
-                    else:
-                        records[own, EXPIRY], payload_row = TOMBSTONE, payload_rows[own]
                     # An insert with a live id deletes that event.
                     asked_end = named_start if kind == INSERT else new_end
                     moved_end = max(asked_end, old_start, cti)
-                    count = _emit(changes, count, old_start, moved_end, old_end, born, payload_row if by_id else row)
-                    if asked_end > named_start:
-                        insert(records, index, written, a, b if by_id else new_end, c)
+                    is_kept = by_id and own != ABSENT and asked_end > named_start  # its record has the same name
+                    if own == ABSENT:
+                        relink(log, log_index, link, log[position, OLDER])
+                        change, used[uses], links[uses] = count, stored, link
+                        count = _emit(
+                            changes, count, old_start, moved_end, old_end, born, size + uses if by_id else row
+                        )
+                        uses += 1
+                    else:
+                        change, records[own, EXPIRY] = change_of[own], moved_end if is_kept else TOMBSTONE
+                        changes[1, change], withdrawn[withdrawals, 0], withdrawn[withdrawals, 1] = (
+                            moved_end,
+                            old_start,
+                            old_end,
+                        )
+                        withdrawals += old_end != INFINITY
+                    if asked_end > named_start and not is_kept:
+                        name = a, b if by_id else new_end, c
+                        insert(records, index, written, hashed if by_id else spread(*name), *name)
                         _write(records, written, old_start, moved_end, named_start, born)
-                        payload_rows[written] = payload_row
-                        written += 1
+                        change_of[written], written = change, written + 1
                     if kind != INSERT and (new_end < cti or (not by_id and end < cti)):
                         is_cut = new_end < cti < old_end
                         verdicts[row] = LATE if strict else CUT_SHORT if is_cut and not adjust else ADJUSTED
@@ -241,10 +262,9 @@ def _replay(
                 if start < cti:
                     verdicts[row] = ADJUSTED
                 moved_start = max(start, cti)
-                insert(records, index, written, a, b, c)
+                insert(records, index, written, hashed, a, b, c)
                 _write(records, written, moved_start, end, start, push)
-                payload_rows[written] = row
-                written += 1
+                change_of[written], written = count, written + 1
                 count = _emit(changes, count, moved_start, end, moved_start, push, row)
                 greatest = max(greatest, moved_start)
                 if lateness != NO_LATENESS and greatest > BEGINNING + lateness:
@@ -257,9 +277,19 @@ def _replay(
     for use in range(uses - 1, -1, -1):
         relink(log, log_index, links[use], used[use])
         used[use] &= len(log) - 1
-    kept, live = np.empty(written, np.int64), 0
+    kept, payload_rows, live = np.empty(written, np.int64), np.empty(written, np.int64), 0
     for record in range(written):
-        kept[live], payload_rows[live] = record, payload_rows[record]
+        kept[live], payload_rows[live] = record, changes[4, change_of[record]]
         live += is_live(records, record, cti)
     progress = cti, greatest, finite_cti
-    return verdicts, changes, count, records, kept[:live], payload_rows[:live], used[:uses], progress
+    return (
+        verdicts,
+        changes,
+        count,
+        withdrawn[:withdrawals],
+        records,
+        kept[:live],
+        payload_rows[:live],
+        used[:uses],
+        progress,
+    )

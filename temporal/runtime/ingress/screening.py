@@ -35,6 +35,8 @@ class Screened(NamedTuple):
     greatest_finite_cti: int
     born: Ints | None = None
     """For each change, the number of the push that inserted its event."""
+    withdrawn: Batch | None = None
+    """Lifetimes that one row of the push gave and a later one changed. They still say how far time went."""
 
 
 class WatermarkState(NamedTuple):

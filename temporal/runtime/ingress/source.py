@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.batch import Batch, Progress
+from temporal.model.batch import Batch, Progress, greatest_finite
 from temporal.model.changes import Cti
-from temporal.model.compiled import NO_INTS, Bools, Bytes, Ints, kernel
+from temporal.model.compiled import NO_INTS, Bools, Bytes, Ints
 from temporal.model.errors import DataError, TemporalWarning
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 from temporal.operators.base import Saved, load_batch, save_batch
@@ -50,6 +50,7 @@ class Push:
     greatest_start: int
     batches: list[Batch] = attrs.field(factory=list)
     born: list[Ints | None] = attrs.field(factory=list)
+    withdrawn: list[Batch] = attrs.field(factory=list)
     rejected: list[Rejected] = attrs.field(factory=list)
     counts: Counter[str] = attrs.field(factory=Counter)
     commits: list[Callable[[], None]] = attrs.field(factory=list)
@@ -149,10 +150,10 @@ class Ingress:
         self.decoder, self.progress, self._greatest_start = push.decoder, push.progress, push.greatest_start
         self._partitions, self._held, self._front = push.partitions, push.held, push.front
         self.counts.update(push.counts)
-        for batch in push.batches:
+        for batch in (*push.batches, *push.withdrawn):
             if batch.new_ends is not None and not self.source.is_static:
                 ends = batch.new_ends[batch.start <= push.front.time] if push.strays else batch.new_ends
-                self._greatest_end = _greatest_finite(ends, self._greatest_end)
+                self._greatest_end = greatest_finite(ends, self._greatest_end)
         for commit in push.commits:
             commit()
         if self._live is not None:
@@ -261,6 +262,7 @@ class Ingress:
         self._advance(push, screened.cti, screened.greatest_finite_cti)
         if screened.verdicts is not None:
             self._reject(push, arrivals, screened.verdicts)
+        push.withdrawn += [screened.withdrawn] if screened.withdrawn else []
         if len(screened.batch):
             push.counts["events_out"] += len(screened.batch)
             push.batches.append(screened.batch)
@@ -358,13 +360,6 @@ class Ingress:
         for rejected in rejections(self.source, arrivals, verdicts, push.decoder.clock or Clock()):
             push.counts.update({rejected.reason: rejected.rows.num_rows, "rejected": rejected.rows.num_rows})
             push.rejected.append(rejected)
-
-
-@kernel
-def _greatest_finite(times: Ints, greatest: int) -> int:
-    for row in range(len(times)):
-        greatest = max(greatest, times[row] if times[row] != INFINITY else BEGINNING)
-    return greatest
 
 
 def shown_cti(cti: int, clock: Clock | None) -> Any:

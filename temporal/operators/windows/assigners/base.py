@@ -12,8 +12,9 @@ import numpy as np
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
 from temporal.model.ordering import run_starts
-from temporal.model.time import INFINITY, moved
+from temporal.model.time import BEGINNING, INFINITY, moved
 from temporal.operators.state.run_searches import next_endpoint
+from temporal.operators.state.searches import saturating_add
 from temporal.operators.windows.assigners.edges import Edges
 from temporal.operators.windows.ranges import SliceView, WindowRanges
 
@@ -43,6 +44,20 @@ class Outlook(NamedTuple):
     """Slices that end earlier are in no unsettled window."""
     least_start: Ints | None = None
     """Nor are those that start earlier."""
+
+    def with_needs_of(self, other: "Outlook") -> "Outlook":
+        """Keeps the slices that either needs. One that goes by starts alone needs none that ends by its first."""
+        if self.least_start is not None and other.least_start is not None:
+            least_start = np.minimum(self.least_start, other.least_start)
+            return self._replace(least_start=least_start, least_end=np.minimum(self.least_end, other.least_end))
+        least_end = np.minimum(self._least_needed_end, other._least_needed_end)
+        return self._replace(least_start=np.where(least_end == INFINITY, INFINITY, BEGINNING), least_end=least_end)
+
+    @property
+    def _least_needed_end(self) -> Ints:
+        if self.least_start is None:
+            return self.least_end
+        return np.maximum(self.least_end, saturating_add(self.least_start, 1))
 
 
 class WindowAssigner:

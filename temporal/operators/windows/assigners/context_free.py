@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from temporal.model.batch import Batch
-from temporal.model.compiled import NO_INTS, Ints
+from temporal.model.compiled import Ints
 from temporal.model.errors import ModuleError
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.windows.assigners.base import membership_spans
-from temporal.operators.windows.assigners.edges import Cells, Edges
+from temporal.operators.windows.assigners.edges import Edges
 from temporal.operators.windows.assigners.fixed import LOOKED_UP, FixedWindows, Spans
 from temporal.operators.windows.assigners.timetable import Timetable
 
@@ -78,8 +78,11 @@ class _ListedEdges(Edges):
         """Only windows of one type share these slices."""
         return self
 
-    def cells(self, times: Ints, least: int, most: int) -> Cells:
+    def listed(self, least: int, most: int, limit: int) -> None:
+        return None
+
+    def cells(self, times: Ints) -> Ints:
         table = self._table
         table.cover(times, times + 1)
         edge = np.minimum(table.ends(table.first_ending_after(times)), table.starts(table.first_starting_after(times)))
-        return Cells(NO_INTS, np.minimum(edge - 1, most))
+        return np.asarray(np.minimum(edge - 1, times.max()))

@@ -6,26 +6,18 @@ cells         [0      [4  [6  [8      [12
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from temporal.model.batch import extent
 from temporal.model.calendar import LocalCalendar
-from temporal.model.compiled import NO_INTS, Ints, IntTable, kernel
+from temporal.model.columns import gather
+from temporal.model.compiled import Ints, IntTable, kernel
 from temporal.model.time import BEGINNING, INFINITY
 
 Recurrence: TypeAlias = tuple[int, int]
 """Edges at equal distances: that distance, and the first that is not negative."""
-
-
-class Cells(NamedTuple):
-    """Time i lies in the cell that `times[number[i]]` stands for. Without numbers, `times` has one for each."""
-
-    number: Ints
-    times: Ints
-
-    def each(self) -> Ints:
-        return self.times[self.number] if len(self.number) else self.times
 
 
 class Edges:
@@ -40,21 +32,23 @@ class Edges:
         recurrences = [(every, first) for part in parts for every, first in part._recurrences.tolist()]
         return Edges(recurrences, [calendar for part in parts for calendar in part._calendars])
 
-    def cells(self, times: Ints, least: int, most: int) -> Cells:
-        """`least` and `most` bound the times. The edges between them are listed, unless they outnumber the times."""
-        listed = _between(self._recurrences, least, most, len(times) + 2 * len(self._recurrences))
-        if listed is None or (self._calendars and most - least > len(times) * self._calendars[0].hop):
-            return Cells(NO_INTS, self._floor(times))
+    def listed(self, least: int, most: int, limit: int) -> Ints | None:
+        """The cells from that of `least` to that of `most`, unless they are many more than `limit`."""
+        listed = _between(self._recurrences, least, most, limit + 2 * len(self._recurrences))
+        if listed is None or (self._calendars and most - least > limit * self._calendars[0].hop):
+            return None
         if self._calendars:
-            listed[0] = self._floor(np.array([least]))[0]
+            listed[0] = self.cells(np.array([least]))[0]
             listed = np.concatenate(
                 [listed, *(part for each in self._calendars for part in _bounds(each, least, most))]
             )
-        if self._calendars or len(self._recurrences) > 1:
-            listed = np.unique(listed)
-        return Cells(_numbers(times, listed, least, most), listed)
+        return np.unique(listed) if self._calendars or len(self._recurrences) > 1 else listed
 
-    def _floor(self, times: Ints) -> Ints:
+    def cells(self, times: Ints) -> Ints:
+        """The cell of each time."""
+        least, most = extent(times)
+        if len(times) > 1 and (listed := self.listed(least, most, len(times))) is not None:
+            return gather(listed, refined(np.zeros_like(times), times, listed, least, most))
         edges = _floor(self._recurrences, times)
         for calendar in self._calendars:
             edges = np.maximum(edges, calendar.starts(calendar.first_starting_after(times) - 1))
@@ -103,21 +97,26 @@ def _between(recurrences: IntTable, least: int, most: int, limit: int) -> Ints |
 
 
 @kernel
-def _numbers(times: Ints, edges: Ints, least: int, most: int) -> Ints:
-    """Each time's place among the edges. A table of every `2**shift`th tick's place leaves little to search."""
-    shift, at = 0, 0
-    while (most - least) >> shift > len(times) // 16 + len(edges):
-        shift += 1
-    following, near = np.full(len(edges), INFINITY), np.empty(((most - least) >> shift) + 1, np.uint32)
-    following[:-1] = edges[1:]
-    for step in range(len(near)):
-        while following[at] <= least + (step << shift):
+def refined(coarse: Ints, times: Ints, cells: Ints, least: int, most: int) -> Ints:
+    """Each time's place among the cells, plus their number times its `coarse` one. A time after `most` is in the last.
+
+    A table of every `2**shift`th tick's place leaves little to search.
+    """
+    shift, at, width = np.uint64(0), 0, np.uint64(len(cells))
+    while (most - least) >> shift > len(times) // 64 + 4 * len(cells):
+        shift += np.uint64(1)
+    following, near = np.full(len(cells), ~np.uint64(0)), np.empty(((most - least) >> shift) + 2, np.uint32)
+    for place in range(len(cells) - 1):  # as offsets from `least`
+        following[place] = np.uint64(cells[place + 1]) - np.uint64(least)
+    for step in range(len(near) - 1):
+        while following[at] <= np.uint64(step) << shift:
             at += 1
         near[step] = at
-    numbers = np.empty_like(times)
+    near[-1], numbers, beyond = len(cells) - 1, np.empty_like(times), np.uint64(len(near) - 1) << shift
     for row in range(len(times)):
-        place = np.uint64(near[np.uint64(times[row] - least) >> np.uint64(shift)])
-        while following[place] <= times[row]:
-            place += np.uint64(1)
-        numbers[row] = place
+        offset = min(np.uint64(times[row]) - np.uint64(least), beyond)
+        cell = np.uint64(near[offset >> shift])
+        while following[cell] <= offset:
+            cell += np.uint64(1)
+        numbers[row] = np.uint64(coarse[row]) * width + cell
     return numbers

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from temporal.model.batch import extent
 from temporal.model.compiled import NO_INTS, Ints, IntTable, MutableIntTable, helper, kernel
 from temporal.model.errors import LimitError
 from temporal.model.time import BEGINNING, INFINITY
@@ -68,7 +67,7 @@ class FixedWindows(WindowAssigner):
         is_open = slices.end[rows] == INFINITY
         first, last = np.maximum(slices.first[slices.slot[rows]], since), np.maximum(slices.end[rows], since) - 1
         last[is_open] = first[is_open]
-        return [is_open.astype(np.int64), *(self.edges.cells(times, *extent(times)).each() for times in (first, last))]
+        return [is_open.astype(np.int64), *(self.edges.cells(times) for times in (first, last))]
 
     def first_end(self, settled: Ints) -> Ints:
         return _first_ends(*self.spans_around(settled), settled)

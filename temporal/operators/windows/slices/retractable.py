@@ -15,7 +15,7 @@ from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.state.event_log import EXPIRY, OWN_FIELDS, TOMBSTONE, EventLog
 from temporal.operators.state.timers import TimerQueue
-from temporal.operators.windows.slices.table import KEY, NEWEST, SliceTable
+from temporal.operators.windows.slices.table import KEY, NEWEST, SIZE, SliceTable
 
 _START, _END = 1, 2  # of an event's name
 _SLOT, _EARLIER = OWN_FIELDS, OWN_FIELDS + 1  # a slice's rows are linked, from its newest
@@ -38,11 +38,11 @@ class SliceEvents:
         self._relink(self._log.make_room(len(slots)))
         names = mixed(hashes, gather(self._table[KEY], slots)), events.start, events.end
         # Its slice says when a row goes, so none expires by itself.
-        rows = self._log.append(names, np.full(len(slots), INFINITY), events.payload, slots, slots)
+        rows = self._log.append(names, np.full(len(slots), INFINITY), events.payload)
         self._last_change = grown(self._last_change, self._table.capacity, 0)
         self._timers.reserve(self._table.capacity)
         last_change = events.end if self._ends_move else events.start
-        _link(self._log.records, self._table[NEWEST], rows, last_change, self._last_change)
+        _link(self._log.records, self._table[NEWEST], rows, slots, last_change, self._last_change)
         self._timers.set(distinct, self._last_change[distinct])
 
     def remove(self, keys: Ints, start: Ints, end: Ints, hashes: Ints) -> Ints:
@@ -52,7 +52,7 @@ class SliceEvents:
 
     def rows(self, slots: Ints) -> Ints:
         """The rows of these slices' events, each slice's from its oldest. Removed ones are unlinked on the way."""
-        return _rows_of(self._log.records, self._table[NEWEST], slots, self._log.capacity)
+        return _rows_of(self._log.records, self._table[NEWEST], slots, int(self._table[SIZE][slots].sum()))
 
     def slots(self, rows: Ints) -> Ints:
         return self._log.field(_SLOT, rows)
@@ -83,34 +83,38 @@ class SliceEvents:
 
     def _relink(self, moved: Ints | None) -> None:
         if moved is not None:
-            self._table[NEWEST][:] = ABSENT
-            _link(self._log.records, self._table[NEWEST], np.arange(len(moved)), NO_INTS, self._last_change.copy())
+            self._table[NEWEST][:], rows = ABSENT, np.arange(len(moved))
+            _link(self._log.records, self._table[NEWEST], rows, self.slots(rows), NO_INTS, self._last_change)
 
 
 @kernel
-def _link(records: MutableIntTable, newest: MutableInts, rows: Ints, times: Ints, greatest: MutableInts) -> None:
+def _link(
+    records: MutableIntTable, newest: MutableInts, rows: Ints, slots: Ints, times: Ints, greatest: MutableInts
+) -> None:
     for at in range(len(rows)):
-        row = np.uint64(rows[at])
-        slot = np.uint64(records[row, _SLOT])
+        row, slot = np.uint64(rows[at]), np.uint64(slots[at])
         if len(times):
             greatest[slot] = times[at] if newest[slot] == ABSENT else max(greatest[slot], times[at])
-        records[row, _EARLIER], newest[slot] = newest[slot], row
+        records[row, _SLOT], records[row, _EARLIER], newest[slot] = slot, newest[slot], row
 
 
 @kernel
 def _rows_of(records: MutableIntTable, newest: MutableInts, slots: Ints, most: int) -> Ints:
-    rows, count = np.empty(min(most, 64 * len(slots)), np.int64), 0
-    for slot in slots[::-1]:
-        row, later = newest[slot], ABSENT
-        while row != ABSENT:
-            earlier = records[np.uint64(row), _EARLIER]
-            if records[np.uint64(row), EXPIRY] != TOMBSTONE:
-                if count == len(rows):
-                    rows = np.concatenate((rows, rows))
-                rows[count], count, later = row, count + 1, row
-            elif later == ABSENT:
-                newest[slot] = earlier
+    """Follows all the slices' links side by side, since one after another would wait for memory at every step."""
+    rows, count = np.empty(most + 1, np.int64), 0
+    row, later, walking = newest[slots], np.full(len(slots), ABSENT), len(slots)
+    while walking:
+        walked, walking = walking, 0
+        for walk in range(walked):
+            own, last = row[walk], later[walk]
+            if own == ABSENT:
+                continue
+            earlier = records[np.uint64(own), _EARLIER]
+            if records[np.uint64(own), EXPIRY] != TOMBSTONE:
+                rows[count], count, last = own, count + 1, own
+            elif last == ABSENT:
+                newest[records[own, _SLOT]] = earlier
             else:
-                records[later, _EARLIER] = earlier
-            row = earlier
+                records[last, _EARLIER] = earlier
+            row[walking], later[walking], walking = earlier, last, walking + 1
     return rows[:count][::-1].copy()

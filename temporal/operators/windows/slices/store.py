@@ -18,20 +18,21 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.batch import Batch, Shape, extent
+from temporal.model.batch import Batch, Shape
 from temporal.model.columns import gather
 from temporal.model.compiled import NO_INTS, Bools, Ints
 from temporal.model.difference import consolidated, row_hashes
 from temporal.model.fingerprints import mixed
-from temporal.model.interner import ABSENT
+from temporal.model.interner import ABSENT, Grouping, translate
 from temporal.model.ordering import EventOrder
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Combiner
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.ties import TieWarning
 from temporal.operators.user_code import ErrorLocator
-from temporal.operators.windows.assigners.edges import Cells, Edges
+from temporal.operators.windows.assigners.edges import Edges
 from temporal.operators.windows.indexed.event_index import EventIndex
+from temporal.operators.windows.slices.cells import cells_of
 from temporal.operators.windows.slices.long_intervals import LongIntervals
 from temporal.operators.windows.slices.order import UNRANKED, SliceOrder
 from temporal.operators.windows.slices.retractable import SliceEvents
@@ -49,6 +50,7 @@ from temporal.operators.windows.slices.table import (
     SIZE,
     START,
     SliceTable,
+    tally,
     widen,
 )
 
@@ -95,6 +97,7 @@ class SliceStore:
         self._edges: Edges | None = None
         self._has_exact_times = False
         self._stale: list[Ints] = []
+        self._slot_groups = Grouping()
         self._ties = TieWarning(layout.ties or "", layout.order if layout.ties else None)
 
     def state_size(self) -> tuple[int, int]:
@@ -113,21 +116,30 @@ class SliceStore:
         return keys
 
     def apply(self, keys: Ints, batch: Batch) -> Ints:
-        """Returns the slices that got events."""
+        """Returns the slices that got events. Additions go first, since a batch may retract an event that it inserts."""
         if batch.old_ends is None:
             return self.insert(keys, batch)
-        # Inserts go first, since a batch may retract an event that it inserts.
-        is_insert = batch.old_ends == batch.start
-        slots = [self.insert(keys[is_insert], Batch(batch.start, batch.end, None, batch.payload).where(is_insert))]
+        if self._edges:
+            hashes, comes, goes = self.hashes(batch), batch.end != batch.start, (batch.was != batch.start).nonzero()[0]
+            kept = slice(None) if comes.all() else comes
+            slots = self.insert(keys[kept], batch.added(), hashes[kept])
+            self._remove(*(gather(each, goes) for each in (keys, batch.start, batch.was, hashes)))
+            return slots
+        # Changes that differ only in columns that are not stored must count as changes to one event.
+        batch = batch.with_payload(
+            {name: batch.payload[name] for name in (*self.keys.names, *self.layout.schema.names)}
+        )
+        is_insert = batch.was == batch.start
+        moved = [self.insert(keys[is_insert], Batch(batch.start, batch.end, None, batch.payload).where(is_insert))]
         keys, batch = keys[~is_insert], batch.where(~is_insert)
         for is_net in (False, True):  # a retraction misses at first if it names the outcome of another
             if len(batch):
-                moved, missed = self._retract(keys, batch)
+                slots, missed = self._move_ends(keys, batch)
                 batch = batch.where(missed) if is_net else consolidated(batch.where(missed))
-                keys, slots = self.encode(batch), [*slots, moved]
+                keys, moved = self.encode(batch), [*moved, slots]
         if len(batch) and self.layout.revives:
-            slots.append(self.insert(keys[batch.end != batch.start], batch.added()))
-        return np.concatenate(slots)
+            moved.append(self.insert(keys[batch.end != batch.start], batch.added()))
+        return np.concatenate(moved)
 
     def insert(self, keys: Ints, events: Batch, hashes: Ints | None = None) -> Ints:
         if not len(events):
@@ -136,10 +148,10 @@ class SliceStore:
         if hashes is None and (layout.retractable or layout.ties):
             hashes = self.hashes(events)
         if self._edges:
-            slots, touched, new = self._place(self._edges, keys, events, hashes)
+            slots, touched, counts, new = self._place(self._edges, keys, events, hashes)
             self.order.insert(new, table[KEY][new], table[START][new], table[END][new])
         else:
-            start, end = events.start.copy(), events.end.copy()
+            start, end, counts = events.start.copy(), events.end.copy(), NO_INTS
             slots = touched = new = table.open(keys, start, end)
             table[CHECKSUM][slots] = mixed(start, end) if hashes is None else self._checksums(hashes, end)
             self.order.insert(slots, keys, start, end)
@@ -153,7 +165,7 @@ class SliceStore:
         if self.log is not None:
             self.log.add(slots, touched, events, events.start if hashes is None else hashes)
         self.combiner.clear(new, table.capacity)
-        self.combiner.add(slots, events, self._locator(slots, events))
+        self.combiner.add(slots, events, self._locator(slots, events), (touched, counts) if len(counts) else None)
         return touched
 
     def hashes(self, events: Batch) -> Ints:
@@ -173,7 +185,7 @@ class SliceStore:
     def refresh(self) -> None:
         """Comes before any reading."""
         if self._stale:
-            self._fold_again(np.unique(np.concatenate(self._stale)))
+            self._fold_again(self._slot_groups.of(np.concatenate(self._stale), self.table.capacity)[0])
         self.long_intervals.summarise()
         self.release(self.order.refresh())
 
@@ -217,39 +229,45 @@ class SliceStore:
             live = np.flatnonzero(table.in_use & (table[START] != BEGINNING))
             table[EVENT][live] = self.index.compact(table[EVENT][live], table[START][live], table[END][live])
 
-    def _place(self, edges: Edges, keys: Ints, events: Batch, hashes: Ints | None) -> tuple[Ints, Ints, Ints]:
-        table, starts, ends = self.table, edges.cells(events.start, *events.extent), Cells(NO_INTS, NO_INTS)
-        if events.new_ends is not None:
-            last = np.where(events.end == INFINITY, events.start, events.end - 1)
-            number, times = edges.cells(last, *extent(last))
-            ends = Cells(number, np.append(times, INFINITY))  # open events have a cell of their own
-        most = MOST_RETRACTABLE if self.layout.retractable else INFINITY
-        slots, touched, new = table.place(keys, self.keys.capacity, events, starts, ends, most)
+    def _place(self, edges: Edges, keys: Ints, events: Batch, hashes: Ints | None) -> tuple[Ints, Ints, Ints, Ints]:
+        """Returns each event's slot, a slot for each cell, how many events each cell has, and the new slots."""
+        table, most = self.table, MOST_RETRACTABLE if self.layout.retractable else INFINITY
+        cells = cells_of(edges, keys, self.keys.capacity, events, most)
+        slots, new = touched, _ = table.place(*cells[:4], most)
+        if len(cells.numbers):
+            slot_of = np.empty(cells.numbers[-1] + 1, np.int64)
+            slot_of[cells.numbers] = touched
+            translate(slots := cells.of_events, slot_of)
         if self._has_exact_times:
             widen(table.fields, new, slots, events.start, NO_INTS if events.new_ends is None else events.new_ends)
         if hashes is None:
             table[CHECKSUM][touched] = table[SIZE][touched]  # a slice only grows, so its size tells it apart
         else:
-            np.add.at(table[CHECKSUM], slots, hashes)
-        return slots, touched, new
+            tally(table.fields, slots, hashes, 0, 1)
+        return slots, touched, cells.counts, new
 
-    def _retract(self, keys: Ints, changes: Batch) -> tuple[Ints, Bools]:
-        """Returns the slices that events have moved to, and which changes found no event."""
+    def _take_from_log(self, keys: Ints, start: Ints, end: Ints, hashes: Ints) -> tuple[Ints, Bools]:
+        """Returns the slots of the events that the log had, and which those are."""
+        assert self.log is not None
+        found = (slots := self.log.remove(keys, start, end, hashes)) != ABSENT
+        self.long_intervals.unpark(slots := slots[found])
+        self.open_events -= int(np.count_nonzero(found & (end == INFINITY)))
+        return slots, found
+
+    def _remove(self, keys: Ints, start: Ints, end: Ints, hashes: Ints) -> None:
+        """Takes events out of slices that are cut at edges. One that is not there was freed already."""
+        slots, found = self._take_from_log(keys, start, end, hashes)
+        tally(self.table.fields, slots, hashes[found], -1, -1)
+        self._stale.append(slots := self._slot_groups.of(slots, self.table.capacity)[0])
+        self.order.note_changes(slots)
+
+    def _move_ends(self, keys: Ints, changes: Batch) -> tuple[Ints, Bools]:
+        """An event that is a slice by itself keeps its place and its partials. Returns the slots, and the misses."""
         assert self.log is not None
         table, hashes = self.table, self.hashes(changes)
-        slots = self.log.remove(keys, changes.start, changes.was, hashes)
-        found = slots != ABSENT
-        slots, keys, hashes, changes = slots[found], keys[found], hashes[found], changes.where(found)
-        self.long_intervals.unpark(slots)
-        self.open_events -= int(np.count_nonzero(changes.was == INFINITY))
+        slots, found = self._take_from_log(keys, changes.start, changes.was, hashes)
+        hashes, changes = hashes[found], changes.where(found)
         stays, events = changes.end != changes.start, changes.added()
-        if self._edges:
-            np.subtract.at(table[SIZE], slots, 1)
-            np.subtract.at(table[CHECKSUM], slots, hashes)
-            self._stale.append(slots)
-            self.order.note_changes(slots)
-            return self.insert(keys[stays], events, hashes[stays]), ~found
-        # An event that is a slice by itself keeps its place and its partial results.
         moved, table[NEWEST][slots], table[SIZE][slots] = slots[stays], ABSENT, stays
         table[END][moved], table[CHECKSUM][moved] = events.end, self._checksums(hashes[stays], events.end)
         table[LAST][moved] = np.where(events.end == events.start + 1, events.start, events.end)

@@ -6,11 +6,9 @@ open slice of a cell. It is only a cache: closing a slice just makes the next ev
 
 import numpy as np
 
-from temporal.model.batch import Batch
 from temporal.model.compiled import NO_INTS, Ints, MutableBools, MutableInts, MutableIntTable, helper, kernel
 from temporal.model.interner import ABSENT, home_bucket
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.windows.assigners.edges import Cells
 
 KEY, START, END, FIRST, LAST, SIZE, CHECKSUM, GENERATION, NEWEST, DELIMITERS, EVENT = range(11)
 """A slice's fields. `START` and `END` are a lifetime that overlaps the same windows as its events' do.
@@ -31,7 +29,7 @@ class SliceTable:
         self.generation = 0
         self._directory = NO_INTS
         self._counters = np.zeros(3, np.int64)  # the next slot to try, the slots in use, and the directory's fill
-        self._grow(16)
+        self._grow(8)
 
     def __len__(self) -> int:
         return int(self._counters[1])
@@ -53,34 +51,27 @@ class SliceTable:
             self._grow(max(2 * self.capacity, 3 * (len(self) + len(keys)) // 2))
         return _open_each(self.fields, self.in_use, self._counters, keys, start, end)
 
-    def place(
-        self, keys: Ints, key_count: int, events: Batch, starts: Cells, ends: Cells, most: int
-    ) -> tuple[Ints, Ints, Ints]:
-        """Counts each event into a slice of its cells, which takes at most `most` events.
+    def place(self, keys: Ints, start: Ints, end: Ints, counts: Ints, most: int) -> tuple[Ints, Ints]:
+        """Counts events into the open slices of their cells, each of which takes at most `most`.
 
-        It returns each event's slot, the slots that got events, and those of them that are new.
+        It returns a slot for each cell, and those of them that are new. Without `counts` a cell stands for one event.
         """
-        width = len(starts.times) * max(len(ends.times), 1)
-        is_dense = (
-            len(starts.number) and (len(ends.number) or not len(ends.times)) and key_count * width <= 4 * len(keys)
-        )
-        recent = np.full(key_count * width if is_dense else 0, ABSENT)
-        slots, touched, new = np.empty_like(keys), np.empty_like(keys), np.empty_like(keys)
-        progress, end = np.zeros(3, np.int64), events.end if len(ends.times) else NO_INTS
+        slots, new, progress = np.empty_like(keys), np.empty_like(keys), np.zeros(2, np.int64)
         while progress[0] < len(keys):
             if 4 * len(self) >= 3 * self.capacity:
                 self._grow(2 * self.capacity)
             if 2 * self._counters[2] >= len(self._directory):
                 self._directory = _directory_of(self.fields, self.generation, _BUCKETS_PER_SLOT, self._counters)
             state = self.fields, self.in_use, self._directory, self._counters, self.generation, most
-            _place(*state, keys, end, *starts, *ends, recent, slots, touched, new, progress)
-        return slots, touched[: progress[1]], new[: progress[2]]
+            _place(*state, keys, start, end, counts, slots, new, progress)
+        return slots, new[: progress[1]]
 
     def release(self, slots: Ints) -> None:
         self.in_use[slots], self[GENERATION][slots] = False, CLOSED
         self._counters[1] -= len(slots)
 
     def _grow(self, capacity: int) -> None:
+        capacity += 8  # so that the fields of one slice do not compete for one set of the processor's cache
         fields, in_use = np.full((len(self.fields), capacity), CLOSED), np.zeros(capacity, np.bool_)
         fields[:, : self.capacity], in_use[: self.capacity] = self.fields, self.in_use
         self.fields, self.in_use, self._directory = fields, in_use, NO_INTS
@@ -147,53 +138,26 @@ def _place(
     generation: int,
     most: int,
     keys: Ints,
+    start: Ints,
     end: Ints,
-    start_cell: Ints,
-    start_times: Ints,
-    end_cell: Ints,
-    end_times: Ints,
-    recent: MutableInts,
+    counts: Ints,
     slots: MutableInts,
-    touched: MutableInts,
     new: MutableInts,
     progress: MutableInts,
 ) -> None:
-    """Stops early if the table is full. `recent`, if given, has a slot for each key and pair of cells in the batch."""
-    sizes, row, width, is_dense = fields[SIZE], progress[0], len(start_times), len(recent) > 0
-    while row < len(keys):
-        # The common case has a loop to itself, so that all it needs stays in registers.
-        slot = cell = np.uint64(0)
-        while is_dense and row < len(keys):
-            at = np.uint64(row)
-            cell = np.uint64(keys[at] * width + start_cell[at])
-            if len(end):
-                cell = cell * np.uint64(len(end_times)) + np.uint64(
-                    end_cell[at] if end[at] != INFINITY else len(end_times) - 1
-                )
-            slot = np.uint64(recent[cell])
-            if slot >= np.uint64(len(sizes)) or sizes[slot] >= most:
-                break
-            slots[at], sizes[slot], row = slot, sizes[slot] + 1, row + 1
-        if row == len(keys) or 4 * counters[1] >= 3 * len(in_use) or 2 * counters[2] >= len(directory):
-            break
-        start = last = start_times[start_cell[row] if len(start_cell) else row]
-        if len(end):
-            last = (
-                INFINITY - 1 if end[row] == INFINITY else max(start, end_times[end_cell[row] if len(end_cell) else row])
-            )
-        bucket = _probe(fields, directory, generation, keys[row], start, last + 1)
-        found = directory[bucket]
-        if found == ABSENT or sizes[found] >= most:
-            if found != ABSENT:
-                fields[GENERATION, found] = CLOSED
-            found = directory[bucket] = _open(fields, in_use, counters, keys[row], start, last + 1)
-            sizes[found], fields[CHECKSUM, found], fields[GENERATION, found] = 0, 0, generation
-            new[progress[2]], progress[2], counters[2] = found, progress[2] + 1, counters[2] + 1
-        if is_dense:
-            recent[cell] = found
-        touched[progress[1]], progress[1] = found, progress[1] + 1
-        slots[row], sizes[found], row = found, sizes[found] + 1, row + 1
-    progress[0] = row
+    """Stops early if the table is full. `progress` counts the cells that are done, and the new slices."""
+    for row in range(progress[0], len(keys)):
+        if 4 * counters[1] >= 3 * len(in_use) or 2 * counters[2] >= len(directory):
+            return
+        bucket = _probe(fields, directory, generation, keys[row], start[row], end[row])
+        slot, count = directory[bucket], counts[row] if len(counts) else 1
+        if slot == ABSENT or fields[SIZE, slot] + count > most:
+            if slot != ABSENT:
+                fields[GENERATION, slot] = CLOSED
+            slot = directory[bucket] = _open(fields, in_use, counters, keys[row], start[row], end[row])
+            fields[SIZE, slot], fields[CHECKSUM, slot], fields[GENERATION, slot] = 0, 0, generation
+            new[progress[1]], progress[1], counters[2] = slot, progress[1] + 1, counters[2] + 1
+        slots[row], fields[SIZE, slot], progress[0] = slot, fields[SIZE, slot] + count, row + 1
 
 
 @kernel
@@ -204,3 +168,12 @@ def widen(fields: MutableIntTable, fresh: Ints, slots: Ints, start: Ints, end: I
     for row in range(len(slots)):
         at, last = np.uint64(slots[row]), end[row] if len(end) and end[row] != start[row] + 1 else start[row]
         fields[FIRST, at], fields[LAST, at] = min(fields[FIRST, at], start[row]), max(fields[LAST, at], last)
+
+
+@kernel
+def tally(fields: MutableIntTable, slots: Ints, hashes: Ints, size: int, sign: int) -> None:
+    """For each event, adds `size` to its slice's size, and its hash with this sign to the checksum."""
+    for row in range(len(slots)):
+        at = np.uint64(slots[row])
+        fields[SIZE, at] += size
+        fields[CHECKSUM, at] = np.uint64(fields[CHECKSUM, at]) + np.uint64(sign) * np.uint64(hashes[row])
