@@ -96,6 +96,18 @@ QUERIES = {
     "tied-scan": TIED.group_by("k").scan(modules.Trail),
     "tied-edges": TIED.to_edges("k").window(tp.Tumbling(4)).aggregate(**ENDS),
     "tied-join": TIED.join(OTHERS.with_duration(2), on="k", how="anti").window(tp.Tumbling(4)).aggregate(**ENDS),
+    "snapshots-by-start": counted(SPANS.group_by("k"), tp.Snapshot(), members="start"),
+    "hopping-by-start": SPANS.group_by("k").window(tp.Hopping(7, 3), members="start").aggregate(**SUMS),
+    "ordered-points": BY_KEY.window(tp.Hopping(10, 5)).aggregate(result=agg.call(modules.Concatenation, "v")),
+    "holistic-sessions": BY_KEY.window(tp.Session(4)).aggregate(
+        median=agg.median("v"),
+        unlike=agg.count_distinct("v"),
+        plain=agg.call(modules.Checksum, "v"),
+        compiled=agg.call(modules.CompiledChecksum, "v"),
+    ),
+    "consumed": BY_KEY.window(tp.Hopping(20, 5)).match(
+        "a b", RISE, {"n": agg.count()}, contiguity="skip", consume="all"
+    ),
 }
 IN_HOURS = {
     "local-days": counted(LOCAL, tp.Tumbling("24h")).fill(0),

@@ -50,7 +50,7 @@ class Translation:
         self._unclaimed: list[_State] = list(saved["queries"])
         self._queries: list[_State] = []
         self._states: list[_State] = []
-        self._done: dict[int, dict[str, int]] = {}  # for an old state's number, the new ones by role
+        self._done: dict[object, dict[str, int]] = {}  # for an old state, the numbers of the new ones by role
         self._slices: dict[int, int] = {}  # for the id of a state of slices, its number
 
     def claim(self, name: str, written: Node, emit: str, *, is_named: bool, current: bool) -> _State | None:
@@ -76,9 +76,10 @@ class Translation:
         query["missed"] = {}
         for (place, role, copy), node in filed.items():
             if node in numbers and not isinstance(node, Slices):
-                if numbers[node] not in self._done:
-                    self._done[numbers[node]] = self._translated(node, numbers, shapes, emit)
-                for each, number in self._done[numbers[node]].items():
+                # Two queries may have shared a window that now waits in only one of them.
+                if (old := (numbers[node], isinstance(node, Window) and node.waits)) not in self._done:
+                    self._done[old] = self._translated(node, numbers, shapes, emit)
+                for each, number in self._done[old].items():
                     part = {"role": each or role, "copy": copy, "state": number}
                     query["operators"][place]["parts"].append(part | {"cut_off": cut_offs.get(node, BEGINNING)})
             elif role == "own":
@@ -101,12 +102,12 @@ class Translation:
         counts, state = old["counts"], old["state"]
         if not isinstance(node, Window | ToEdges):
             return {"": self._add(counts, translated_operator(node, state) if isinstance(node, _STATEFUL) else state)}
-        shared = self._saved["operators"][numbers[_slices_of(node)]] if "reader" in state else _NO_STATE
-        state, slices = translated_window(node, state, shared["state"], shapes[_inputs(node)[0]], emit)
+        shared = self._saved["operators"][numbers[_slices_of(node)]] if "reader" in state else None
+        state, slices = translated_window(node, state, shared and shared["state"], shapes[_inputs(node)[0]], emit)
         if slices is None:
             return {"": self._add(counts, state)}
         if id(slices) not in self._slices:
-            self._slices[id(slices)] = self._add(shared["counts"], slices)
+            self._slices[id(slices)] = self._add(shared["counts"] if shared else [counts[0], 0, 0, 0], slices)
         return {"": self._add(counts, state), "slices": self._slices[id(slices)]}
 
     def _numbers(self, plan: Node, saved: list[int]) -> dict[object, int]:
