@@ -13,6 +13,15 @@ from temporal.model.compiled import NO_INTS, Bools, Ints, kernel
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 
 
+class Reach(NamedTuple):
+    """What one pass over a batch's ends tells."""
+
+    greatest_end: int
+    """Of those that are not open."""
+    has_open: bool
+    has_empty: bool
+
+
 @attrs.define(eq=False)
 class Batch:
     """Changes in stream order. Each one moves an event's end from `was` to `end`.
@@ -32,6 +41,7 @@ class Batch:
     old_ends: Ints | None
     payload: Columns
     known_extent: tuple[int, int] | None = attrs.field(default=None, init=False)
+    known_reach: Reach | None = attrs.field(default=None, init=False)
 
     @classmethod
     def empty(cls, schema: pa.Schema) -> "Batch":
@@ -71,9 +81,14 @@ class Batch:
         self.known_extent = self.known_extent or extent(self.start)
         return self.known_extent
 
+    @property
+    def reach(self) -> Reach:
+        self.known_reach = self.known_reach or Reach(*_reach(self.start, self.end))
+        return self.known_reach
+
     def with_payload(self, payload: Columns) -> "Batch":
         batch = Batch(self.start, self.new_ends, self.old_ends, payload)
-        batch.known_extent = self.known_extent
+        batch.known_extent, batch.known_reach = self.known_extent, self.known_reach
         return batch
 
     def take(self, rows: Ints) -> "Batch":
@@ -159,8 +174,9 @@ def extent(values: Ints) -> tuple[int, int]:
 
 
 @kernel
-def greatest_finite(times: Ints, greatest: int) -> int:
-    """The greatest of `greatest` and the times that are not `INFINITY`."""
-    for row in range(len(times)):
-        greatest = max(greatest, times[row] if times[row] != INFINITY else BEGINNING)
-    return greatest
+def _reach(start: Ints, end: Ints) -> tuple[int, bool, bool]:
+    greatest, open_ends, empty = BEGINNING, 0, 0
+    for row in range(len(end)):
+        greatest = max(greatest, end[row] if end[row] != INFINITY else BEGINNING)
+        open_ends, empty = open_ends + (end[row] == INFINITY), empty + (end[row] <= start[row])
+    return greatest, open_ends > 0, empty > 0

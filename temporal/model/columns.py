@@ -297,7 +297,9 @@ def order_codes(column: pa.Array) -> Ints:
 
 def from_order_codes(codes: Ints, kind: pa.DataType, valid: Bools) -> pa.Array:
     if pa.types.is_floating(kind):
-        return from_numpy(_flip_negatives(codes).view(np.float64).astype(f"f{kind.byte_width}"), kind, valid)
+        return from_numpy(
+            _flip_negatives(codes).view(np.float64).astype(f"f{kind.byte_width}", copy=False), kind, valid
+        )
     if pa.types.is_boolean(kind):
         return pa.array(codes != 0, mask=~valid)
     if pa.types.is_uint64(kind):
@@ -305,9 +307,12 @@ def from_order_codes(codes: Ints, kind: pa.DataType, valid: Bools) -> pa.Array:
     return from_numpy(codes.astype(f"i{kind.byte_width}", copy=False), kind, valid)
 
 
+@kernel
 def _flip_negatives(bits: Ints) -> Ints:
     """The bits of negative floats sort backwards. This is its own inverse."""
-    flipped: Ints = bits ^ ((bits >> 63) & (2**63 - 1))
+    flipped = np.empty_like(bits)
+    for row in range(len(bits)):
+        flipped[row] = bits[row] ^ ((bits[row] >> 63) & (2**63 - 1))
     return flipped
 
 

@@ -14,7 +14,7 @@ _COMMON_TYPES = {kind.id for kind in (pa.int64(), pa.float64(), pa.string(), pa.
 def owned(batch: Batch) -> Batch:
     new_ends, old_ends = (None if ends is None else ends.copy() for ends in (batch.new_ends, batch.old_ends))
     copy = Batch(batch.start.copy(), new_ends, old_ends, {k: owned_column(v) for k, v in batch.payload.items()})
-    copy.known_extent = batch.known_extent
+    copy.known_extent, copy.known_reach = batch.known_extent, batch.known_reach
     return copy
 
 

@@ -54,8 +54,8 @@ class RunView(NamedTuple):
     tail: Ints
     ref: Ints
     hash: Ints
-    passed: Ints
-    """How many rows each run has discarded since it was last empty."""
+    origin: Ints
+    """Where each run's head would be had it discarded nothing since it was last empty."""
 
     @property
     def times(self) -> tuple[Ints, Ints, Ints, Ints]:
@@ -116,13 +116,16 @@ class SortedRuns:
 
     def sizes(self, keys: Ints) -> Ints:
         self._settle()
-        head, tail, _ = _bounds(self._stretches, keys)
-        return tail - head
+        return _bounds(self._stretches, keys)[3]  # type: ignore[no-any-return]
 
     def view(self, keys: Ints) -> RunView:
         self._settle()
-        head, tail, passed = _bounds(self._stretches, keys)
-        return RunView(self._arena[START], self._arena[END], head, tail, self._arena[REF], self._arena[HASH], passed)
+        arena, bounds = self._arena, _bounds(self._stretches, keys)
+        return RunView(arena[START], arena[END], bounds[0], bounds[1], arena[REF], arena[HASH], bounds[2])
+
+    def truncate(self, keys: Ints, tail: Ints) -> None:
+        """Removes the rows from these places of a `RunView` on."""
+        self._count -= _truncate(self._stretches, keys, tail)
 
     def select(
         self, keys: Ints, least_start: Ints | None = None, least_end: Ints | None = None, until: Ints | None = None
@@ -149,11 +152,6 @@ class SortedRuns:
         self._stretches[keys, _TAIL] -= np.bincount(rows.group, minlength=len(keys))
         self._count -= len(rows.group)
         return rows
-
-    def truncate(self, keys: Ints, tail: Ints) -> None:
-        """Removes the rows from these places of a `RunView` on."""
-        self._count -= int((self._stretches[keys, _TAIL] - tail).sum())
-        self._stretches[keys, _TAIL] = tail
 
     def refs(self) -> Ints:
         return self._all().ref
@@ -196,15 +194,22 @@ def _copy(source: IntTable, at: int, target: MutableIntTable, to: int) -> None:
 
 
 @kernel
-def _bounds(stretches: IntTable, keys: Ints) -> tuple[Ints, Ints, Ints]:
-    head, tail, passed = np.empty_like(keys), np.empty_like(keys), np.empty_like(keys)
+def _bounds(stretches: IntTable, keys: Ints) -> IntTable:
+    """Each run's head, tail, origin and size."""
+    bounds = np.empty((4, len(keys)), np.int64)
     for group, key in enumerate(keys):
-        head[group], tail[group], passed[group] = (
-            stretches[key, _HEAD],
-            stretches[key, _TAIL],
-            stretches[key, _PASSED],
-        )
-    return head, tail, passed
+        head, tail = stretches[key, _HEAD], stretches[key, _TAIL]
+        bounds[0, group], bounds[1, group] = head, tail
+        bounds[2, group], bounds[3, group] = head - stretches[key, _PASSED], tail - head
+    return bounds
+
+
+@kernel
+def _truncate(stretches: MutableIntTable, keys: Ints, tail: Ints) -> int:
+    removed = 0
+    for group, key in enumerate(keys):
+        removed, stretches[key, _TAIL] = removed + stretches[key, _TAIL] - tail[group], tail[group]
+    return removed
 
 
 @kernel

@@ -42,7 +42,7 @@ class ContextAwareReader(WindowReader):
         self.timers.on_cti.bring_forward(keys, np.full(len(keys), BEGINNING) if self.policy.corrects else sync + 1)
 
     def advance(self, progress: Progress) -> Ints:
-        self.schedule.now = progress
+        self.schedule.move_to(progress)
         return self.timers.due(self.schedule.settled, progress.watermark, KEYS_AT_ONCE)
 
     def visit(self, keys: Ints, slices: SliceView) -> tuple[Ints, Outlook]:
@@ -68,7 +68,8 @@ class ContextAwareReader(WindowReader):
         return self._promised
 
     def restart(self, progress: Progress, promised: int) -> None:
-        self.schedule.now, self._promised = progress, promised
+        self.schedule.move_to(progress)
+        self._promised = promised
         self._floor = max(promised, self._type.settled_without_events(self.schedule.settled))
 
     def _now_by_key(self, keys: Ints, slices: SliceView) -> Ints:

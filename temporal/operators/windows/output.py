@@ -48,18 +48,20 @@ class WindowOutput:
         self.subscriptions: dict[int, Subscription] = {}
         """By number. A window's `query` is a place among them, and an entry's is the number."""
         self._numbers = self._first_whole = np.zeros(0, np.int64)
+        self._has_late_starters = False
 
     def arrange(self) -> None:
         """Follows a change to the subscriptions."""
         self._numbers = np.array(list(self.subscriptions))
         self._first_whole = np.array([each.first_whole for each in self.subscriptions.values()])
+        self._has_late_starters = self._first_whole.max() != BEGINNING
 
     def update(self, members: Members, since: Ints, settled: Ints) -> list[Batch]:
         """Replaces what was said about the windows that are final after `since`. Returns the changes that it delivers."""
         windows = members.windows
         if stripe := self._policy.stripe:
             windows = windows.only((windows.opens - stripe.origin) // stripe.length % stripe.stripes == stripe.number)
-        if self._first_whole.max() != BEGINNING:
+        if self._has_late_starters:
             windows = windows.only(windows.opens >= self._first_whole[windows.query if len(windows.query) else 0])
         members = members._replace(windows=windows)
         if self._policy.corrects:
@@ -181,7 +183,7 @@ class WindowOutput:
         self.emitted.record(keys, Entries(group, final_at, query, row, windows.checksum[window], start, end))
 
     def _queries(self, windows: WindowRanges) -> Ints:
-        return self._numbers[windows.query] if len(windows.query) else np.broadcast_to(self._numbers[0], len(windows))
+        return self._numbers[windows.query] if len(windows.query) else self._numbers.repeat(len(windows))
 
     def _said(self, keys: Ints, entries: Entries) -> Batch:
         shown = entries.shown
@@ -195,7 +197,7 @@ class WindowOutput:
         if not is_shown.all():
             group, query, results = group[is_shown], query[is_shown], results.where(is_shown)
         table = self._store.keys
-        values = columns.take(table.values(keys), group) if len(group) > 4 * len(keys) else table.values(keys[group])
+        values = table.values(columns.gather(keys, group))
         payload = {name: values[name] for name in columns.visible(values)} | results.payload
         return results.with_payload(payload | {_QUERY: pa.array(query)} if len(self._numbers) > 1 else payload)
 

@@ -37,6 +37,8 @@ class SliceView(NamedTuple):
     """By slot, likewise: where a session's gap begins, which is the greatest end, or start of a point."""
     longest: int
     """No slice lasts longer."""
+    origin: Ints = NO_INTS
+    """Where each group's first slice ever would be, from which the nodes of its tree are aligned."""
 
     @property
     def times(self) -> tuple[Ints, Ints, Ints, Ints]:

@@ -63,7 +63,7 @@ class WindowReader:
             if not progress.finished:  # a window beyond the horizon may yet come to exist, so the CTI must not close it
                 cti, watermark = min(progress.cti, progress.horizon), min(progress.watermark, progress.horizon)
                 progress = Progress(max(cti, before.cti), progress.horizon, max(watermark, before.watermark))
-        schedule.now = progress
+        schedule.move_to(progress)
         return schedule.due(schedule.settled, schedule.front, KEYS_AT_ONCE)
 
     def visit(self, keys: Ints, slices: SliceView) -> tuple[Ints, Outlook]:
@@ -90,7 +90,8 @@ class WindowReader:
     def restart(self, progress: Progress, promised: int) -> None:
         """After a load: every window that is not final is looked at again, which also sets the timers."""
         keys, times = self.store.keys.ids(), self.schedule.times
-        self.schedule.now, self._promised = progress, promised
+        self.schedule.move_to(progress)
+        self._promised = promised
         given_until = BEGINNING if self.policy.sees_moving_ends else self.schedule.settled
         times["current"][keys] = np.maximum(times["final_until"][keys], given_until)
 

@@ -63,27 +63,19 @@ class Schedule(Timers):
         super().__init__(
             {"current": INFINITY, "final_until": BEGINNING, "expires": BEGINNING}, ("final_until", "expires")
         )
-        self.assigner, self._policy, self.now = assigner, policy, Progress()
+        self.assigner, self._policy = assigner, policy
+        self.move_to(Progress())
 
-    @property
-    def settled(self) -> int:
-        return moved(self.now.cti, -self._policy.lag)
-
-    @property
-    def front(self) -> int:
+    def move_to(self, now: Progress) -> None:
+        policy, self.now, self.settled = self._policy, now, moved(now.cti, -self._policy.lag)
+        self.front = max(now.watermark, moved(now.horizon, -1)) if policy.emit == "eager" else now.watermark
         """How far speculation has come. Eager output waits only for the windows of open events to exist."""
-        now = self.now
-        return max(now.watermark, moved(now.horizon, -1)) if self._policy.emit == "eager" else now.watermark
-
-    @property
-    def shown_until(self) -> tuple[int, int]:
+        self.shown_until = self.settled, moved(now.cti, -1) if policy.runs_with_cti else BEGINNING
         """Windows are shown if they end by the first time, or start by the second."""
-        policy, now = self._policy, self.now
         if policy.emit == "eager" or now.finished:
-            return INFINITY, INFINITY
-        if policy.emit == "speculative":
-            return now.watermark, now.watermark if policy.shows_begun else BEGINNING
-        return self.settled, moved(now.cti, -1) if policy.runs_with_cti else BEGINNING
+            self.shown_until = INFINITY, INFINITY
+        elif policy.emit == "speculative":
+            self.shown_until = now.watermark, now.watermark if policy.shows_begun else BEGINNING
 
     def note_changes(self, keys: Ints, sync: Ints) -> None:
         """Takes distinct keys, and the earliest change to each."""
@@ -136,9 +128,10 @@ class Schedule(Timers):
 
     def _settled_by_key(self, keys: Ints, slices: SliceView) -> Ints:
         """Less than the common time while an end that a module sees can change; infinite once a key expires."""
-        policy, settled, cti = self._policy, np.full(len(keys), self.settled), np.full(len(keys), self.now.cti)
+        policy, settled = self._policy, np.full(len(keys), self.settled)
         if self.now.finished or not (policy.sees_moving_ends or policy.expire is not None):
             return settled
+        cti = np.full(len(keys), self.now.cti)
         movable_from = first_start_reaching(*slices.reaching(cti).times, cti)
         if policy.sees_moving_ends:
             settled = np.maximum(np.minimum(settled, movable_from), self.times["final_until"][keys])

@@ -177,10 +177,8 @@ class SlicingOperator(Operator):
         sizes = store.order.sizes(keys)
         if store.index is None and (crowded := sizes >= self._merge_at[keys]).any():
             self._merge(keys, crowded, visits)
-        if len(store.order) >= PARK_FROM and all(reader.assigner.is_gapless for reader in visits):
-            self._park(
-                keys, functools.reduce(np.minimum, (np.minimum(at, each.window_start) for at, each in visits.values()))
-            )
+        if store.order.longest > 1 and not store.layout.order and (crowded := sizes >= PARK_FROM).any():
+            self._park(keys, crowded, visits)
         is_over = sizes == 0
         if store.layout.rank_by == SIZE:  # a key that numbers its events is needed for that, even between its windows
             is_over &= (store.order.passed[keys] == 0) | (settled == INFINITY)
@@ -211,16 +209,18 @@ class SlicingOperator(Operator):
                 self.store.merge(slots[is_involved], joins[is_involved])
         self._merge_at[keys] = 2 * self.store.order.sizes(keys) + MERGE_FROM // 2
 
-    def _park(self, keys: Ints, window_start: Ints) -> None:
+    def _park(self, keys: Ints, crowded: Bools, visits: Visits) -> None:
+        """Parks the slices that began before every unsettled window, and will be in all for a long while."""
         store, (before, shown) = self.store, self._shown
-        is_crowded = store.order.sizes(keys) >= PARK_FROM
-        if store.order.longest == 1 or store.layout.order or (before == BEGINNING and shown != INFINITY):
+        if before == BEGINNING and shown != INFINITY:
             return
-        far = min(shown + PARK_FOR_STEPS * (shown - before), INFINITY - 1)
-        if not is_crowded.any() or any(reader.assigner.members != "overlap" for reader in self.readers):
+        if not all(reader.assigner.is_gapless and reader.assigner.members == "overlap" for reader in visits):
             return
-        slices, window_start = store.order.view(keys[is_crowded]), window_start[is_crowded]
-        group, rows = expand_ranges(slices.head, slices.rows_from(window_start))
+        begun = functools.reduce(np.minimum, (np.minimum(at, each.window_start) for at, each in visits.values()))
+        slices, far = store.order.view(keys[crowded]), min(shown + PARK_FOR_STEPS * (shown - before), INFINITY - 1)
+        if store.order.longest < far - shown:
+            return
+        group, rows = expand_ranges(slices.head, slices.rows_from(begun[crowded]))
         is_long = (slices.end[rows] > far) & (slices.start[rows] > BEGINNING + 1)
         group, slots = group[is_long], slices.slot[rows[is_long]]
         is_long = self.calculator.can_do_without(slots)

@@ -9,6 +9,7 @@ Starts are in order already. Only the ends up to the frontier are sorted, and of
 
 import numpy as np
 
+from temporal.model.columns import gather
 from temporal.model.compiled import Ints, kernel
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
@@ -25,7 +26,8 @@ class Snapshots(WindowAssigner):
     def windows(self, slices: SliceView, scope: Scope) -> WindowRanges:
         frontier = np.minimum(np.maximum(scope.last_end, scope.last_start), INFINITY - 1)
         group, times, rows, begun, beyond = _endings(*slices.times, frontier)
-        endings = group, times, rows, sort_order(group, times)
+        order = sort_order(group, times)
+        endings = group, np.append(gather(times, order), INFINITY), np.append(gather(rows, order), 0)
         group, start, end, *carried = _sweep(slices.start, slices.head, begun, beyond, *endings, *scope[:3])
         if self.members != "overlap":
             return self.with_members(slices, WindowRanges.by_span(slices, group, start, end))
@@ -72,28 +74,30 @@ def _sweep(
     ending_group: Ints,
     ending_time: Ints,
     ending_row: Ints,
-    order: Ints,
     since: Ints,
     last_end: Ints,
     last_start: Ints,
 ) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints]:
-    """Merges starts and ends. Gives the spans between them that are in scope and not empty, and each row's run of those."""
+    """Merges starts and ends. Gives the spans between them that are in scope and have members, and each row's run of spans.
+
+    The endings are in order, with one to spare after the last.
+    """
     members = (begun - head).sum()
-    room = members + len(order) + len(head) + 1
+    room = members + len(ending_group) + len(head) + 1
     groups, starts, ends = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
     rows, places = np.empty(members, np.int64), np.full(2 * members, -1)
     count, ending, listed = 0, 0, 0
     for group in range(len(head)):
         stop, starting, shift = ending, head[group], listed - head[group]
-        while stop < len(order) and ending_group[stop] == group:
+        while stop < len(ending_group) and ending_group[stop] == group:
             stop += 1
         previous, alive, last_row = BEGINNING, 0, begun[group]
         after, until, shown_from = since[group], last_end[group], last_start[group]
         for _ in range(last_row - starting + stop - ending):
             # Written without branches, since starts and ends alternate at random.
             next_start = start[np.uint64(starting)] if starting < last_row else INFINITY
-            at = np.uint64(order[np.uint64(ending)] if ending < stop else 0)
-            next_end, ended = (ending_time[at], ending_row[at]) if ending < stop else (INFINITY, 0)
+            next_end, ended = ending_time[np.uint64(ending)], ending_row[np.uint64(ending)]
+            next_end = next_end if ending < stop else INFINITY
             is_start, time = next_start < next_end, min(next_start, next_end)
             groups[np.uint64(count)], starts[np.uint64(count)], ends[np.uint64(count)] = group, previous, time
             count += (time != previous) & (alive > 0) & (time > after) & ((time <= until) | (previous <= shown_from))

@@ -70,7 +70,7 @@ def screen_rows(rows: Batch, state: WatermarkState, starts: StartSummary | None,
     least, most, has_late_start, _ = starts or StartSummary.of(rows.start, greatest, lateness)
     rows.known_extent, greatest, verdicts = (least, most), max(greatest, most), None
     is_in_range = least >= cti and least > BEGINNING and greatest < INFINITY - 1
-    has_empty = rows.new_ends is not None and _has_empty(rows.start, rows.new_ends)
+    has_empty = rows.new_ends is not None and rows.reach.has_empty
     if has_late_start or has_empty or len(ctis) or not is_in_range:
         verdicts, start, greatest = _judge(rows.start, rows.end, *state, adjust)
         rows = Batch(start, rows.new_ends, None, rows.payload).where(verdicts <= ADJUSTED)
@@ -104,14 +104,6 @@ def _summarize(start: Ints, front: int, lateness: int, step: int) -> tuple[int, 
         else:
             front = max(front, high)
     return least, most, has_late_start, has_long_step
-
-
-@kernel
-def _has_empty(start: Ints, end: Ints) -> bool:
-    empty = 0
-    for row in range(len(end)):
-        empty += end[row] <= start[row]
-    return empty > 0
 
 
 @kernel

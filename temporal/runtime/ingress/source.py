@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.batch import Batch, Progress, greatest_finite
+from temporal.model.batch import Batch, Progress
 from temporal.model.changes import Cti
 from temporal.model.compiled import NO_INTS, Bools, Bytes, Ints
 from temporal.model.errors import DataError, TemporalWarning
@@ -152,8 +152,8 @@ class Ingress:
         self.counts.update(push.counts)
         for batch in (*push.batches, *push.withdrawn):
             if batch.new_ends is not None and not self.source.is_static:
-                ends = batch.new_ends[batch.start <= push.front.time] if push.strays else batch.new_ends
-                self._greatest_end = greatest_finite(ends, self._greatest_end)
+                believed = batch.where(batch.start <= push.front.time) if push.strays else batch
+                self._greatest_end = max(self._greatest_end, believed.reach.greatest_end)
         for commit in push.commits:
             commit()
         if self._live is not None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from temporal.model.batch import Batch, extent, greatest_finite
+from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
 from temporal.model.errors import DataError, QueryError
 from temporal.model.time import BEGINNING, INFINITY
@@ -57,8 +57,8 @@ class Hopping(FixedWindows):
     def check(self, events: Batch, horizon: int) -> None:
         least, most = events.extent
         if events.new_ends is not None:
-            latest = extent(events.end)[1]
-            most = max(most, latest) if latest != INFINITY else greatest_finite(events.end, max(most, horizon))
+            latest, has_open, _ = events.reach
+            most = max(most, latest, horizon if has_open else most)
             if self.members == "overlap" and (most - least) // self._hop >= self._max_windows // 2:
                 ends = np.where(events.end == INFINITY, horizon, events.end)
                 row = int((ends // 2 - events.start // 2).argmax())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from temporal.model.batch import Batch, greatest_finite
+from temporal.model.batch import Batch
 from temporal.model.compiled import NO_INTS, Ints, kernel
 from temporal.model.time import INFINITY
 from temporal.operators.windows.assigners.edges import Edges, refined
@@ -33,7 +33,7 @@ def cells_of(edges: Edges, keys: Ints, key_count: int, events: Batch, most: int)
     room, end = 4 * len(keys) // key_count, events.new_ends
     starts, ends = edges.listed(*events.extent, room), NO_INTS if end is None else None
     if starts is not None and end is not None:
-        last_ticks = events.extent[0], greatest_finite(end, events.extent[0] + 1) - 1
+        last_ticks = events.extent[0], max(events.reach.greatest_end - 1, events.extent[0])
         ends = edges.listed(*last_ticks, room // len(starts)) if last_ticks[1] < INFINITY // 2 else None
     if starts is not None and ends is not None and len(starts) * (len(ends) + (end is not None)) <= room:
         numbers = refined(keys, events.start, starts, *events.extent)

@@ -21,7 +21,7 @@ def combined(store: SliceStore, keys: Ints, slices: SliceView, windows: WindowRa
     try:
         if not len(rows) or (windows.low < windows.high).any():
             bounds = windows.group, windows.low, windows.high
-            steps, ranges = combine_ranges(slices.slot, order.has_node, order.origins(keys), *bounds, len(order))
+            steps, ranges = combine_ranges(slices.slot, order.has_node, slices.origin, *bounds, len(order))
             if len(steps):
                 combiner.run(
                     steps, scratch + len(steps), lambda slot: place(CombineSteps(steps, ranges, 0).window_fed_by(slot))

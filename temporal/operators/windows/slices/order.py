@@ -100,12 +100,7 @@ class SliceOrder:
             rank, last = self._runs.arena[_RANK], np.maximum(rows.tail - 1, 0)
             weight = 1 if self._rank_by == BY_START else table[self._rank_by].take(rows.ref[last], mode="clip")
             total = np.where(rows.head < rows.tail, rank[last] + weight, self.passed[keys])
-        return SliceView(*rows.times, rows.ref, rank, total, table[FIRST], table[LAST], self.longest)
-
-    def origins(self, keys: Ints) -> Ints:
-        """Where each key's first slice ever would be, from which the nodes of its tree are aligned."""
-        rows = self._runs.view(keys)
-        return rows.head - rows.passed
+        return SliceView(*rows.times, rows.ref, rank, total, table[FIRST], table[LAST], self.longest, rows.origin)
 
     def checksums(self, low: Ints, high: Ints) -> Ints:
         return _range_sums(self._runs.arena, self._table[CHECKSUM], low, high)
@@ -125,7 +120,7 @@ class SliceOrder:
 
     def _update(self, keys: Ints) -> Ints:
         rows, state = self._runs.view(keys), (self._table.fields, self.has_node, self._keys)
-        tail, emptied = _update(self._runs.arena, *state, keys, rows.head, rows.tail, rows.passed, self._rank_by)
+        tail, emptied = _update(self._runs.arena, *state, keys, rows.head, rows.tail, rows.origin, self._rank_by)
         self._runs.truncate(keys, tail)
         return emptied
 
@@ -173,7 +168,7 @@ def _update(
     keys: Ints,
     head: Ints,
     tail: Ints,
-    passed: Ints,
+    origins: Ints,
     rank_by: int,
 ) -> tuple[Ints, Ints]:
     """Drops empty and parked slices, and renews ends and totals. Returns the new tails, and the empty slices."""
@@ -182,7 +177,7 @@ def _update(
         changed[group] = first_from(start, head[group], tail[group], state[keys[group], _CHANGED_FROM])
     emptied, count = np.empty((tail - changed).sum(), np.int64), 0
     for group in range(len(keys)):
-        key, kept, origin = keys[group], changed[group], head[group] - passed[group]
+        key, kept, origin = keys[group], changed[group], origins[group]
         for row in range(first_from(start, head[group], kept, state[key, _ENDS_FROM]), kept):
             if start[row] > state[key, _ENDS_UNTIL]:
                 break

@@ -24,7 +24,7 @@ from temporal.model.compiled import NO_INTS, Bools, Ints
 from temporal.model.difference import consolidated, row_hashes
 from temporal.model.fingerprints import mixed
 from temporal.model.interner import ABSENT, Grouping, translate
-from temporal.model.ordering import EventOrder
+from temporal.model.ordering import EventOrder, sort_order
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Combiner
 from temporal.operators.state.keys import KeyTable
@@ -151,12 +151,16 @@ class SliceStore:
             slots, touched, counts, new = self._place(self._edges, keys, events, hashes)
             self.order.insert(new, table[KEY][new], table[START][new], table[END][new])
         else:
-            start, end, counts = events.start.copy(), events.end.copy(), NO_INTS
-            slots = touched = new = table.open(keys, start, end)
-            table[CHECKSUM][slots] = mixed(start, end) if hashes is None else self._checksums(hashes, end)
-            self.order.insert(slots, keys, start, end)
+            # Slots are taken in the order in which they will be read.
+            rows, slots, counts = sort_order(keys, events.start), np.empty_like(keys), NO_INTS
+            in_order = [gather(each, rows) for each in (keys, events.start, events.end)]
+            slots[rows] = touched = new = table.open(*in_order)
+            table[CHECKSUM][new] = (
+                mixed(*in_order[1:]) if hashes is None else self._checksums(hashes[rows], in_order[2])
+            )
+            self.order.insert(new, *in_order)
         self.order.note_changes(touched)
-        if self.order.longest == INFINITY:
+        if self.order.longest == INFINITY and events.reach.has_open:
             self.open_events += int(np.count_nonzero(events.end == INFINITY))
         if layout.delimiter:
             table[DELIMITERS][slots] = columns.truth(events.payload[layout.delimiter].cast(pa.bool_()))
@@ -223,7 +227,8 @@ class SliceStore:
         if self.log is not None:
             self.log.forget(slots)
         table.release(slots)
-        self.combiner.release(np.append(slots, slots + table.capacity))  # and the nodes that are filed under them
+        if not self.combiner.is_flat:
+            self.combiner.release(np.append(slots, slots + table.capacity))  # and the nodes that are filed under them
         # The summaries of long intervals, which start at the beginning of time, have no event.
         if self.index is not None and self.index.release(table[EVENT][slots[table[START][slots] != BEGINNING]]):
             live = np.flatnonzero(table.in_use & (table[START] != BEGINNING))

@@ -26,7 +26,7 @@ _BUCKETS_PER_SLOT = 4
 class SliceTable:
     def __init__(self) -> None:
         self.fields, self.in_use = np.zeros((EVENT + 1, 0), np.int64), np.zeros(0, np.bool_)
-        self.generation = 0
+        self.generation = self.capacity = 0
         self._directory = NO_INTS
         self._counters = np.zeros(3, np.int64)  # the next slot to try, the slots in use, and the directory's fill
         self._grow(8)
@@ -35,11 +35,7 @@ class SliceTable:
         return int(self._counters[1])
 
     def __getitem__(self, field: int) -> Ints:
-        return self.fields[field]  # type: ignore[no-any-return]
-
-    @property
-    def capacity(self) -> int:
-        return len(self.in_use)
+        return self._rows[field]
 
     @property
     def nbytes(self) -> int:
@@ -67,14 +63,14 @@ class SliceTable:
         return slots, new[: progress[1]]
 
     def release(self, slots: Ints) -> None:
-        self.in_use[slots], self[GENERATION][slots] = False, CLOSED
-        self._counters[1] -= len(slots)
+        _release(self[GENERATION], self.in_use, self._counters, slots)
 
     def _grow(self, capacity: int) -> None:
         capacity += 8  # so that the fields of one slice do not compete for one set of the processor's cache
         fields, in_use = np.full((len(self.fields), capacity), CLOSED), np.zeros(capacity, np.bool_)
         fields[:, : self.capacity], in_use[: self.capacity] = self.fields, self.in_use
-        self.fields, self.in_use, self._directory = fields, in_use, NO_INTS
+        self.fields, self.in_use, self.capacity, self._directory = fields, in_use, capacity, NO_INTS
+        self._rows: list[Ints] = list(fields)
 
 
 @helper
@@ -98,6 +94,13 @@ def _open_each(
         slots[row] = _open(fields, in_use, counters, keys[row], start[row], end[row])
         fields[SIZE, np.uint64(slots[row])] = 1
     return slots
+
+
+@kernel
+def _release(generation: MutableInts, in_use: MutableBools, counters: MutableInts, slots: Ints) -> None:
+    counters[1] -= len(slots)
+    for slot in slots:
+        generation[np.uint64(slot)], in_use[np.uint64(slot)] = CLOSED, False
 
 
 @helper
