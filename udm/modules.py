@@ -135,7 +135,8 @@ class IncrementalUDA(_Incremental, Aggregate):
 
     The result depends on nothing but the multiset of values that the state holds: `remove` undoes
     `add`, and neither the order of the values nor their division into calls matters. The engine may
-    therefore roll one state from a window to its neighbour. The state must be picklable.
+    therefore roll one state from a window to its neighbour. A state is never saved: after a restore it is
+    built again from the events.
     """
 
     @abstractmethod
