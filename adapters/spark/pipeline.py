@@ -106,8 +106,8 @@ def _arranged(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) 
     return rows
 
 
-def _shuffled(parcels: DataFrame, stage: hosting.Stage) -> DataFrame:
+def _shuffled(blocks: DataFrame, stage: hosting.Stage) -> DataFrame:
     # Before Spark 4.1 a bucket's number can only be hashed again, which leaves some partitions idle.
     is_direct = hasattr(DataFrame, "repartitionById")
-    shuffle = parcels.repartitionById if is_direct else parcels.repartition
-    return shuffle(stage.partitions, "bucket").sortWithinPartitions("bucket", "turn")
+    shuffle = blocks.repartitionById if is_direct else blocks.repartition
+    return shuffle(stage.partitions, "bucket").sortWithinPartitions("bucket", "sequence")

@@ -4,11 +4,11 @@
 Arrow, so a host needs to know nothing of plans or operators. It does three things:
 
 1. A stage with a `source` takes that source's rows, partitioned in any way that its `SourceFeed` allows.
-2. Any other takes the output of all its `inputs`, which is laid out as `PARCELS`. Parcels with the same
-   `bucket` must reach one call of `run_stage`, which takes them sorted by `bucket` and then `turn`.
+2. Any other takes the output of all its `inputs`, which is laid out as `SHUFFLE_BLOCKS`. Blocks with the same
+   `bucket` must reach one call of `run_stage`, which takes them sorted by `bucket` and then `sequence`.
 3. The last stage, which `cut` returns, gives the query's CHT.
 
-        rows -> [read, filter, compute keys] -> parcels, by key -> [window, filter] -> CHT
+        rows -> [read, filter, compute keys] -> blocks, by key -> [window, filter] -> CHT
 
 `live` is the same for a continuous query in micro-batches, and `describe` gives the stages of either as text.
 `feeding` serves a host that pushes to an engine itself, and `tracing` a debugger. `arrow_type`, `seconds` and
@@ -26,8 +26,8 @@ from temporal.hosting.feeding import (
     outermost,
     with_partitions,
 )
-from temporal.hosting.parcels import PARCELS
 from temporal.hosting.running import run_stage
+from temporal.hosting.shuffle import SHUFFLE_BLOCKS
 from temporal.hosting.stages import SourceFeed, Stage
 from temporal.model.columns import arrow_type
 from temporal.model.errors import unknown_name
@@ -35,7 +35,7 @@ from temporal.model.time import seconds
 from temporal.query.declarations import Declaration
 
 __all__ = [
-    "PARCELS",
+    "SHUFFLE_BLOCKS",
     "Combining",
     "Declaration",
     "SourceFeed",

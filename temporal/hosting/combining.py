@@ -36,7 +36,7 @@ class Combining:
 
 
 def combining_for(panes: Panes, shape: Shape, plain_columns: Collection[str]) -> Combining | None:
-    """None unless the panes are of a source's own points, and need only its `plain_columns`."""
+    """What the host may combine. None unless the panes are of a source's own points and its `plain_columns`."""
     window = panes.partial
     source, spec = window.input, window.spec
     if not (type(source) is Source and source.kind == "points" and source.start and isinstance(spec, Hopping)):

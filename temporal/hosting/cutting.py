@@ -9,8 +9,8 @@ import pyarrow as pa
 import udm
 from temporal.hosting.combining import Combining, combining_for
 from temporal.hosting.panes import Panes, split_at_panes
-from temporal.hosting.parcels import PARCELS
 from temporal.hosting.placement import is_placed, placements
+from temporal.hosting.shuffle import SHUFFLE_BLOCKS
 from temporal.hosting.stages import (
     CARRIED,
     CarryRowNumbers,
@@ -80,7 +80,7 @@ def hosted_plan(resolved: Node) -> Node:
 
 
 def _source_shapes(plan: Node, schemas: Mapping[str, pa.Schema]) -> dict[str, Shape]:
-    """An engine that is given no rows still raises every error that the types alone show."""
+    """Each source's types, from an engine that is given no rows but raises every error that types alone show."""
     engine = HistoryEngine()
     query = engine.start(Stream(plan))
     for name, schema in schemas.items():
@@ -97,7 +97,7 @@ class Cutter:
         self._senders: dict[Exchange, Node] = {}
 
     def last_part(self, plan: Node) -> Node:
-        """The plan from its last cuts on."""
+        """The part of the plan that lies after its last cuts."""
         parts: dict[Node, Node] = {}
         for node in plan.walk():
             inputs, wanted = [parts[upstream] for upstream in node.inputs], placements(node, self.shape_of)
@@ -111,7 +111,7 @@ class Cutter:
     def stage(self, plan: Node, route: Route | None) -> Stage:
         shape = self.shape_of(plan).visible
         lifetime = [("_start", shape.clock.type), ("_end", shape.clock.type)]
-        schema = PARCELS if route else pa.schema([*lifetime, *shape.schema])
+        schema = SHUFFLE_BLOCKS if route else pa.schema([*lifetime, *shape.schema])
         sources = sources_by_port(plan)
         exchanges = [source for source in sources if isinstance(source, Exchange)]
         if not exchanges:
@@ -138,7 +138,7 @@ class Cutter:
         return node.with_inputs(*narrow)
 
     def _traits(self, upstream: Node) -> Traits:
-        """Those of what a stage hands on. Over a whole history, that is its final events."""
+        """The traits of a stage's output, which over a whole history is its final events."""
         return attrs.evolve(upstream.traits("final"), revisions=Revisions.NONE)
 
     def _narrowed(self, plan: Node, needed: frozenset[str] | None) -> Node:

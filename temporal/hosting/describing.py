@@ -1,4 +1,4 @@
-"""Stages as text."""
+"""Describes the stages of a query as text."""
 
 from temporal.hosting import live
 from temporal.hosting.stages import Exchange, Placement, Spread, Stage, sources_by_port

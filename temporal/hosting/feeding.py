@@ -25,7 +25,7 @@ def named_inputs(stream: Stream, inputs: Any) -> dict[str, Any]:
 
 
 def outermost(streams: Mapping[str, Stream]) -> list[str]:
-    """The names of those that no other builds on, each stream once."""
+    """The names of the streams that no other of them builds on, each stream once."""
     inner = {upstream for stream in streams.values() for node in plan_of(stream).walk() for upstream in node.inputs}
     return list({plan_of(stream): name for name, stream in streams.items() if plan_of(stream) not in inner}.values())
 

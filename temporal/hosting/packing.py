@@ -23,7 +23,7 @@ _LIFETIME = ("_start", "_new_end", "_end")
 
 
 def by_bucket(events: Batch, route: Route) -> Iterator[tuple[int, Batch]]:
-    """The events keep their order, and a retraction goes where its insert went.
+    """Each bucket's events, in their order. A retraction goes where its insert went.
 
     A continuous query's state lies where this put its keys, so the choice is part of a checkpoint's format.
     """
@@ -66,8 +66,8 @@ def received(data: bytes, schema: pa.Schema) -> Batch:
     return events.with_payload({name: events.payload[names.get(name, name)] for name in schema.names})
 
 
-class Load:
-    """Counts what has been gathered, since each parcel and each push has a cost of its own."""
+class SizeCounter:
+    """Counts the rows and bytes gathered so far, since each block and each push has a fixed cost."""
 
     def __init__(self) -> None:
         self.rows = self._size = 0
@@ -81,11 +81,11 @@ class Load:
 def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Joins small batches."""
     waiting: list[Batch] = []
-    load = Load()
+    size = SizeCounter()
     for batch in batches:
         waiting.append(batch)
-        if load.is_full_with(batch):
+        if size.is_full_with(batch):
             yield Batch.concatenate(waiting)
-            waiting, load = [], Load()
-    if load.rows:
+            waiting, size = [], SizeCounter()
+    if size.rows:
         yield Batch.concatenate(waiting)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from temporal.hosting import packing, parcels
+from temporal.hosting import packing, shuffle
 from temporal.hosting.stages import Exchange, SourceFeed, Stage, sources_by_port
 from temporal.hosting.stripes import Stripes
 from temporal.model.batch import Batch, Progress
@@ -35,7 +35,7 @@ def run_stage(
     optimize: bool = True,
     max_windows: int | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """Takes a partition of the source's rows, or of sorted parcels, and yields batches of `stage.schema`.
+    """Takes a partition of the source's rows, or of sorted shuffle blocks, and yields batches of `stage.schema`.
 
     Tied rows of a lower `partition` come first. The other options are those of `tp.evaluate`.
     """
@@ -48,10 +48,10 @@ def run_stage(
             yield from engine.output(engine.read_rows(stage.source, itertools.chain([first], rows), number))
             number += engine.stats()["sources"][stage.source.name]["events_in"]
         return
-    arrivals = (parcel for batch in data for parcel in batch.to_pylist())
-    for number, bucket in itertools.groupby(arrivals, operator.itemgetter("bucket")):
+    blocks = (block for batch in data for block in batch.to_pylist())
+    for number, bucket in itertools.groupby(blocks, operator.itemgetter("bucket")):
         engine = _StageEngine(stage, _plan_for(stage, number), on_reject, optimize, limit)
-        yield from engine.output(engine.read_parcels(bucket))
+        yield from engine.output(engine.read_blocks(bucket))
 
 
 def widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -99,15 +99,15 @@ class _StageEngine(HistoryEngine):
             if sum(each.state_size()[0] for each in operators) > _MOST_PANES:
                 return
 
-    def read_parcels(self, arrivals: Iterable[dict[str, Any]]) -> Iterator[Batch]:
+    def read_blocks(self, blocks: Iterable[dict[str, Any]]) -> Iterator[Batch]:
         exchanges = [source for source in self._inputs if isinstance(source, Exchange)]
         for exchange in exchanges:
             decoder = self._source(exchange.name).decoder
             decoder.schema, decoder.clock = exchange.shape.schema, exchange.shape.clock
-        for is_horizon, sent in itertools.groupby(arrivals, lambda parcel: parcel["turn"] == parcels.HORIZONS_TURN):
+        for is_horizon, sent in itertools.groupby(blocks, lambda block: block["sequence"] == shuffle.HORIZON_SEQUENCE):
             if is_horizon:
-                for parcel in sorted(sent, key=operator.itemgetter("horizon"), reverse=True):
-                    self._hear_horizon(exchanges[parcel["port"]], parcel["horizon"])
+                for block in sorted(sent, key=operator.itemgetter("horizon"), reverse=True):
+                    self._receive_horizon(exchanges[block["port"]], block["horizon"])
                 continue
             for by_port, cti in _in_steps(sent, exchanges):
                 for exchange, events in zip(exchanges, by_port, strict=True):
@@ -117,37 +117,37 @@ class _StageEngine(HistoryEngine):
     def output(self, early_events: Iterable[Batch]) -> Iterator[pa.RecordBatch]:
         for events in packing.gathered(itertools.chain(early_events, self._last_events())):
             if self._route:
-                yield parcels.event_parcels(events, self._route)
+                yield shuffle.event_blocks(events, self._route)
             else:
                 yield from history_table(events, output_shape(self._query)).to_batches(CHUNK_ROWS)
         if self._route:
             # It has come down this stage's operators, so each has moved it as it would in one engine.
             assert self._job.output is not None
-            yield parcels.horizon_parcels(self._job.output.progress.horizon, self._route)
+            yield shuffle.horizon_blocks(self._job.output.progress.horizon, self._route)
 
     def _last_events(self) -> Iterator[Batch]:
         self.finish()
         yield from final_events(self._query)
 
-    def _hear_horizon(self, exchange: Exchange, horizon: int) -> None:
+    def _receive_horizon(self, exchange: Exchange, horizon: int) -> None:
         if horizon > self._source(exchange.name).progress.horizon:
             self.reach_horizon(exchange.name, horizon)
 
     def _take(self, exchange: Exchange, events: list[Batch], cti: int) -> None:
-        """Unlike `push`, it leaves the horizon alone: only the query's own sources raise that."""
+        """Pushes an exchange's events. Unlike `push`, it leaves the horizon to the query's own sources."""
         ingress, batches = self._source(exchange.name), [Batch.concatenate(events)] if events else []
         progress = Progress(cti, ingress.progress.horizon, cti)
         self._dispatcher.dispatch(exchange.name, Push(ingress.decoder, progress, BEGINNING, batches))
 
 
 def _in_steps(sent: Iterable[dict[str, Any]], exchanges: list[Exchange]) -> Iterator[tuple[list[list[Batch]], int]]:
-    """The events of some parcels for each port, and the CTI that holds after them."""
+    """The events of some blocks for each port, and the CTI that holds after them."""
     by_port: list[list[Batch]] = [[] for _ in exchanges]
-    load, cti = packing.Load(), BEGINNING
-    for parcel in sent:
-        events, cti = packing.received(parcel["events"], exchanges[parcel["port"]].shape.schema), parcel["turn"]
-        by_port[parcel["port"]].append(events)
-        if load.is_full_with(events):
+    size, cti = packing.SizeCounter(), BEGINNING
+    for block in sent:
+        events, cti = packing.received(block["events"], exchanges[block["port"]].shape.schema), block["sequence"]
+        by_port[block["port"]].append(events)
+        if size.is_full_with(events):
             yield by_port, cti
-            by_port, load = [[] for _ in exchanges], packing.Load()
+            by_port, size = [[] for _ in exchanges], packing.SizeCounter()
     yield by_port, cti

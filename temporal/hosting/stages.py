@@ -102,6 +102,6 @@ class Stage:
     partitions: int
     """How many partitions its input is shuffled into, if it is shuffled."""
     schema: pa.Schema
-    """The columns that `run_stage` yields: the CHT's for the last stage, else `PARCELS`."""
+    """The columns that `run_stage` yields: the CHT's for the last stage, else `SHUFFLE_BLOCKS`."""
     _plan: Node
     _route: Route | None

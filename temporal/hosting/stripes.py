@@ -37,7 +37,7 @@ class Stripes:
 
     @classmethod
     def of(cls, window: Window, clock: Clock, count: int, groups: int) -> "Stripes | None":
-        """None where one window's result depends on another's, or on the events between."""
+        """A window's stripes. None where one window's result depends on another's, or on the events between."""
         spec = window.spec
         if count == 1 or not isinstance(spec, Hopping) or window.pattern or window.expire is not None:
             return None

@@ -28,7 +28,7 @@ _BUDGET_PER_CALL = 2
 
 
 def returning(method: Method, name: str) -> Method:
-    """None is a fair result, partial or state, so only a method without any `return` is refused for giving it."""
+    """Wraps a method to refuse None if it has no `return` at all. Otherwise None is a fair result or state."""
     if not lacks_return(method):
         return method
 
@@ -51,7 +51,7 @@ def lower(module: udm.AlgebraicUDA) -> Method:
 
 
 def step(module: udm.Scan) -> Method:
-    """The wrapper gives the next state and a list of copied rows."""
+    """Wraps a scan's `step`, to give the next state and a list of copied rows."""
 
     def call(state: Any, payload: dict[str, Any]) -> tuple[Any, list[Any]]:
         returned = module.step(state, payload)

@@ -13,12 +13,12 @@ from temporal.model.compiled import Bools
 from temporal.operators.user_code import numpy_values
 from temporal.query.modules import ModuleRef
 
-Slicer = Callable[[int, int], Any]
+ArgumentGetter = Callable[[int, int], Any]
 """Gives the module's argument for the events from one row up to another."""
 
 
 class ModuleInput:
-    """`names` are the columns of an aggregate's arguments. Without any, the module takes payload dicts."""
+    """Makes a module's arguments from the columns `names`, or payload dicts if there are none."""
 
     def __init__(
         self, reference: ModuleRef, schema: pa.Schema, names: Sequence[str] = (), *, as_tuples: bool = False
@@ -30,7 +30,7 @@ class ModuleInput:
         columns.require_columns(self.names, schema.names)
 
     def takes(self, events: Batch) -> Bools:
-        """A module over one column skips nulls, as in SQL."""
+        """Which events the module is handed. A module over one column skips nulls, as in SQL."""
         if self._form == "value":
             return columns.validity(events.payload[self.names[0]])
         return np.ones(len(events), np.bool_)
@@ -38,7 +38,7 @@ class ModuleInput:
     def narrowed(self, events: Batch) -> Batch:
         return events.with_payload({name: events.payload[name] for name in self.names})
 
-    def slicer(self, events: Batch) -> Slicer:
+    def slicer(self, events: Batch) -> ArgumentGetter:
         if self.module.vectorized:
             return self._array_slicer(events)
         values = self.plain_values(events)
@@ -52,7 +52,7 @@ class ModuleInput:
         values = [columns.python_values(events.payload[name]) for name in self.names]
         return values[0] if self._form == "value" else list(zip(*values, strict=True))
 
-    def _array_slicer(self, events: Batch) -> Slicer:
+    def _array_slicer(self, events: Batch) -> ArgumentGetter:
         arrays = [numpy_values(events.payload[name]) for name in self.names]
         start, end = events.start, events.end
 

@@ -15,7 +15,7 @@ from temporal.query.modules import ModuleRef
 
 
 class RowReader:
-    """The operator puts the keys in front of each row, so a module's own copy of a key is checked and left out."""
+    """Reads a module's rows. The operator adds the keys, so a module's own copy of one is checked and left out."""
 
     def __init__(self, reference: ModuleRef, upstream: pa.Schema, reads: Sequence[str], keys: Sequence[str]) -> None:
         self.name, declared = reference.name, reference.loaded.output
@@ -33,7 +33,7 @@ class RowReader:
         self.schema = pa.schema({name: kind for name, kind in types.items() if name not in keys})
 
     def columns(self, rows: list[Any], keys: Columns, place: ErrorLocator) -> Columns:
-        """`keys` has each row's group key. It may lack a column that the module does not read."""
+        """The rows as columns. `keys` has each row's group key, perhaps without columns that the module ignores."""
         wanted = f"dicts with the columns {self.schema.names}, which `output` declares"
         self.require(rows, lambda row: isinstance(row, dict) and row.keys() <= self._allowed, wanted, place)
         for name in self._keys:

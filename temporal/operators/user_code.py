@@ -79,7 +79,7 @@ def _converted(results: Sequence[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _integers(results: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """Asked for integers, Arrow would cut 2.5 down to 2 in silence. A cast refuses to."""
+    """Values as integers, by a cast that refuses 2.5, which Arrow would otherwise cut to 2 in silence."""
     try:
         # In an array, NaN is the only way to say null, and it is how the nulls came in.
         found = pa.array(results, from_pandas=isinstance(results, np.ndarray))

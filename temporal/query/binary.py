@@ -98,7 +98,7 @@ class Join(Correlation):
 
 @attrs.frozen(cache_hash=True)
 class BandJoin(Join):
-    """Both inputs are points."""
+    """A join of two streams of points that lie within a band of time of each other."""
 
     before: Duration = ZERO
     after: Duration = ZERO
@@ -115,7 +115,7 @@ class BandJoin(Join):
 
 @attrs.frozen(cache_hash=True)
 class ClipBy(Correlation):
-    """The right input is points."""
+    """Ends each left event at the next point of its key on the right."""
 
     def traits(self, emit: str) -> Traits:
         return Traits(Revisions.ANY, self.left.traits(emit).may_be_open)

@@ -105,7 +105,7 @@ def changes(was: Mapping[str, object], now: Mapping[str, object], prefix: str = 
 
 
 def aggregate_names(aggregates: Iterable[Aggregate]) -> dict[Aggregate, str]:
-    """The name under which each one's partial results are stored. Those that read alike are numbered."""
+    """The name under which each aggregate's partial results are stored. Those that read alike are numbered."""
     names, seen = {}, Counter[str]()
     for aggregate in dict.fromkeys(aggregates):
         modules: list[dict[str, Any]] = []
@@ -144,7 +144,7 @@ def _described(node: Node) -> Description:
 
 
 def _text(part: Any, modules: list[dict[str, Any]]) -> str:
-    """Adds the modules that it meets to `modules`."""
+    """A part of a plan as text. Adds the modules that it meets to `modules`."""
     text = functools.partial(_text, modules=modules)
     match part:
         case ModuleRef():

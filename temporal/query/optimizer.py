@@ -41,7 +41,7 @@ def prepare(resolved: Node, emit: str, *, optimize: bool) -> Node:
     if optimize:
         plan = _prune(_bottom_up(plan, _push_filters))
         plan = _bottom_up(_bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
-        plan = _without_early_words(plan) if emit == "final" else plan
+        plan = _without_early_results(plan) if emit == "final" else plan
     return _bottom_up(plan, lambda each: _hold_ends(each, emit))
 
 
@@ -59,7 +59,7 @@ def _bottom_up(plan: Node, rewrite: Callable[[Node], Node]) -> Node:
 
 
 def _compute_arguments(window: Node) -> Node:
-    """Once for each event, however many windows it is in."""
+    """Computes a window's arguments ahead of it: once for each event, however many windows that is in."""
     if not isinstance(window, Window):
         return window
     computed = tuple((name, term) for term, name in window.argument_columns.items() if term != Column(name))
@@ -97,10 +97,10 @@ def _with_strategy(each: Node, emit: str) -> Node:
     )
 
 
-def _without_early_words(last: Node) -> Node:
-    """A snapshot window speaks early to pass the CTI on, which is wasted on the barrier."""
+def _without_early_results(last: Node) -> Node:
+    """Has a last snapshot window wait for final results, since the barrier would withhold early ones."""
     if isinstance(last, Transform) and not last.reads_end and all(isinstance(step, Project) for step in last.steps):
-        return last.with_inputs(_without_early_words(last.input))
+        return last.with_inputs(_without_early_results(last.input))
     return attrs.evolve(last, waits=True) if isinstance(last, Window) and last.strategy == "swept" else last
 
 

@@ -102,7 +102,7 @@ def parse(text: str) -> Element:
 
 
 def absences_at_edge(element: Element, *, last: bool) -> list[Absence]:
-    """Those that stand first or last in the pattern, as it is written."""
+    """The absences that stand first or last in the pattern, as it is written."""
     if isinstance(element, Absence):
         return [element]
     if not isinstance(element, Succession):

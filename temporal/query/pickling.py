@@ -32,7 +32,7 @@ class NamedModule(Protocol):
 
 
 def pickled(state: object, owner: NamedModule) -> bytes:
-    """Only what a user's module made is ever pickled."""
+    """Pickles a module's state. Only what a user's module made is ever pickled."""
     buffer = io.BytesIO()
     try:
         _Pickler(buffer, _Definitions(owner.module)).dump(state)
@@ -112,7 +112,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Unpickler(pickle.Unpickler):
-    """Format 1 has cloudpickle's classes and functions by value. Their bytecode is passed over."""
+    """Also reads format 1's classes and functions, which cloudpickle stored by value, ignoring their bytecode."""
 
     def __init__(self, data: bytes, definitions: _Definitions) -> None:
         super().__init__(io.BytesIO(data))

@@ -74,7 +74,7 @@ class Top(Ranking):
 
     @property
     def ranking(self) -> tuple[Term, ...]:
-        """Each term settles the ties of those before it."""
+        """The terms to rank by, each of which settles the ties of those before it."""
         return self.by, *self.then_by
 
     @property
@@ -87,7 +87,7 @@ class Top(Ranking):
 
 @attrs.frozen(cache_hash=True)
 class Scan(Ranking):
-    """Its input is points."""
+    """Folds a `udm.Scan` over each group of points."""
 
     module: ModuleRef
     expire: Duration | None = None
@@ -99,7 +99,7 @@ class Scan(Ranking):
 
 @attrs.frozen(cache_hash=True)
 class Fill(Keyed):
-    """Its input is the results of windows of this `spec`. Without a `value`, the last result is repeated."""
+    """Fills the gaps among the results of windows of this `spec`. Without a `value`, it repeats the last."""
 
     spec: WindowSpec
     at_end: bool

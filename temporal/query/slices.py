@@ -20,7 +20,7 @@ _GRAINS: dict[type, str] = {
 
 @attrs.frozen(cache_hash=True)
 class Slices(Keyed):
-    """It holds nothing of a window's own, so it is equal for all the windows that can share it."""
+    """The slices under a window. With nothing of the window's own, it is equal for all that can share it."""
 
     grain: str
     aggregates: tuple[Aggregate, ...]

@@ -72,7 +72,7 @@ class Dispatcher:
         return _known({name: self.sources[name].decoder.shape for name in job.sources})
 
     def dispatch(self, name: str, push: Push) -> None:
-        """Up to the commit nothing changes, so any error until then refuses the push as a whole."""
+        """Runs one push. Nothing changes before the commit, so an error until then refuses the push as a whole."""
         ingress = self.sources[name]
         if ingress.source.is_static and push.batches:
             self._require_no_stream_yet(name)
@@ -85,16 +85,15 @@ class Dispatcher:
         graphs = [graph for graph in self.graphs if graph.reads(name)]
         try:
             new_graphs, misfits = self._bind(waiting, name, push) if waiting else ({}, {})
-            rehearsed = {
+            dry_runs = {
                 graph: graph.dry_run(name, push.batches_since(graph.since), push.progress)
                 for graph in (*graphs, *(graph for graph, jobs in new_graphs.items() if not jobs[0].backlog))
             }
             ingress.report(push, self._on_reject)
             self.step_interrupted = True
         except BaseException as error:
-            self.step_interrupted |= not isinstance(
-                error, Exception
-            )  # Ctrl-C can leave an operator's caches half built
+            # Ctrl-C can leave an operator's caches half built.
+            self.step_interrupted |= not isinstance(error, Exception)
             for job in waiting:
                 job.leave_graph()
             raise
@@ -105,9 +104,9 @@ class Dispatcher:
         self.graphs += new_graphs
         for job in waiting:
             job.query.error = misfits.get(job)
-            if job.graph not in rehearsed:
+            if job.graph not in dry_runs:
                 job.backlog += [(name, owned(batch)) for batch in push.batches_since(job.since)]
-        for graph, flows in rehearsed.items():
+        for graph, flows in dry_runs.items():
             self._run(graph, flows)
         self.catch_up(waiting)
         self.step_interrupted = False

@@ -27,10 +27,10 @@ from temporal.runtime.query import Query, Sink
 class Engine:
     """Runs queries over named sources. Every method works synchronously, and may be called from any thread.
 
-    `optimize=False` uses only the general operators. `repository` resolves modules that are given by name.
+    `optimize=False` runs the plan as written. `repository` resolves modules that are given by name.
     `on_reject` is called with the `Rejected` rows of a push. `max_windows` is the most windows that one
-    event or one advance of time may open for a key. `workers` is the most threads that a step may use; the default
-    is one for each core.
+    event or one advance of time may open for a key. `workers` is the most threads that a pattern's search may use;
+    the default is one for each core.
     """
 
     _whole_history = False

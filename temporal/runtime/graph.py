@@ -60,7 +60,7 @@ class Vertex:
 
     @property
     def replay_ratio(self) -> float:
-        """The changes that it gave for each event that still stands."""
+        """The changes that the operator gave for each event that still stands."""
         standing = self.events_out - self.retractions - self.deletions
         return self.events_out / standing if standing else 1.0
 
@@ -131,12 +131,12 @@ class Graph:
 
     def run(self, flows: Flows, *, checked: bool) -> bool:
         """Completes a step, adding each vertex's output to `flows`. Returns whether another is needed."""
-        busy, stirred = False, flows.keys()
+        busy, stepped = False, flows.keys()
         copied: set[Vertex] = set()
         for vertex in self.vertices:
             operator, flow = vertex.operator, flows.get(vertex)
             if flow is None:
-                if operator is None or vertex.error or (stirred.isdisjoint(vertex.inputs) and not operator.busy):
+                if operator is None or vertex.error or (stepped.isdisjoint(vertex.inputs) and not operator.busy):
                     continue
                 if operator.keeps_input and not vertex.is_pure:
                     _own_inputs(vertex, flows, copied)
@@ -162,7 +162,7 @@ def upstream_of(output: Vertex) -> list[Vertex]:
 
 @kernel
 def _count_changes(start: Ints, end: Ints, was: Ints) -> tuple[int, int]:
-    """The retractions, and the deletions among them."""
+    """Counts the retractions, and the deletions among them."""
     retractions = deletions = 0
     for row in range(len(start)):
         retractions += was[row] != start[row]
@@ -171,7 +171,7 @@ def _count_changes(start: Ints, end: Ints, was: Ints) -> tuple[int, int]:
 
 
 def _own_inputs(vertex: Vertex, flows: Flows, copied: set[Vertex]) -> None:
-    """What only pure operators have touched may still be the caller's memory. One copy serves all its readers."""
+    """Copies the inputs that may still be the caller's memory. One copy serves all their readers."""
     for upstream in vertex.inputs:
         if upstream.is_pure and upstream not in copied and isinstance(flow := flows.get(upstream), tuple):
             flows[upstream] = list(map(owned, flow[0])), flow[1]
@@ -179,7 +179,7 @@ def _own_inputs(vertex: Vertex, flows: Flows, copied: set[Vertex]) -> None:
 
 
 def _step(vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:
-    """An error is returned, because it must stop only the queries downstream of it."""
+    """Steps one operator. An error is returned, because it must stop only the queries downstream of it."""
     operator, outputs, inputs = vertex.operator, [], []
     assert operator is not None
     try:

@@ -64,7 +64,7 @@ class Job:
         return describe(self.resolved)
 
     def join(self, graph: Graph, shapes: Mapping[str, Shape], restored: Edit | None = None) -> None:
-        """`restored` gives each node what a snapshot says of it."""
+        """Builds the query's operators in a graph. `restored` gives each node what a snapshot says of it."""
         plan = self._late_plan(self._clock(shapes)).plan if self.missed else self.prepared
         plan, nodes = file_nodes(self.resolved, plan, restored)
         self.graph, self.output = graph, graph.add(plan, self.query.emit, shapes, self.query.name, self.since)
@@ -86,7 +86,7 @@ class Job:
         return bool(self.open_edges and self.backlog) and not all(each.counts["events_in"] for each in tables)
 
     def graph_among(self, graphs: Sequence[Graph], shapes: Mapping[str, Shape]) -> Graph | None:
-        """One that it can join. Without retractions or tables, it does not matter when that one began."""
+        """A graph that this job can join. Without retractions or tables, it does not matter when that began."""
         if self.backlog:  # which would reach the graph's other queries too
             return None
         takes_any = all(source.kind not in ("changes", "table") for source in self.sources.values())
@@ -143,7 +143,7 @@ class Job:
         )
 
     def announce_error(self) -> None:
-        """Nobody reads a query with a sink, so nobody would see its error."""
+        """Warns of the error of a query with a sink, which nobody would see since nobody reads it."""
         if self.sink:
             message = f"Query {self.query.name!r} has stopped, and query.error has the cause: {self.query.error!r}"
             warnings.warn(message, TemporalWarning, stacklevel=5)

@@ -36,7 +36,7 @@ _MOST_FILLED = 1000
 
 
 class Missed(NamedTuple):
-    """The events that a query never saw start before the one time, and end by the other, if they end at all."""
+    """The events that a query never saw start before `starts`, and end by `ends` if they end at all."""
 
     starts: int = BEGINNING
     ends: int = BEGINNING
@@ -73,11 +73,11 @@ class Gap:
         return attrs.evolve(self, doubt=max(self.doubt, doubt))
 
     def reading_starts(self) -> "Gap":
-        """After an operator in whose output a wrong start makes the whole event wrong."""
+        """The gap after an operator in whose output a wrong start makes the whole event wrong."""
         return self.doubting(Doubt.EVENTS) if self.doubt else self
 
     def by_starts(self, ticks: int = 0) -> "Gap":
-        """After an operator that gives new ends, and in which an event bears on those up to `ticks` later."""
+        """The gap after an operator that gives new ends, where an event affects those up to `ticks` later."""
         starts = moved(self.starts, ticks)
         return Gap(starts, starts, max(self.doubt, Doubt.EVENTS), self.has_false)
 
@@ -94,13 +94,13 @@ class LatePlan:
         self._done: dict[Node, Node] = {}
         self._gaps: dict[Node, Gap] = {}
         self._longest: dict[Node, int] = {}
-        self._first_whole: dict[Node, int] = {}  # for windows that give partial results, unless `_true` asks
+        self._first_whole: dict[Node, int] = {}  # for windows that give partial results, unless `_true_part` asks
         for node in prepared.walk():
             self._done[node] = node.with_inputs(*(self._done[each] for each in node.inputs))
             self._longest[node] = self._longest_lifetime(node)
             is_whole = node.inputs and all(self._gaps[each] == Gap() for each in node.inputs)
             self._gaps[node] = Gap() if is_whole else self._narrowed(self._gap(node), node)
-        self.plan = self._true(prepared)
+        self.plan = self._true_part(prepared)
 
     @property
     def needs_own_slices(self) -> bool:
@@ -108,19 +108,19 @@ class LatePlan:
         sliced = (each for each in self.plan.walk() if isinstance(each, Window) and isinstance(each.input, Slices))
         return any(each.first_whole == BEGINNING and not isinstance(each.spec, windows.Hopping) for each in sliced)
 
-    def _true(self, node: Node) -> Node:
+    def _true_part(self, node: Node) -> Node:
         """The node's plan without the events that may be false."""
         done, gap = self._done[node], self._gaps[node]
         if not gap.has_false:
             return done
         if isinstance(node, nodes.Transform | Slices):  # so that no expression fails on a false event
-            return done.with_inputs(self._true(node.input))
+            return done.with_inputs(self._true_part(node.input))
         if isinstance(done, Window) and node in self._first_whole:
             return attrs.evolve(done, first_whole=self._first_whole[node])
         return StartingFrom(done, gap.starts)
 
     def _narrowed(self, gap: Gap, node: Node) -> Gap:
-        """Where no event is long, the starts bound the ends."""
+        """The gap with its ends bounded by its starts, where the node's events have a greatest length."""
         longest = self._longest[node]
         if longest != INFINITY and (gap.doubt == Doubt.EVENTS or (gap.doubt == Doubt.STARTS and longest == 1)):
             return Gap(gap.starts, moved(gap.starts, longest - 1), Doubt.NOTHING, gap.has_false)
@@ -130,8 +130,8 @@ class LatePlan:
         note = f"started late: {node} counts from the query's start, as no time makes up for what it missed"
         self.notes += [note] if note not in self.notes else []
 
-    def _bearing(self, node: Node, gap: Gap, doubt: Doubt) -> Gap:
-        """The gap of an input, for a node whose results no time makes exact if there is more than this doubt."""
+    def _checked(self, node: Node, gap: Gap, doubt: Doubt) -> Gap:
+        """An input's gap. With more than this `doubt`, the node is noted as counting from the query's start."""
         if gap.doubt > doubt:
             self._counts_from_start(node)
             return attrs.evolve(gap, doubt=min(doubt, Doubt.STARTS))
@@ -159,7 +159,7 @@ class LatePlan:
             case nodes.ToPoints() if gap.doubt <= Doubt.STARTS:
                 return Gap(gap.ends, gap.ends, Doubt.NOTHING, gap.has_false)
             case nodes.ToPoints():
-                self._done[node] = node.with_inputs(self._true(node.input))
+                self._done[node] = node.with_inputs(self._true_part(node.input))
                 return Gap(gap.ends, gap.ends, Doubt.LATER_EVENTS)
             case nodes.ToEdges() if (until := self._open_edges.get(edge_kind(node))) is not None:
                 return Gap(until, until)
@@ -167,24 +167,24 @@ class LatePlan:
                 self._counts_from_start(node)
                 return Gap(gap.starts, gap.starts, Doubt.EVENTS, has_false=True)
             case nodes.Episodes():
-                gap = self._bearing(node, gap, Doubt.EVENTS)
+                gap = self._checked(node, gap, Doubt.EVENTS)
                 return gap if self._longest[node] == 1 else gap.doubting(Doubt.EVENTS)
             case sequences.Merge(same_start=False):
-                return _fused(self._bearing(node, gap, Doubt.STARTS))
+                return _fused(self._checked(node, gap, Doubt.STARTS))
             case sequences.Merge() | sequences.Top():
-                return attrs.evolve(self._bearing(node, gap, Doubt.EVENTS).reading_starts(), has_false=True)
+                return attrs.evolve(self._checked(node, gap, Doubt.EVENTS).reading_starts(), has_false=True)
             case sequences.DistinctWithin(within=within):
-                gap = self._bearing(node, gap, Doubt.EVENTS).by_starts(self._ticks(within) - 1)
+                gap = self._checked(node, gap, Doubt.EVENTS).by_starts(self._ticks(within) - 1)
                 return attrs.evolve(gap, has_false=True)
             case sequences.Fill():
                 return self._gap_of_fill(node, gap)
             case Match():
-                return self._gap_of_match(node, self._bearing(node, gap, Doubt.EVENTS))
+                return self._gap_of_match(node, self._checked(node, gap, Doubt.EVENTS))
             case Window():
                 return self._gap_of_window(node, gap)
         # A scan, a `prev` and whatever else has no rule can depend on events of any age.
         self._counts_from_start(node)
-        self._done[node] = node.with_inputs(self._true(node.inputs[0]))
+        self._done[node] = node.with_inputs(self._true_part(node.inputs[0]))
         return Gap(gap.starts, gap.ends, gap.doubt if isinstance(node, Previous) else Doubt.NOTHING)
 
     def _gap_of_two(self, node: binary.Binary, left: Gap, right: Gap) -> Gap:
@@ -195,7 +195,7 @@ class LatePlan:
             if right == Gap():
                 return left.reading_starts()
             return attrs.evolve(
-                (left | self._bearing(node, right, Doubt.EVENTS)).doubting(Doubt.EVENTS), has_false=True
+                (left | self._checked(node, right, Doubt.EVENTS)).doubting(Doubt.EVENTS), has_false=True
             )
         assert isinstance(node, binary.Join)
         is_band, of_points = isinstance(node, binary.BandJoin), self._longest[node.left] == 1
@@ -205,7 +205,7 @@ class LatePlan:
             self._done[node] = node.with_inputs(left_plan, self._done[node.right])
             return Gap(both.ends, both.ends, Doubt.LATER_EVENTS, has_false=True)
         if shows_absence:
-            right = attrs.evolve(self._bearing(node, right, Doubt.EVENTS if is_band else Doubt.STARTS), has_false=True)
+            right = attrs.evolve(self._checked(node, right, Doubt.EVENTS if is_band else Doubt.STARTS), has_false=True)
         if isinstance(node, binary.BandJoin):
             at_left = node.time == "left" or node.how in ("semi", "anti")
             after, before = 0 if at_left else self._ticks(node.after), self._ticks(node.before)
@@ -215,8 +215,8 @@ class LatePlan:
         both = left | right
         if both.doubt >= Doubt.EVENTS:  # a doubtful event has results that start at any later time
             self._counts_from_start(node)
-            right_plan = self._done[node.right] if shows_absence else self._true(node.right)
-            self._done[node] = node.with_inputs(self._true(node.left), right_plan)
+            right_plan = self._done[node.right] if shows_absence else self._true_part(node.right)
+            self._done[node] = node.with_inputs(self._true_part(node.left), right_plan)
             return Gap(both.ends, both.ends, Doubt.LATER_EVENTS, shows_absence)
         if not of_points and (shows_absence or both.doubt):
             return _fused(both)
@@ -240,9 +240,9 @@ class LatePlan:
         spec, upstream = node.spec, node.input
         sees_starts = node.needs_order or node.time_sensitive
         if node.goes_by_starts:
-            first = self._bearing(node, gap, Doubt.EVENTS).starts
+            first = self._checked(node, gap, Doubt.EVENTS).starts
         else:
-            gap = self._bearing(node, gap, Doubt.NOTHING if sees_starts else Doubt.STARTS)
+            gap = self._checked(node, gap, Doubt.NOTHING if sees_starts else Doubt.STARTS)
             first = gap.ends
             if not isinstance(spec, windows.Hopping | windows.Calendar):  # whose bounds no event moves
                 first = moved(max(first, gap.starts), isinstance(spec, windows.Snapshot) and gap.has_false)
@@ -255,7 +255,7 @@ class LatePlan:
         )
         if isinstance(spec, windows.Rows | windows.LastRows) or windows.context_aware_type(spec) or is_chained:
             self._counts_from_start(node)
-            self._done[node] = node.with_inputs(self._true(upstream))
+            self._done[node] = node.with_inputs(self._true_part(upstream))
         # A span that may go on for ever is kept, so that the next operator does not find a hole in its place.
         if node.stamping == "window" and isinstance(spec, windows.Snapshot | windows.Session):
             self._first_whole[node] = first
@@ -361,7 +361,7 @@ def last_partial_end(window: Window, first_whole: int, clock: Clock) -> int | No
 
 
 def _fused(gap: Gap) -> Gap:
-    """After an operator whose results go on for as long as nothing changes, so that a missed event moves a start."""
+    """The gap after an operator whose results last until a change, so that a missed event moves a start."""
     return Gap(moved(gap.ends, 1), gap.ends, Doubt.STARTS, has_false=True)
 
 

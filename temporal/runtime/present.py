@@ -9,7 +9,7 @@ from temporal.operators.base import Saved
 from temporal.operators.state.unsettled import UnsettledEvents
 
 
-class Present:
+class CurrentResults:
     """Keeps each result until the CTI has passed its end. At the end of time, the present is where the data ended."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from temporal.model.errors import QueryError
 from temporal.model.time import BEGINNING, Clock
 from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.query.windows import require_count
-from temporal.runtime.present import Present
+from temporal.runtime.present import CurrentResults
 
 Sink = Callable[[Changes], object]
 
@@ -24,7 +24,7 @@ class Mailbox:
     """A query's output that has not been read yet."""
 
     def __init__(self, *, keeps_present: bool) -> None:
-        self.present = Present() if keeps_present else None
+        self.present = CurrentResults() if keeps_present else None
         self.shape = Shape(pa.schema([]), Clock())
         self.cti = BEGINNING
         self._parts: deque[Part] = deque()

@@ -63,7 +63,7 @@ class _Rows:
         return {"until": self.dropped_until, "rows": list(map(save_batch, batches))}
 
     def _deletes(self, rows: Batch, ingress: Ingress) -> Bools:
-        """The rows that surely only end an edge. To retain one that does costs only memory."""
+        """The rows that surely only end an edge. Missing one costs only memory."""
         delete, clock = self.edges and self.edges.delete, ingress.decoder.clock
         try:
             if delete and clock and not delete.calls_user_code:
@@ -74,7 +74,7 @@ class _Rows:
 
 
 class Retained:
-    """Rows are retained from a source's first one on, or not at all, and also once their query has stopped."""
+    """Retains a source's rows from its first one on or not at all, and also once their query has stopped."""
 
     def __init__(self, *, is_on: bool) -> None:
         self._is_on = is_on
@@ -114,7 +114,7 @@ class Retained:
         return {label: rows.save() for label, rows in self._rows.items()}
 
     def restored(self, saved: Saved, sources: Mapping[str, Ingress]) -> "Retained":
-        """Another that has the saved rows, of those that this one's queries have declared."""
+        """A copy with the saved rows of the tables and edges that this engine's queries have declared."""
         twin = Retained(is_on=self._is_on)
         for label, rows in self._rows.items():
             if state := saved.get(label):

@@ -60,7 +60,7 @@ class HistoryEngine(OneQueryEngine):
         yield history_table(Batch.concatenate(events or [Batch.empty(shape.schema)]), shape)
 
     def reach_horizon(self, source: str, horizon: int) -> None:
-        """For an engine that sees only a part of a history, whose horizon is that of the whole."""
+        """Raises a source's horizon to that of the whole history, of which this engine sees only a part."""
         self._dispatcher.dispatch(source, self._source(source).prepare_horizon(horizon))
 
 
@@ -129,7 +129,7 @@ def history(changes: Any) -> pa.Table:
 
 
 def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
-    """Tables come first. Data that can fit itself to the query does so."""
+    """Each source's data, tables first. Data that can fit itself to the query does so."""
     plan = plan_of(stream)
     sources = {node.name: node for node in plan.walk() if isinstance(node, Source)}
     if not isinstance(inputs, Mapping):
@@ -150,7 +150,6 @@ def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
 
 
 def watermark_of(engine: Engine, source: str) -> int:
-    """It may lag behind small pushes that have had no effect yet."""
     return engine._dispatcher.sources[source].progress.watermark
 
 

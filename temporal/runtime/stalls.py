@@ -23,7 +23,7 @@ class StallWatch:
         self._pushes = self._events = self._next_look = 0
 
     def warn_if_stalled(self, sources: Mapping[str, Ingress], pushed: str, named: set[str]) -> None:
-        """`named` has the sources that a warning has named already."""
+        """Warns of a source that holds the join back, unless it is among those already `named`."""
         join, (left, right) = self._join, (side.progress.cti for side in self._join.inputs)
         if left == right or pushed not in self._sides[left < right]:
             return

@@ -9,7 +9,7 @@ import pytest
 import temporal as tp
 import udm
 from temporal import agg, col, hosting
-from temporal.hosting import packing, parcels, stages
+from temporal.hosting import packing, shuffle, stages
 from temporal.model.batch import Batch
 from tests.adapters.queries import POINTS, QUERIES, SPANS, TWO_INPUTS, counted, multiset, rows, several_inputs
 
@@ -22,7 +22,7 @@ def hosted(stage, data):
         partitions = [narrow.slice(0, 0), narrow.slice(0, 30), narrow.slice(30)]
     else:
         sent = pa.concat_tables(hosted(each, data) for each in stage.inputs)
-        sent = sent.sort_by([("bucket", "ascending"), ("turn", "ascending")])
+        sent = sent.sort_by([("bucket", "ascending"), ("sequence", "ascending")])
         first = pa.compute.field("bucket") == 0
         partitions = [sent.filter(first), sent.filter(~first)]
     shipped = cloudpickle.loads(cloudpickle.dumps(stage))
@@ -100,7 +100,7 @@ def test_hopping_windows_that_are_split_by_time_give_the_result_of_one_engine(se
 @pytest.mark.parametrize(("spread", "copies"), [(stages.Spread.ANYWHERE, 1), (stages.Spread.EVERYWHERE, 3)])
 def test_events_without_keys_go_to_one_bucket_or_to_all(spread, copies):
     events = Batch(rows()["t"].to_numpy(), None, None, {})
-    sent = parcels.event_parcels(events, stages.Route(0, spread, 3))
+    sent = shuffle.event_blocks(events, stages.Route(0, spread, 3))
     starts = [t for packed in sent["events"].to_pylist() for t in packing.unpacked(packed).start]
     assert sorted(starts) == sorted(events.start.tolist() * copies)
 

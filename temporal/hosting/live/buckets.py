@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from temporal.hosting import packing
 from temporal.hosting.live import states
-from temporal.hosting.live.gate import Gate
+from temporal.hosting.live.bucket_ingress import BucketIngress
 from temporal.hosting.live.messages import REJECTIONS, Message, Sender, in_order
 from temporal.hosting.live.stages import Stage
 from temporal.hosting.running import numberings
@@ -54,7 +54,7 @@ def step(
 
 
 @attrs.frozen
-class _Midstream(Planner):
+class _InnerStagePlanner(Planner):
     """Plans a stage that is not the last, whose output must go on as it would to the next operator."""
 
     def prepare(self, resolved: Node, emit: str) -> Node:
@@ -64,25 +64,25 @@ class _Midstream(Planner):
         return Outlet(upstream, is_net=is_net)
 
 
-class _Receiver(Ingress):
-    """Its columns follow from the plan, even where stored state has fewer of the planner's."""
+class _ExchangeIngress(Ingress):
+    """Takes an earlier stage's output. Its columns follow from the plan, even where stored state has fewer."""
 
     def load(self, saved: Saved) -> None:
         assert isinstance(self.source, Exchange)
         super().load(saved | {"schema": self.source.shape.schema.empty_table()})
 
 
-class _Gates(Dispatcher):
+class _BucketDispatcher(Dispatcher):
     def new_ingress(self, source: Source) -> Ingress:
-        return _Receiver(source) if isinstance(source, Exchange) else Gate(source)
+        return _ExchangeIngress(source) if isinstance(source, Exchange) else BucketIngress(source)
 
 
 class _BucketEngine(Engine):
     def __init__(self, stage: Stage, on_reject: OnReject, optimize: bool, max_windows: int) -> None:
         super().__init__(optimize, max_windows=max_windows, workers=1)  # the host spreads the work
         self._stage, self._route, self._inputs = stage, stage._cut._route, sources_by_port(stage._cut._plan)
-        planner = (_Midstream if self._route else Planner)(optimize, max_windows)
-        self._dispatcher = _Gates(planner, on_reject, whole_history=False)
+        planner = (_InnerStagePlanner if self._route else Planner)(optimize, max_windows)
+        self._dispatcher = _BucketDispatcher(planner, on_reject, whole_history=False)
         self._query = self.start(Stream(stage._cut._plan), stage._emit)
         self._dispatcher.jobs[0].silent_pushes = None  # one bucket's silence tells nothing
 
@@ -101,21 +101,21 @@ class _BucketEngine(Engine):
     def answer(self, bucket: int, messages: list[Message]) -> list[pa.RecordBatch]:
         previous_cti, counts = self._query._mailbox.cti, {}
         if self._stage.source:
-            gate = self._source(self._stage.source.name)
-            assert isinstance(gate, Gate)
-            push = gate.prepare_messages(messages, self._dispatcher.pushes)
+            ingress = self._source(self._stage.source.name)
+            assert isinstance(ingress, BucketIngress)
+            push = ingress.prepare_messages(messages, self._dispatcher.pushes)
             graph = self._dispatcher.jobs[0].graph
             assert graph is not None
             # Every bucket moves on by all the micro-batch's rows, so that those of the next come after them.
             rows = sum(each["rows"] for each in messages)
             following = {each: each.next_number + rows for each in numberings(graph)}
-            self._dispatcher.dispatch(gate.source.name, push)
+            self._dispatcher.dispatch(ingress.source.name, push)
             for numbering, number in following.items():
                 numbering.next_number = max(numbering.next_number, number)
             counts = {name: push.counts[name] for name in REJECTIONS if self._stage.reports}
         else:
             for port, sent in itertools.groupby(messages, operator.itemgetter("port")):
-                self._hear(port, list(sent))
+                self._receive_messages(port, list(sent))
         changes = final_events(self._query)
         if any(batch.old_ends is not None for batch in changes):
             changes = [consolidated(Batch.concatenate(changes))]
@@ -133,8 +133,8 @@ class _BucketEngine(Engine):
             sender.progress(1, Progress(self._query._mailbox.cti), {"previous_cti": previous_cti} | counts),
         ]
 
-    def _hear(self, port: int, messages: list[Message]) -> None:
-        """All the buckets of a stage speak in a micro-batch, or none does."""
+    def _receive_messages(self, port: int, messages: list[Message]) -> None:
+        """Takes one input's messages. In a micro-batch, all of that stage's buckets send progress or none does."""
         told = [Progress(*(each[name] for name in Progress._fields)) for each in messages if each["is_progress"]]
         ctis, horizons, watermarks = zip(*told, strict=True)
         assert len(told) == self._stage.inputs[port - len(self._stage._tables)].buckets

@@ -16,7 +16,7 @@ REJECTIONS = ("late", "invalid", "adjusted")
 _NUMBERS = dict.fromkeys((*Progress._fields, "previous_cti"), BEGINNING) | dict.fromkeys((*REJECTIONS, "rows"), 0)
 
 MESSAGES = pa.schema(
-    dict.fromkeys(("bucket", "port", "sender", "turn"), pa.int32())
+    dict.fromkeys(("bucket", "port", "sender", "sequence"), pa.int32())
     | {"is_progress": pa.bool_(), "events": pa.binary()}
     | dict.fromkeys(_NUMBERS, pa.int64())
 )
@@ -29,7 +29,7 @@ class Sender:
     """Numbers its messages, because a shuffle need not keep their order."""
 
     def __init__(self, number: int, port: int) -> None:
-        self._heading, self._turn = {"sender": number, "port": port}, 0
+        self._heading, self._sequence = {"sender": number, "port": port}, 0
 
     def events(self, shares: Iterable[tuple[int, Batch]]) -> pa.RecordBatch:
         sent = [{"bucket": bucket, "is_progress": False, "events": packing.packed(share)} for bucket, share in shares]
@@ -41,16 +41,16 @@ class Sender:
     def progress(
         self, buckets: int, progress: Progress, once: Mapping[str, int], events: bytes = b"", rows: int = 0
     ) -> pa.RecordBatch:
-        """`once` goes only to the first bucket."""
+        """A progress message for each bucket. The counts in `once` go only to the first."""
         told = {"is_progress": True, "events": events, "rows": rows, **progress._asdict()}
         return self._batch([told | {"bucket": bucket} | ({} if bucket else dict(once)) for bucket in range(buckets)])
 
     def _batch(self, messages: list[Message]) -> pa.RecordBatch:
-        self._turn += 1
-        shared = _NUMBERS | self._heading | {"turn": self._turn}
+        self._sequence += 1
+        shared = _NUMBERS | self._heading | {"sequence": self._sequence}
         return pa.RecordBatch.from_pylist([shared | message for message in messages], MESSAGES)
 
 
 def in_order(batches: Iterable[pa.RecordBatch]) -> list[Message]:
     messages = (message for batch in batches for message in batch.to_pylist())
-    return sorted(messages, key=lambda message: (message["port"], message["sender"], message["turn"]))
+    return sorted(messages, key=lambda message: (message["port"], message["sender"], message["sequence"]))

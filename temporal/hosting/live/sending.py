@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from temporal.hosting import packing
-from temporal.hosting.live.gate import KINDS, leaders
+from temporal.hosting.live.bucket_ingress import KINDS, progress_samples
 from temporal.hosting.live.messages import Sender
 from temporal.hosting.live.stages import KIND, Stage
 from temporal.hosting.running import widened
@@ -42,7 +42,7 @@ def address(stage: Stage, partition: int, data: Iterable[pa.RecordBatch]) -> Ite
             except DataError as error:
                 raise DataError(f"Source {source.name!r}: {error}.") from None
             cti, finite_cti = int(ctis.max(initial=cti)), int(ctis[ctis != INFINITY].max(initial=finite_cti))
-            ahead.append(leaders(arrivals, source, decoder.clock or Clock()))
+            ahead.append(progress_samples(arrivals, source, decoder.clock or Clock()))
             rows += len(batch)
             payload = {name: column for name, column in arrivals.rows.payload.items() if name in sent}
             yield arrivals.rows.with_payload(

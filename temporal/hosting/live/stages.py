@@ -110,7 +110,7 @@ class _LiveCutter(Cutter):
         self._emit = emit
 
     def _traits(self, upstream: Node) -> Traits:
-        """Retractions cross a cut, since the one barrier is at the end."""
+        """The traits of a stage's output. Retractions cross a cut, since the one barrier is at the end."""
         return optimizer.prepare(upstream, self._emit, optimize=False).traits(self._emit)
 
 

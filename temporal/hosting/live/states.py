@@ -33,7 +33,7 @@ def encode(identity: Identity, snapshot: bytes) -> bytes:
 
 
 def snapshot_in(state: bytes, identity: Identity) -> bytes:
-    """Refuses a state that another query left."""
+    """The snapshot in a bucket's stored state. Refuses a state that another query left."""
     try:
         magic, version, length = _HEADER.unpack_from(state)
         if magic != _MAGIC:

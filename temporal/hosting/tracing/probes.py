@@ -118,7 +118,7 @@ class Probe:
 
 
 def probes(stream: Stream, repository: udm.Repository | None) -> list[Probe]:
-    """Inputs first."""
+    """A probe for each operator of the query, inputs first."""
     plan = optimizer.resolve(plan_of(stream), repository)
     numbers = {node: number for number, node in enumerate(each for each in plan.walk() if not each.is_static)}
     return [Probe(node, tuple(map(numbers.get, node.inputs))) for node in numbers]

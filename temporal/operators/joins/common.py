@@ -21,7 +21,7 @@ def require_one_clock(operation: str, left: Shape, right: Shape) -> None:
 
 
 def combined(left: Progress, right: Progress, cti: int) -> Progress:
-    """Speculation downstream follows the faster input."""
+    """The progress of two inputs as one. Speculation downstream follows the faster."""
     watermarks = [each.horizon if each.finished else each.watermark for each in (left, right)]
     return Progress(cti, max(left.horizon, right.horizon), max(cti, *watermarks))
 
@@ -74,7 +74,7 @@ class SharedKeys(KeyTable):
         super().__init__(pa.schema(types), tuple(types))
 
     def matchable(self, port: int, batch: Batch) -> Batch:
-        """Without the events that have a null key, which matches nothing."""
+        """The batch without the events that have a null key, which matches nothing."""
         for name in self._names[port]:
             if batch.payload[name].null_count:
                 batch = batch.where(columns.validity(batch.payload[name]))

@@ -51,14 +51,14 @@ class Overlap:
         return self.times(port, changes, partners)
 
     def least_end(self, port: int, other_cti: int) -> int:
-        """An event on this port that ends earlier can meet no more changes from the other."""
+        """The end below which an event on this port can meet no more changes from the other."""
         return moved(other_cti, 1)
 
     def cti(self, left: int, right: int) -> int:
         return min(left, right)
 
     def left_cti(self, left: int, right: int) -> int:
-        """Up to here, it is settled which left events have partners."""
+        """The time up to which it is settled which left events have partners."""
         return min(left, right)
 
 

@@ -1,4 +1,4 @@
-"""Both streams' events. Nothing is buffered."""
+"""`union`: passes on both streams' events, and buffers nothing."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -7,7 +7,7 @@ from temporal.model.compiled import Bools, Ints, MutableInts, helper
 
 
 def packed(flags: Bools) -> Ints:
-    """It has a word to spare, so that the row after the last can be looked up."""
+    """Flags as a bitmap, with a word to spare so that the row after the last can be looked up."""
     words = no_rows(len(flags))
     words.view(np.uint8)[: (len(flags) + 7) // 8] = np.packbits(flags, bitorder="little")
     return words

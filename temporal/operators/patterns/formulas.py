@@ -65,7 +65,7 @@ def _all(parts: list[Term]) -> Term | None:
 
 
 class FormulaCompiler:
-    """Whatever reads one event is an *input*, which is computed for all events as a vector.
+    """Compiles conditions. Whatever reads one event is an *input*, computed for all events as a vector.
 
     `type_of` has checked the conditions. So this need only be right where it does not give up.
     """

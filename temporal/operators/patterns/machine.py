@@ -60,7 +60,7 @@ def _bits(value: float) -> int:
 
 @helper
 def _flipped(bits: int) -> int:
-    """Between a float's bits and an integer that sorts as the float does, either way."""
+    """Converts between a float's bits and an integer that sorts as the float does, either way."""
     return bits ^ ((bits >> 63) & (2**63 - 1))
 
 
@@ -149,7 +149,7 @@ def decide(
     depth: int,
     row: int,
 ) -> int:
-    """The trackers at `depth` count the event on trial. An overflow is left to Python, which has the words for it."""
+    """Runs a condition. The trackers at `depth` count the event on trial. Python reports an overflow."""
     if formulas.spans[variable, 2]:
         return ASK_PYTHON
     code, value, state = formulas.code, 0, _NULL

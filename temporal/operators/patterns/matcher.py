@@ -18,9 +18,9 @@ from temporal.operators.patterns.bitmaps import no_rows, packed
 from temporal.operators.patterns.formulas import FormulaCompiler, split_condition
 from temporal.operators.patterns.measures import Measures
 from temporal.operators.patterns.program import OPERATION, PERMUTE, Compiler
-from temporal.operators.patterns.searcher import Searcher, Task
+from temporal.operators.patterns.searcher import Searcher, SearchTask
 from temporal.operators.patterns.speculation.dispatch import Dispatch
-from temporal.operators.patterns.tape import NO_ROW, Attempts, Marks, Matches, Tape
+from temporal.operators.patterns.tape import NO_ROW, Attempts, Matches, RowFlags, Tape
 from temporal.operators.spans.evaluation import holds
 from temporal.operators.state.searches import expand_ranges, places, saturating_add
 from temporal.operators.user_code import ErrorLocator
@@ -42,12 +42,12 @@ class Windows(NamedTuple):
 
 
 @attrs.frozen(eq=False)
-class Layout:
+class Haystack:
     """Events in event order, in *runs* that no window crosses, ready to be searched."""
 
     events: Batch
     run: Ints
-    task: Task
+    task: SearchTask
     openers: Ints
     place: ErrorLocator
     """Names the window that a row opens."""
@@ -84,15 +84,15 @@ class Matcher:
         return columns.schema_of(self.prepared(Batch.empty(self._upstream.schema)).payload)
 
     def prepared(self, batch: Batch) -> Batch:
-        """With the verdict of each condition that reads only one event."""
+        """The batch with a column for the verdict of each condition that reads only one event."""
         verdicts = {name: pa.array(holds(condition, batch, self._clock)) for name, condition in self._filters.items()}
         return batch.with_payload(batch.payload | verdicts)
 
     def stats(self) -> dict[str, object]:
         return self._dispatch.stats() | {"decided_in_python": self._python_variables}
 
-    def lay_out(self, events: Batch, run: Ints, describe: Callable[[int], str], copies: Ints = NO_INTS) -> Layout:
-        """`describe` names the key of a row."""
+    def lay_out(self, events: Batch, run: Ints, describe: Callable[[int], str], copies: Ints = NO_INTS) -> Haystack:
+        """Lays events out as a tape. `describe` names the key of a row."""
         everything = np.ones(len(events), np.bool_)
         verdicts = [events.payload.get(f"{HIDDEN}fits {number}") for number in range(len(self._variables))]
         fits = [everything if verdict is None else columns.truth(verdict) for verdict in verdicts]
@@ -104,10 +104,8 @@ class Matcher:
             return f"in the window opened at {self._clock.show(events.start[row])}{describe(row)}"
 
         def decide(variable: int, rows: Ints, variables: Ints) -> bool:
-            trail, evaluator = (
-                Matches(rows[:1], NO_INTS, np.array([0, len(rows)]), rows, variables),
-                self._in_python[variable],
-            )
+            trail = Matches(rows[:1], NO_INTS, np.array([0, len(rows)]), rows, variables)
+            evaluator = self._in_python[variable]
             with self._python_lock:
                 context = evaluator.context(events, trail, lambda match: place(rows[0]))
                 return bool(holds(evaluator.terms[""], context, self._clock)[0])
@@ -119,57 +117,54 @@ class Matcher:
             )
 
         surveys = bool(self.pattern.consume) or self.pattern.at_end
-        task = Task(self._program, self._formulas.formulas, tape, self._budget, 0, surveys, decide, over_budget)
+        task = SearchTask(self._program, self._formulas.formulas, tape, self._budget, 0, surveys, decide, over_budget)
         openers = np.flatnonzero(np.any([~everything, *(fits[variable] for variable in self._opening)], axis=0))
-        return Layout(events, run, task, openers, place)
+        return Haystack(events, run, task, openers, place)
 
-    def windows(self, layout: Layout, first_row: Ints, stop_row: Ints) -> Windows:
-        """Those that lie within these ranges of rows, range by range."""
-        start, within = layout.events.start, self.pattern.within
-        owner, number = expand_ranges(*(np.searchsorted(layout.openers, rows) for rows in (first_row, stop_row)))
-        opener = layout.openers[number]
+    def windows(self, haystack: Haystack, first_row: Ints, stop_row: Ints) -> Windows:
+        """The windows that lie within these ranges of rows, range by range."""
+        start, within = haystack.events.start, self.pattern.within
+        owner, number = expand_ranges(*(np.searchsorted(haystack.openers, rows) for rows in (first_row, stop_row)))
+        opener = haystack.openers[number]
         stop, end, is_full = stop_row[owner], np.full(len(opener), INFINITY), np.zeros(len(opener), np.bool_)
         if isinstance(within, Rows):
             stop, is_full = np.minimum(stop, opener + within.size), stop - opener >= within.size
             end = start[stop - 1] + 1
         elif self.within is not None:
             end = saturating_add(start[opener], self.within)
-            stop = np.minimum(stop, places(layout.run, start, layout.run[opener], end))
+            stop = np.minimum(stop, places(haystack.run, start, haystack.run[opener], end))
         return Windows(Attempts(opener, stop), owner, end, is_full)
 
-    def search(self, layout: Layout, attempts: Attempts, is_closed: Bools, consumed: Ints) -> tuple[Matches, Ints]:
+    def search(self, haystack: Haystack, attempts: Attempts, is_closed: Bools, consumed: Ints) -> tuple[Matches, Ints]:
         """Updates `consumed`. Returns the matches that are decided, and for each undecided window the first row
         at which another may end, or else `NO_ROW`. In each run, the closed windows come first.
         """
         earliest_ends, parts = np.full(len(is_closed), NO_ROW), []
-        task = layout.task._replace(longest_window=int((attempts.stop - attempts.opener).max(initial=0)))
-        closed, still_open, rows = is_closed.nonzero()[0], (~is_closed).nonzero()[0], len(layout.events)
+        task = haystack.task._replace(longest_window=int((attempts.stop - attempts.opener).max(initial=0)))
+        closed, still_open, rows = is_closed.nonzero()[0], (~is_closed).nonzero()[0], len(haystack.events)
         if len(closed):
             matches = self._dispatch.search(task, attempts.take(closed), consumed)
             parts.append(matches._replace(attempt=closed[matches.attempt]))
         if len(still_open):
-            hashes = Marks(consumed, no_rows(rows), no_rows(rows))
-            advance = Searcher(task).run(attempts.take(still_open), hashes, is_open=True)
-            if advance.error:
-                raise advance.error
-            parts.append(advance.matches._replace(attempt=still_open[advance.matches.attempt]))
-            earliest_ends[still_open] = advance.earliest_ends
+            flags = RowFlags(consumed, no_rows(rows), no_rows(rows))
+            result = Searcher(task).run(attempts.take(still_open), flags, is_open=True)
+            if result.error:
+                raise result.error
+            parts.append(result.matches._replace(attempt=still_open[result.matches.attempt]))
+            earliest_ends[still_open] = result.earliest_ends
         return Matches.concatenate(parts), earliest_ends
 
     def consumes(self, matches: Matches) -> Bools:
-        """For each bound row."""
+        """For each bound row, whether its match consumes it."""
         return np.asarray(self._program.is_consumed[matches.variables] != 0)
 
-    def results(self, layout: Layout, matches: Matches, window_end: Ints) -> Batch:
-        """`window_end` is by attempt."""
-        starts, first, last = (
-            layout.events.start,
-            matches.rows[matches.bounds[:-1]],
-            matches.rows[matches.bounds[1:] - 1],
-        )
+    def results(self, haystack: Haystack, matches: Matches, window_end: Ints) -> Batch:
+        """An event for each match. `window_end` has an entry for each attempt."""
+        starts = haystack.events.start
+        first, last = matches.rows[matches.bounds[:-1]], matches.rows[matches.bounds[1:] - 1]
         end = np.where(matches.fills_window, window_end[matches.attempt], starts[last] + 1)
         start = end - (end != INFINITY) if self.pattern.at_end else starts[first]
-        payload = self._measures.compute(layout.events, matches, lambda match: layout.place(first[match]))
+        payload = self._measures.compute(haystack.events, matches, lambda match: haystack.place(first[match]))
         return Batch(start, end, None, payload)
 
     def _evaluator(self, term: Term) -> Measures:

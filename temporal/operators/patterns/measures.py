@@ -25,7 +25,7 @@ _POSITION = f"{HIDDEN}position"
 
 
 class Measures:
-    """An expression is computed for the events that matches bind and no others, so it cannot fail on the rest."""
+    """Computes expressions for just the events that matches bind, so that none can fail on the others."""
 
     def __init__(self, terms: Mapping[str, Term], variables: Sequence[str], upstream: Shape) -> None:
         self._clock, self._numbers = upstream.clock, {name: number for number, name in enumerate(variables)}
@@ -116,7 +116,7 @@ class _Totals:
 
 
 def _reading(events: Batch, terms: list[Term]) -> Batch:
-    """With only the columns that the terms read. Without rows it keeps all, for an error to suggest one."""
+    """The events with only the columns that the terms read. An empty batch keeps all, for errors to suggest."""
     names = frozenset[str]().union(*(term.reads for term in terms))
     return events.with_payload({k: v for k, v in events.payload.items() if k in names}) if len(events) else events
 

@@ -57,7 +57,7 @@ def recall(space: Workspace, key: int) -> int:
 
 @helper
 def note(space: Workspace, key: int, row: int) -> bool:
-    """Returns whether the key is new."""
+    """Notes a row under a key, and returns whether the key is new."""
     at = _slot(space, key)
     is_new = bool(space.memory[at, 1] >> 32 != space.status[GENERATION])
     space.memory[at, 0], space.memory[at, 1] = key, space.status[GENERATION] << 32 | row

@@ -3,7 +3,7 @@
 from temporal.model.compiled import helper
 from temporal.operators.patterns.bitmaps import first_free, has, lowest_bit
 from temporal.operators.patterns.machine import ASK_PYTHON, TRUE, Formulas, call_python, decide, track
-from temporal.operators.patterns.tape import CALLBACK, DEADLINE, STEPS, Marks, Tape, Workspace
+from temporal.operators.patterns.tape import CALLBACK, DEADLINE, STEPS, RowFlags, Tape, Workspace
 
 ALLOWED, FORBIDDEN, IN_DOUBT = range(3)
 _PYTHON_STEPS = 500
@@ -17,11 +17,11 @@ def looks_back(formulas: Formulas, variable: int) -> bool:
 
 @helper
 def first_fit(
-    formulas: Formulas, tape: Tape, hashes: Marks, space: Workspace, variable: int, depth: int, first: int, stop: int
+    formulas: Formulas, tape: Tape, flags: RowFlags, space: Workspace, variable: int, depth: int, first: int, stop: int
 ) -> int:
     """The first row that is not consumed and satisfies the variable, or else `stop`."""
     fits = tape.fits[variable]
-    row = first_free(fits, hashes.consumed, first, stop)
+    row = first_free(fits, flags.consumed, first, stop)
     # Once the deadline has passed, the search ends before it uses the answer.
     while row < stop and looks_back(formulas, variable) and space.status[STEPS] <= space.status[DEADLINE]:
         track(formulas.trackers, tape.inputs, tape.known, space.held, depth, variable, row)
@@ -31,22 +31,22 @@ def first_fit(
             verdict = call_python(space.status[CALLBACK], variable, row, depth)
         if verdict == TRUE:
             break
-        row = first_free(fits, hashes.consumed, row + 1, stop)
+        row = first_free(fits, flags.consumed, row + 1, stop)
     return row
 
 
 @helper
 def absence(
-    formulas: Formulas, tape: Tape, hashes: Marks, space: Workspace, absent: int, depth: int, first: int, stop: int
+    formulas: Formulas, tape: Tape, flags: RowFlags, space: Workspace, absent: int, depth: int, first: int, stop: int
 ) -> int:
     """Whether the rows may be skipped, given a bit for each absent variable. A doubtful witness may yet vanish."""
     verdict = ALLOWED
     while absent:
         row = first - 1
         while row < stop:
-            row = first_fit(formulas, tape, hashes, space, lowest_bit(absent), depth, row + 1, stop)
+            row = first_fit(formulas, tape, flags, space, lowest_bit(absent), depth, row + 1, stop)
             if row < stop:
-                if not has(hashes.doubtful, row):
+                if not has(flags.doubtful, row):
                     return FORBIDDEN
                 verdict = IN_DOUBT
         absent &= absent - 1

@@ -15,7 +15,7 @@ from temporal.model.ordering import EventOrder
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.patterns.bitmaps import packed
-from temporal.operators.patterns.matcher import Layout, Matcher, Windows
+from temporal.operators.patterns.matcher import Haystack, Matcher, Windows
 from temporal.operators.patterns.tape import NO_ROW, Matches
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keys import KeyTable
@@ -72,7 +72,7 @@ class MatchOperator(Operator):
         return len(self._events) + len(self._emitted) + len(self._keys), size
 
     def save(self) -> Saved:
-        """A consumed event has no lifetime."""
+        """Saves a consumed event with an empty lifetime."""
         events, emitted = (save_events(self._keys, each) for each in (self._events, self._emitted))
         return {"events": events, "emitted": emitted, "promised": self._promised}
 
@@ -92,7 +92,7 @@ class MatchOperator(Operator):
         order = self._ties.sort(self._order, rows.group, rows.start, lambda tied: self._events.events(rows, tied))
         rows = RunRows(rows.group, rows.fields.take(order, axis=1))
         matcher, groups = self._matcher, np.arange(len(keys))
-        layout = matcher.lay_out(
+        haystack = matcher.lay_out(
             self._events.events(rows), rows.group, lambda row: self._keys.describe(int(keys[rows.group[row]]))
         )
         # No retraction can name a consumed event any more, so its run marks it by taking its lifetime away.
@@ -102,11 +102,11 @@ class MatchOperator(Operator):
         )
 
         bounds = np.searchsorted(rows.group, np.arange(len(keys) + 1))
-        windows = matcher.windows(layout, bounds[:-1], settled_stop)
+        windows = matcher.windows(haystack, bounds[:-1], settled_stop)
         group = windows.owner
         closes_at = np.minimum(windows.end if matcher.within else INFINITY, self._expiry(rows, settled_stop[group]))
         is_closed = windows.is_full | (closes_at <= cti)
-        matches, earliest_ends = matcher.search(layout, windows.attempts, is_closed, packed(was_consumed))
+        matches, earliest_ends = matcher.search(haystack, windows.attempts, is_closed, packed(was_consumed))
         undecided = (earliest_ends != NO_ROW).nonzero()[0]
         opened_at = rows.start[windows.attempts.opener]
         frontier = np.minimum(extremes(group[undecided], opened_at[undecided], len(keys))[0], cti)
@@ -126,20 +126,21 @@ class MatchOperator(Operator):
         self._due.set(keys, np.minimum(next_event, extremes(group[undecided], closes_at[undecided], len(keys))[0]))
 
         if self._works_ahead and not (is_closed.all() and not len(unsettled)):
-            windows = matcher.windows(layout, bounds[:-1], bounds[1:])
-            matches, _ = matcher.search(layout, windows.attempts, np.ones_like(windows.is_full), packed(was_consumed))
-        output = self._revise(keys, layout, windows, matches, frontier)
+            windows = matcher.windows(haystack, bounds[:-1], bounds[1:])
+            matches, _ = matcher.search(haystack, windows.attempts, np.ones_like(windows.is_full), packed(was_consumed))
+        output = self._revise(keys, haystack, windows, matches, frontier)
         rows.fields[END, used_up] = rows.start[used_up]
         self._keep(keys, rows, frontier)
         return output
 
     def _expiry(self, rows: RunRows, settled_stop: Ints) -> Ints:
-        """Goes by the last start before the CTI, since a later event may yet be deleted."""
+        """When each key expires, going by its last start before the CTI, since a later event may be deleted."""
         return saturating_add(rows.start[settled_stop - 1] + 1, self._expire)
 
-    def _revise(self, keys: Ints, layout: Layout, windows: Windows, matches: Matches, frontier: Ints) -> Batch:
-        opener, results = windows.attempts.opener[matches.attempt], self._matcher.results(layout, matches, windows.end)
-        group, opened_at = layout.run[opener], layout.events.start[opener]
+    def _revise(self, keys: Ints, haystack: Haystack, windows: Windows, matches: Matches, frontier: Ints) -> Batch:
+        opener = windows.attempts.opener[matches.attempt]
+        results = self._matcher.results(haystack, matches, windows.end)
+        group, opened_at = haystack.run[opener], haystack.events.start[opener]
         payload = self._keys.values(keys[group]) | results.payload
         results = results.with_payload({name: payload[name] for name in self.shape.schema.names})
         before = self._emitted.events(self._emitted.runs.pop_from(keys, np.full(len(keys), BEGINNING)))

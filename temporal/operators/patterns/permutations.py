@@ -14,44 +14,44 @@ from temporal.operators.patterns.program import (
     PRUNES_BY_ITEMS,
     SECOND,
     THIRD,
-    Program,
+    Bytecode,
 )
-from temporal.operators.patterns.tape import IS_OPEN, NO_ROW, STEPS, Marks, Tape, Workspace
+from temporal.operators.patterns.tape import IS_OPEN, NO_ROW, STEPS, RowFlags, Tape, Workspace
 
 _ROW, _PARENT, _QUEUE = range(3)
 """The rows of `Workspace.matching`, each with a place for every item."""
 
 
 @helper
-def item_bits(program: Program, address: int) -> int:
+def item_bits(program: Bytecode, address: int) -> int:
     return int(((1 << program.code[address, FIRST]) - 1) << program.code[address, SECOND])
 
 
 @helper
-def _exit_key(program: Program, space: Workspace, state: State, exit_row: int) -> int:
+def _exit_key(program: Bytecode, space: Workspace, state: State, exit_row: int) -> int:
     leave = state.address + program.code[state.address, FIRST] + 1
     permuted = state.permuted & ~item_bits(program, state.address)
     return identity(space, State(leave, exit_row if program.is_strict else 0, state.depth, 0, permuted, 0, 0))
 
 
 @helper
-def note_failed_exit(program: Program, space: Workspace, state: State) -> None:
-    """Under "skip", the rest fails from every later row too, so the earliest is what counts."""
+def note_failed_exit(program: Bytecode, space: Workspace, state: State) -> None:
+    """Notes the earliest row from which the rest of the pattern failed. Under "skip", later rows fail too."""
     key = _exit_key(program, space, state, state.row)
     known = recall(space, key)
     note(space, key, state.row if known == NO_ROW else min(known, state.row))
 
 
 @helper
-def may_finish(program: Program, tape: Tape, hashes: Marks, space: Workspace, state: State, stop: int) -> bool:
+def may_finish(program: Bytecode, tape: Tape, flags: RowFlags, space: Workspace, state: State, stop: int) -> bool:
     """False only if no order of the unused items leads to a match."""
     code, address, is_open = program.code, state.address, space.status[IS_OPEN]
     if not code[address, THIRD] & PRUNES_BY_ITEMS or (is_open and not program.is_strict) or not state.depth:
         return True
     unused, limit, to_come = (item_bits(program, address) & ~state.permuted) >> code[address, SECOND], stop, 0
     if program.is_strict:
-        limit, to_come = _after_free_rows(tape, hashes.consumed, state.row, stop, unused)
-        if is_open and first_free(hashes.doubtful, hashes.consumed, state.row, limit) < limit:
+        limit, to_come = _after_free_rows(tape, flags.consumed, state.row, stop, unused)
+        if is_open and first_free(flags.doubtful, flags.consumed, state.row, limit) < limit:
             return True
         if to_come and not is_open:
             return False
@@ -65,7 +65,7 @@ def may_finish(program: Program, tape: Tape, hashes: Marks, space: Workspace, st
         space.matching[_ROW, item] = NO_ROW
     for item in range(code[address, FIRST]):
         if unused >> item & 1 and code[address + 1 + item, SECOND] != NO_VARIABLE:
-            to_come -= not _augment(program, tape, hashes.consumed, space, address, item, state.row, limit)
+            to_come -= not _augment(program, tape, flags.consumed, space, address, item, state.row, limit)
             if to_come < 0:
                 return False
     return True
@@ -84,7 +84,7 @@ def _after_free_rows(tape: Tape, consumed: Ints, row: int, stop: int, items: int
 
 @helper
 def _augment(
-    program: Program, tape: Tape, consumed: Ints, space: Workspace, address: int, item: int, first: int, stop: int
+    program: Bytecode, tape: Tape, consumed: Ints, space: Workspace, address: int, item: int, first: int, stop: int
 ) -> bool:
     """Gives an item a row, moving others to different rows if it must."""
     matching, count = space.matching, program.code[address, FIRST]

@@ -25,7 +25,7 @@ from temporal.query.terms import Alias, PreviousValue, Term
 
 
 class PreviousOperator(Operator):
-    """A change alters nothing before its own start, so the CTI passes straight through."""
+    """Adds the `prev` columns. A change alters nothing before its own start, so the CTI passes through."""
 
     def __init__(self, node: Previous, upstream: Shape, emit: str) -> None:
         self._columns, self._clock, self._keys = (
@@ -108,5 +108,5 @@ class PreviousOperator(Operator):
 
 
 def _reach(term: Term) -> int:
-    """How many events back it reads."""
+    """How many events back a term reads."""
     return isinstance(term, PreviousValue) + max(map(_reach, term.arguments), default=0)

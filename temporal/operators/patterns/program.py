@@ -40,7 +40,7 @@ PRUNES_BY_ITEMS, PRUNES_BY_EXIT = 1, 2
 """Whether a permutation may be given up when its items cannot all get an event, or only where the rest has failed."""
 
 
-class Program(NamedTuple):
+class Bytecode(NamedTuple):
     code: IntTable
     is_consumed: Ints
     """For each variable. The absent ones come first, so that a variable's number is also its bit."""
@@ -60,8 +60,8 @@ class Compiler:
         self._compile(tree, 0, 0)
         self._emit(ACCEPT)
 
-    def program(self, tracked: Collection[int]) -> Program:
-        """Conditions look back at the events of the `tracked` variables."""
+    def program(self, tracked: Collection[int]) -> Bytecode:
+        """The compiled pattern. Conditions look back at the events of the `tracked` variables."""
         code, is_strict = np.array(self._code), self._pattern.contiguity == "strict"
         for address in np.flatnonzero(code[:, OPERATION] == PERMUTE).tolist():
             ahead = code[list(self._reachable(address))]
@@ -73,11 +73,11 @@ class Compiler:
             if self._code[address] == self._code[address + 1] and self._code[address][OPERATION] == BIND:
                 code[address, THIRD] = code[address + 1, THIRD] + 1
         is_consumed = [name in self._pattern.consume for name in self.variables]
-        return Program(code, np.array(is_consumed, np.int64), is_strict)
+        return Bytecode(code, np.array(is_consumed, np.int64), is_strict)
 
     @property
     def opening_variables(self) -> list[int]:
-        """Those that can bind a match's first event."""
+        """The variables that can bind a match's first event."""
         instructions = (self._code[address] for address in self._reachable(0, through_events=False))
         return sorted({each[FIRST] for each in instructions if each[OPERATION] == BIND})
 

@@ -29,7 +29,7 @@ from temporal.operators.patterns.program import (
     SECOND,
     SPLIT,
     THIRD,
-    Program,
+    Bytecode,
 )
 from temporal.operators.patterns.tape import (
     BOUND,
@@ -41,7 +41,7 @@ from temporal.operators.patterns.tape import (
     NO_ROW,
     REMEMBERED,
     STEPS,
-    Marks,
+    RowFlags,
     Tape,
     Workspace,
 )
@@ -81,16 +81,16 @@ def _level(levels: Ints, depth: int) -> int:
 
 @helper
 def _offer(
-    program: Program, formulas: Formulas, tape: Tape, hashes: Marks, space: Workspace, state: State, stop: int
+    program: Bytecode, formulas: Formulas, tape: Tape, flags: RowFlags, space: Workspace, state: State, stop: int
 ) -> tuple[int, int]:
     """The row that a BIND may take, and the row on which that hangs. Either is `stop` if there is none."""
     variable, first = program.code[state.address, FIRST], max(state.row, state.resume)
     if program.is_strict or not state.depth:
-        met = first_free(tape.fits[-1], hashes.consumed, first, stop) if state.depth else first
+        met = first_free(tape.fits[-1], flags.consumed, first, stop) if state.depth else first
         limit = min(met + 1, stop)
     else:
         met, limit = NO_ROW, stop if looks_back(formulas, variable) else space.none_from[variable]
-    row = first_fit(formulas, tape, hashes, space, variable, state.depth, max(met, first), limit)
+    row = first_fit(formulas, tape, flags, space, variable, state.depth, max(met, first), limit)
     if row >= limit:
         row = stop
         if met == NO_ROW:
@@ -100,22 +100,22 @@ def _offer(
 
 @helper
 def _bind_run(
-    program: Program,
+    program: Bytecode,
     tape: Tape,
-    hashes: Marks,
+    flags: RowFlags,
     space: Workspace,
     state: State,
     stop: int,
     levels: Ints,
     moves: MutableIntTable,
 ) -> State:
-    """A shortcut for a count such as `a{500}` under "skip". The last event, and any doubt, is left to the caller."""
+    """Binds a count such as `a{500}` under "skip" at once. The last event, and any doubt, is left to the caller."""
     variable, row, depth = program.code[state.address, FIRST], state.row, state.depth
     fits, last_depth = tape.fits[variable], depth + program.code[state.address, THIRD]
     while depth < last_depth and row < stop:
         word = np.uint64(row >> 6)
-        bits = fits[word] & ~hashes.consumed[word] & (-1 << (row & 63))
-        if space.status[IS_OPEN] and bits & hashes.doubtful[word]:
+        bits = fits[word] & ~flags.consumed[word] & (-1 << (row & 63))
+        if space.status[IS_OPEN] and bits & flags.doubtful[word]:
             break
         first_depth, first_row, next_row = depth, row, (row | 63) + 1
         if next_row > stop:
@@ -137,7 +137,7 @@ def _bind_run(
 
 
 @helper
-def _consume(program: Program, tape: Tape, consumed: MutableInts, row: int, variable: int, is_undone: bool) -> None:
+def _consume(program: Bytecode, tape: Tape, consumed: MutableInts, row: int, variable: int, is_undone: bool) -> None:
     while row != NO_ROW and program.is_consumed[variable]:
         if is_undone:
             clear(consumed, row)
@@ -147,13 +147,13 @@ def _consume(program: Program, tape: Tape, consumed: MutableInts, row: int, vari
 
 
 @helper
-def _record(program: Program, tape: Tape, hashes: Marks, space: Workspace, attempt: int, state: State) -> int:
+def _record(program: Bytecode, tape: Tape, flags: RowFlags, space: Workspace, attempt: int, state: State) -> int:
     """Keeps the trail as a match. Returns the depth of the first event that it consumes."""
     bound, found, spoiled = space.status[BOUND], space.status[FOUND], state.depth
     for depth in range(state.depth - 1, -1, -1):
         row, variable = space.trail[0, depth], space.trail[1, depth]
         space.bindings[0, bound + depth], space.bindings[1, bound + depth] = row, variable
-        _consume(program, tape, hashes.consumed, row, variable, False)
+        _consume(program, tape, flags.consumed, row, variable, False)
         spoiled = depth if program.is_consumed[variable] else spoiled
     space.found[0, found], space.found[1, found] = attempt, state.forbidden >> MAX_ABSENT != 0
     space.found[2, found] = space.status[BOUND] = bound + state.depth
@@ -164,10 +164,10 @@ def _record(program: Program, tape: Tape, hashes: Marks, space: Workspace, attem
 
 @helper
 def _explore(
-    program: Program,
+    program: Bytecode,
     formulas: Formulas,
     tape: Tape,
-    hashes: Marks,
+    flags: RowFlags,
     space: Workspace,
     attempt: int,
     opener: int,
@@ -189,7 +189,7 @@ def _explore(
         if takes_shortcuts and code[state.address, OPERATION] == BIND and code[state.address, THIRD] >= _LONG_RUN:
             is_plain = not (code[state.address, SECOND] or looks_back(formulas, code[state.address, FIRST]))
             if is_plain and state.depth and not state.forbidden:
-                state = _bind_run(program, tape, hashes, space, state, stop, levels, moves)
+                state = _bind_run(program, tape, flags, space, state, stop, levels, moves)
         address, depth = state.address, state.depth
         operation, first, second = code[address, OPERATION], code[address, FIRST], code[address, SECOND]
         branches = operation in (SPLIT, PERMUTE) or (operation == BIND and (second != 0 or is_survey))
@@ -201,13 +201,13 @@ def _explore(
         if not goes_on:
             pass
         elif operation == BIND:
-            row, met = _offer(program, formulas, tape, hashes, space, state, stop)
+            row, met = _offer(program, formulas, tape, flags, space, state, stop)
             verdict, absent = ALLOWED, state.forbidden & ((1 << MAX_ABSENT) - 1)
             if absent and not program.is_strict and (row < stop or is_open):
-                verdict = absence(formulas, tape, hashes, space, absent, depth, state.row, row)
+                verdict = absence(formulas, tape, flags, space, absent, depth, state.row, row)
             if status[STEPS] > status[DEADLINE]:
                 continue
-            is_doubtful = is_open and met < stop and has(hashes.doubtful, met)
+            is_doubtful = is_open and met < stop and has(flags.doubtful, met)
             if verdict != FORBIDDEN and not is_survey and is_open and (is_doubtful or met == stop or verdict):
                 return UNDECIDED
             goes_on = row < stop and verdict != FORBIDDEN
@@ -223,7 +223,7 @@ def _explore(
                 space.trail[0, depth], space.trail[1, depth] = row, first
                 track(formulas.trackers, tape.inputs, tape.known, space.held, depth, first, row)
                 if is_survey and program.is_consumed[first]:
-                    put(hashes.touched, row)
+                    put(flags.touched, row)
                 state = State(address + 1, row + 1, depth + 1, 0, state.permuted, 0, 0)
         elif operation == SPLIT:
             height = _push(choices, height, _at(state, second), 0, _ALTERNATIVE)
@@ -246,14 +246,14 @@ def _explore(
                     height = _push(choices, height, state, 0, _FAILED_EXIT)
                 address, permuted = code[address + first + 1, FIRST], state.permuted & ~bits
             else:
-                goes_on = item < first and (is_survey or may_finish(program, tape, hashes, space, state, stop))
+                goes_on = item < first and (is_survey or may_finish(program, tape, flags, space, state, stop))
                 if goes_on:
                     height = _push(choices, height, state, item + 1, _ALTERNATIVE)
                 address, permuted = code[address + 1 + item, FIRST], state.permuted | 1 << (second + item)
             state = State(address, state.row, depth, state.forbidden, permuted, state.empty, 0)
         else:
             goes_on, absent = False, state.forbidden >> MAX_ABSENT
-            verdict = absence(formulas, tape, hashes, space, absent, depth, state.row, stop) if depth else FORBIDDEN
+            verdict = absence(formulas, tape, flags, space, absent, depth, state.row, stop) if depth else FORBIDDEN
             if status[STEPS] > status[DEADLINE]:
                 continue
             if verdict != FORBIDDEN and is_survey:
@@ -265,7 +265,7 @@ def _explore(
                     return NEEDS_OUTPUT
                 if len(levels):
                     moves[_level(levels, depth), 0] += 1
-                has_matched, spoiled = True, _record(program, tape, hashes, space, attempt, state)
+                has_matched, spoiled = True, _record(program, tape, flags, space, attempt, state)
 
         while not goes_on:
             if not height:
@@ -283,10 +283,10 @@ def _explore(
 
 @kernel
 def search(
-    program: Program,
+    program: Bytecode,
     formulas: Formulas,
     tape: Tape,
-    hashes: Marks,
+    flags: RowFlags,
     space: Workspace,
     openers: Ints,
     stops: Ints,
@@ -297,19 +297,19 @@ def search(
     levels: Ints,
     moves: MutableIntTable,
 ) -> tuple[int, int]:
-    """Returns how many windows are done, and why it stopped. Nothing is left of one that it did not finish.
+    """Searches windows in order. Returns how many are done and why it stopped; an unfinished one leaves no trace.
 
     For each undecided window, `earliest_ends` gets the first row at which a match of it may end. With `levels`,
     it counts into `moves` how events take a search from the level of one depth to that of the next.
     """
-    program, formulas, tape = Program(*program), Formulas(*formulas), Tape(*tape)
-    hashes, space = Marks(*hashes), Workspace(*space)
+    program, formulas, tape = Bytecode(*program), Formulas(*formulas), Tape(*tape)
+    flags, space = RowFlags(*flags), Workspace(*space)
     status, all_doubtful_until, is_survey, attempt, last_stop = space.status, 0, False, 0, NO_ROW
     status[STEPS] = status[FOUND] = status[BOUND] = 0
     while attempt < len(openers):
         opener, stop, found, bound = openers[attempt], stops[attempt], status[FOUND], status[BOUND]
-        if has(hashes.consumed, opener) or opener < all_doubtful_until:
-            earliest_ends[attempt] = opener if is_survey or not has(hashes.consumed, opener) else NO_ROW
+        if has(flags.consumed, opener) or opener < all_doubtful_until:
+            earliest_ends[attempt] = opener if is_survey or not has(flags.consumed, opener) else NO_ROW
             attempt, is_survey = attempt + 1, False
             continue
         if stop != last_stop or 4 * status[REMEMBERED] > max(len(space.memory), _LARGE_MEMORY):
@@ -317,18 +317,18 @@ def search(
         allowance = _SURVEY_STEPS + _SURVEY_STEPS_A_ROW * (stop - opener)
         spent, status[EARLIEST_END] = status[STEPS], stop
         status[DEADLINE] = spent + allowance if is_survey else min(fuel, spent + budget)
-        outcome = _explore(program, formulas, tape, hashes, space, attempt, opener, stop, is_survey, levels, moves)
+        outcome = _explore(program, formulas, tape, flags, space, attempt, opener, stop, is_survey, levels, moves)
         # What failed in a window that had no match fails in the next too, if that ends at the same row.
         last_stop = stop if outcome == DECIDED and not is_survey and status[FOUND] == found else NO_ROW
         if outcome > PAUSED or (outcome == PAUSED and not is_survey):
             for at in range(bound, status[BOUND]):
-                _consume(program, tape, hashes.consumed, space.bindings[0, at], space.bindings[1, at], True)
+                _consume(program, tape, flags.consumed, space.bindings[0, at], space.bindings[1, at], True)
             status[FOUND], status[BOUND] = found, bound
             return attempt, OVER_BUDGET if outcome == PAUSED and status[STEPS] - spent > budget else outcome
         if is_survey:
             earliest_ends[attempt] = status[EARLIEST_END] if outcome == DECIDED else opener
             for word in range(opener >> 6, (stop >> 6) + 1):
-                hashes.doubtful[word] |= hashes.touched[word]
+                flags.doubtful[word] |= flags.touched[word]
             if outcome == PAUSED and program.is_consumed.any():
                 all_doubtful_until = stop
         else:
@@ -339,7 +339,7 @@ def search(
 
 
 @kernel
-def consume_all(program: Program, tape: Tape, consumed: MutableInts, rows: Ints, variables: Ints) -> None:
-    program, tape = Program(*program), Tape(*tape)
+def consume_all(program: Bytecode, tape: Tape, consumed: MutableInts, rows: Ints, variables: Ints) -> None:
+    program, tape = Bytecode(*program), Tape(*tape)
     for at in range(len(rows)):
         _consume(program, tape, consumed, rows[at], variables[at], False)

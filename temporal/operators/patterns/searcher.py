@@ -11,7 +11,7 @@ from temporal.model.time import INFINITY
 from temporal.operators.patterns import search
 from temporal.operators.patterns.machine import Formulas
 from temporal.operators.patterns.memory import State
-from temporal.operators.patterns.program import MAX_PERMUTED, Program
+from temporal.operators.patterns.program import MAX_PERMUTED, Bytecode
 from temporal.operators.patterns.tape import (
     BOUND,
     CALLBACK,
@@ -21,8 +21,8 @@ from temporal.operators.patterns.tape import (
     IS_OPEN,
     STEPS,
     Attempts,
-    Marks,
     Matches,
+    RowFlags,
     Tape,
     Workspace,
 )
@@ -32,10 +32,10 @@ NO_MOVES = np.zeros((0, 0), np.int64)
 _GROWTH = 4
 
 
-class Task(NamedTuple):
+class SearchTask(NamedTuple):
     """All that is the same for every search of one tape."""
 
-    program: Program
+    program: Bytecode
     formulas: Formulas
     tape: Tape
     budget: int
@@ -52,8 +52,8 @@ class PartialMatch(NamedTuple):
     variables: Ints
 
 
-class Advance(NamedTuple):
-    """What one stretch of searching came to."""
+class SearchResult(NamedTuple):
+    """What one call of `Searcher.run` found, and where it stopped."""
 
     done: int
     """How many of the windows it finished."""
@@ -66,18 +66,18 @@ class Advance(NamedTuple):
 
 
 class Searcher:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: SearchTask) -> None:
         self._task, self._callback = task, _Callback(self._ask_python)
         self._error: BaseException | None = None
         depths, formulas = task.longest_window + 1, task.formulas
         self._space = Workspace(
-            status=_apart(IS_OPEN + 1),
+            status=_padded_zeros(IS_OPEN + 1),
             trail=np.empty((2, depths), np.int64),
             held=np.zeros((depths + 1, 2 * len(formulas.trackers)), np.int64),
-            values=_apart(2 * len(formulas.code)).reshape(-1, 2),
+            values=_padded_zeros(2 * len(formulas.code)).reshape(-1, 2),
             choices=np.empty((depths + 64, len(State._fields) + 1), np.int64),
             memory=np.zeros((1024, 2), np.int64),
-            none_from=_apart(len(formulas.spans)),
+            none_from=_padded_zeros(len(formulas.spans)),
             matching=np.empty((3, MAX_PERMUTED), np.int64),
             found=np.empty((3, 1 << 14), np.int64),
             bindings=np.empty((2, depths + (1 << 16)), np.int64),
@@ -87,23 +87,23 @@ class Searcher:
     def run(
         self,
         attempts: Attempts,
-        hashes: Marks,
+        flags: RowFlags,
         fuel: int = INFINITY // 2,
         *,
         is_open: bool = False,
         levels: Ints = NO_INTS,
         moves: IntTable = NO_MOVES,
-    ) -> Advance:
-        """Searches windows until they end or `fuel` steps are spent. An error is returned, for a bet may be wrong."""
+    ) -> SearchResult:
+        """Searches windows for up to `fuel` steps. An error is returned, since speculation may have caused it."""
         task, earliest_ends = self._task, np.empty_like(attempts.opener)
         parts: list[Matches] = []
         done = steps = 0
-        before = Marks(*map(np.copy, hashes)) if is_open else hashes
+        before = RowFlags(*map(np.copy, flags)) if is_open else flags
         self._error, self._space.status[IS_OPEN] = None, is_open
         while True:
             rest, space = attempts.take(slice(done, None)), self._space
             finished, outcome = search.search(
-                *task[:3], hashes, space, *rest, earliest_ends[done:], task.surveys, fuel, task.budget, levels, moves
+                *task[:3], flags, space, *rest, earliest_ends[done:], task.surveys, fuel, task.budget, levels, moves
             )
             parts.append(self._found(done))
             done, steps = done + finished, steps + int(space.status[STEPS])
@@ -114,11 +114,11 @@ class Searcher:
             self._grow(outcome)
             if is_open:  # doubt is carried from window to window inside the kernel, so it starts afresh
                 parts, done = [], 0
-                for bitmap, original in zip(hashes, before, strict=True):
+                for bitmap, original in zip(flags, before, strict=True):
                     bitmap[:] = original
         error = self._error or (task.over_budget(attempts.opener[done]) if outcome == search.OVER_BUDGET else None)
         partial = PartialMatch(*space.trail[:, : space.status[DEPTH]].copy()) if outcome == search.PAUSED else None
-        return Advance(done, Matches.concatenate(parts), earliest_ends[:done], steps, partial, error)
+        return SearchResult(done, Matches.concatenate(parts), earliest_ends[:done], steps, partial, error)
 
     def _found(self, first_attempt: int) -> Matches:
         space = self._space
@@ -136,7 +136,7 @@ class Searcher:
             self._space = space._replace(found=np.tile(space.found, 2), bindings=np.tile(space.bindings, 2))
 
     def _ask_python(self, variable: int, row: int, depth: int) -> bool:
-        """No exception can pass through the kernel, so one ends the search by its deadline."""
+        """Decides a condition in Python. No exception can pass through the kernel, so one expires its deadline."""
         try:
             rows, variables = self._space.trail[:, :depth]
             return not self._error and self._task.decide(variable, np.append(rows, row), np.append(variables, variable))
@@ -145,6 +145,6 @@ class Searcher:
             return False
 
 
-def _apart(count: int) -> Ints:
+def _padded_zeros(count: int) -> Ints:
     """Zeros that share no cache line with another thread's."""
     return np.zeros(count + 32, np.int64)[16:-16]

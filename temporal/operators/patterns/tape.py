@@ -84,7 +84,7 @@ class Workspace(NamedTuple):
     bindings: MutableIntTable
 
 
-class Marks(NamedTuple):
+class RowFlags(NamedTuple):
     """Bitmaps that a search updates."""
 
     consumed: MutableInts

@@ -45,7 +45,7 @@ def build_window_match(node: Window, upstream: Shape, emit: str, max_windows: in
 
 
 class WindowMatches(Calculator):
-    """Events that differ at most in their ends have one hash, and are told apart by a `twin` number."""
+    """Matches in each window. Events that differ at most in their ends share a hash, and differ in `twin`."""
 
     depends_on_earlier_windows = True
 
@@ -71,19 +71,19 @@ class WindowMatches(Calculator):
         shift = np.cumsum(slices.tail - slices.head) - slices.tail  # from a row to its place among those held
 
         matcher, owners, results = self._matcher, [], []
-        for tape in _tapes(members):
+        for tape in _window_rows(members):
             event = tape.rows + shift[tape.group]
             describe = functools.partial(_describe, members.place, tape)
-            layout = matcher.lay_out(
+            haystack = matcher.lay_out(
                 members.events(tape.rows), tape.run, describe, _next_copies(event) if tape.has_copies else NO_INTS
             )
-            opened = matcher.windows(layout, tape.first_row, tape.stop_row)
+            opened = matcher.windows(haystack, tape.first_row, tape.stop_row)
             matches, _ = matcher.search(
-                layout, opened.attempts, np.ones_like(opened.is_full), packed(is_consumed[event])
+                haystack, opened.attempts, np.ones_like(opened.is_full), packed(is_consumed[event])
             )
             window = tape.first_window + opened.owner
             owners.append(window[matches.attempt])
-            results.append(matcher.results(layout, matches, np.minimum(opened.end, windows.end[window])))
+            results.append(matcher.results(haystack, matches, np.minimum(opened.end, windows.end[window])))
 
             consumes = matcher.consumes(matches)
             used, final_at = event[matches.rows[consumes]], windows.final_at[owners[-1][matches.owners[consumes]]]
@@ -141,7 +141,7 @@ class WindowMatches(Calculator):
         self._first_starts.reserve(self._store.keys.capacity)
 
 
-class _Tape(NamedTuple):
+class _WindowRows(NamedTuple):
     """Some windows' members, laid out so that each window is a range of them."""
 
     first_window: int
@@ -153,24 +153,24 @@ class _Tape(NamedTuple):
     has_copies: bool = False
 
 
-def _tapes(members: Members) -> Iterator[_Tape]:
+def _window_rows(members: Members) -> Iterator[_WindowRows]:
     """Where windows slide, they share their members; else each has copies of its own."""
     windows = members.windows
     group, low, high = windows.group, windows.low, windows.high
     if len(windows.carried.row) or not (run_starts(group)[1:] | ((np.diff(low) >= 0) & (np.diff(high) >= 0))).all():
         for first, bounds, rows in members.rows():
             run = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-            yield _Tape(first, rows, group[first + run], run, bounds[:-1], bounds[1:], has_copies=True)
+            yield _WindowRows(first, rows, group[first + run], run, bounds[:-1], bounds[1:], has_copies=True)
         return
     portions = np.cumsum(high - low) // MEMBERS_AT_ONCE
     for first, stop in itertools.pairwise([*run_starts(portions).nonzero()[0].tolist(), len(windows)]):
         own, lows, highs = group[first:stop], low[first:stop], high[first:stop]
         new_from = np.where(run_starts(own), lows, np.maximum(lows, np.roll(highs, 1)))
         (window, rows), stop_row = expand_ranges(new_from, highs), np.cumsum(highs - new_from)
-        yield _Tape(first, rows, own[window], own[window], stop_row - (highs - lows), stop_row)
+        yield _WindowRows(first, rows, own[window], own[window], stop_row - (highs - lows), stop_row)
 
 
-def _describe(place: ErrorLocator, tape: _Tape, row: int) -> str:
+def _describe(place: ErrorLocator, tape: _WindowRows, row: int) -> str:
     return f", {place(tape.first_window + int(np.searchsorted(tape.stop_row, row, 'right')))}"
 
 

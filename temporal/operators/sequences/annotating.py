@@ -27,7 +27,7 @@ NO_NOTE = BEGINNING
 
 
 class AnnotatingOperator(Operator):
-    """No change alters the output before its own sync time, so the CTI passes straight through."""
+    """Keeps events with their notes. No change alters output before its sync time, so the CTI passes through."""
 
     def __init__(self, shape: Shape, keys: KeyTable, stored: pa.Schema) -> None:
         self.shape, self.keys, self.cti = shape, keys, BEGINNING

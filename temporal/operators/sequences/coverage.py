@@ -31,7 +31,7 @@ ORIGIN = f"{HIDDEN}origin"
 
 
 class Coverage:
-    """The whole payload is the key. `mode` is "merged", or "inside" or "outside" of each subject."""
+    """Covered spans for each whole payload. `mode` is "merged", or "inside" or "outside" of each subject."""
 
     def __init__(self, schema: pa.Schema, mode: str) -> None:
         self._keys, self._mode = KeyTable(schema, tuple(schema.names)), mode
@@ -39,7 +39,7 @@ class Coverage:
         self._timers = TimerQueue()
 
     def update(self, covers: Batch, subjects: Batch | None = None) -> Batch:
-        """Takes changes to both, and returns those to the output."""
+        """Takes changes to the covers and the subjects, and returns the changes to the output."""
         changes = {"covers": covers} if subjects is None else {"covers": covers, "subjects": subjects}
         ids = {name: self._keys.encode(batch) for name, batch in changes.items()}
         self._reserve()

@@ -74,7 +74,7 @@ class FillOperator(AnnotatingOperator):
         self._bound = saved["bound"]
 
     def _bound_for(self, progress: Progress) -> int:
-        """A window is filled when its own result would have been shown, and only before the horizon."""
+        """How far to fill: a window is filled once its result would have shown, and only before the horizon."""
         shown = {"final": progress.cti, "speculative": progress.watermark, "eager": INFINITY}[self._emit]
         if BEGINNING in (progress.horizon, shown):
             return BEGINNING

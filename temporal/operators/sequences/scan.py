@@ -98,7 +98,7 @@ class ScanOperator(AnnotatingOperator):
             del self._steps[note]
 
     def save(self) -> Saved:
-        """The pickle has the state after each event, and the rows that it gave."""
+        """Saves the events, and a pickle of the state after each one and of the rows that it gave."""
         saved = super().save()
         steps = [self._steps[note][1:] for note in saved["events"]["note"].to_pylist()]
         return saved | {"events": saved["events"].drop_columns("note"), "steps": pickled(steps, self._feed)}

@@ -102,7 +102,7 @@ def _scalar(literal: Literal) -> pa.Scalar:
 
 
 def _cases(term: Builtin, batch: Batch, clock: Clock) -> pa.Array:
-    """Each branch sees only its own rows, so that a condition can guard a value that would fail."""
+    """Evaluates `when`. Each branch sees only its own rows, so a condition can guard a value that would fail."""
     *branches, otherwise = term.operands
     left, places, values = np.arange(len(batch)), [], []
     for condition, value in zip(branches[::2], branches[1::2], strict=True):

@@ -111,7 +111,7 @@ def _in_timezone(value: Value, timezone: str) -> Value:
 
 
 def _truncate(value: Value, unit: str) -> Value:
-    """Arrow's own refuses a bound that a daylight saving change repeats or skips."""
+    """Truncates times. Arrow's function refuses a bound that a daylight saving change repeats or skips."""
     timezone = getattr(value.type, "tz", None)
     if timezone is None:
         return pc.floor_temporal(value, unit=unit)
@@ -123,7 +123,7 @@ def _truncate(value: Value, unit: str) -> Value:
 
 
 def _strftime(value: Value, format: str) -> Value:
-    """Arrow's %S has every digit of the type. Python's has whole seconds, and leaves the rest to %f."""
+    """Formats times as Python does: %S is whole seconds and %f the rest, where Arrow's %S has every digit."""
     if not isinstance(format, str):
         raise TypeError("a format is text")
     if pa.types.is_timestamp(value.type):

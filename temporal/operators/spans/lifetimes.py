@@ -154,7 +154,7 @@ def unfolded(batch: Batch) -> Batch:
 
 
 def _arrivals_and_deletions(batch: Batch) -> Batch:
-    """Without the changes of end, which mean nothing where the end is about to be replaced."""
+    """The batch without its changes of end, which mean nothing where the end is about to be replaced."""
     if batch.old_ends is None:
         return batch
     return batch.where((batch.was == batch.start) | (batch.end == batch.start))

@@ -14,7 +14,7 @@ INPUT_STRIDE = 1 << 53
 
 
 class RowNumbering(Operator):
-    """It counts as pure, since the gap that a refused push leaves in the numbers changes no order."""
+    """Adds the row number. It counts as pure, since the gap that a refused push leaves changes no order."""
 
     is_pure = True
 

@@ -193,7 +193,7 @@ def _restored_sources(dispatcher: Dispatcher, saved: Saved) -> dict[str, Ingress
 
 
 def _match(jobs: list[Job], states: list[Saved]) -> list[tuple[Job, Saved | None]]:
-    """Named queries are found by name, and may be new or left out. The others must all be there."""
+    """Pairs queries with saved ones. Named queries may be new or left out; the others must all be there."""
 
     def changed(job: Job, state: Saved) -> list[str]:
         return [*changes(state["settings"], _settings(job)), *differences(state["operators"], job.description)]

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from temporal.model.compiled import Ints
-from temporal.operators.patterns.searcher import Searcher, Task
+from temporal.operators.patterns.searcher import Searcher, SearchTask
 from temporal.operators.patterns.speculation.markov import CompletionModel
 from temporal.operators.patterns.speculation.scheduler import Scheduler
-from temporal.operators.patterns.tape import Attempts, Marks, Matches
+from temporal.operators.patterns.tape import Attempts, Matches, RowFlags
 
 QUANTUM = 150_000
 """The steps that a worker takes between two cycles: a few milliseconds, against some tenths for a cycle."""
@@ -37,8 +37,8 @@ class Dispatch:
             "speculation": {"workers": self._workers} | speculation,
         }
 
-    def search(self, task: Task, attempts: Attempts, consumed: Ints) -> Matches:
-        searcher, hashes = Searcher(task), Marks(consumed, consumed, consumed)  # closed windows leave no doubt
+    def search(self, task: SearchTask, attempts: Attempts, consumed: Ints) -> Matches:
+        searcher, flags = Searcher(task), RowFlags(consumed, consumed, consumed)  # closed windows leave no doubt
         parts, done, fuel, self._resting = [], 0, QUANTUM, max(self._resting - 1, 0)
         while left := len(attempts.opener) - done:
             rest = attempts.take(slice(done, None))
@@ -47,11 +47,11 @@ class Dispatch:
                 count = min(left, math.ceil(self._workers * QUANTA_AT_ONCE * QUANTUM / max(self._steps_a_window, 1)))
                 matches = self._speculate(task, rest.take(slice(count)), consumed)
             else:
-                advance = searcher.run(rest, hashes, fuel)
-                if advance.error:
-                    raise advance.error
-                matches, count, self._steps = advance.matches, advance.done, self._steps + advance.steps
-                self._steps_a_window, fuel = advance.steps / max(count, 1), fuel * (1 if count > 16 else 4)
+                result = searcher.run(rest, flags, fuel)
+                if result.error:
+                    raise result.error
+                matches, count, self._steps = result.matches, result.done, self._steps + result.steps
+                self._steps_a_window, fuel = result.steps / max(count, 1), fuel * (1 if count > 16 else 4)
             parts.append(matches._replace(attempt=matches.attempt + done))
             done += count
         return Matches.concatenate(parts)
@@ -60,7 +60,7 @@ class Dispatch:
         is_long = windows > 1 and windows * self._steps_a_window >= LEAST_QUANTA * QUANTUM
         return self._workers > 1 and is_long and not self._resting
 
-    def _speculate(self, task: Task, attempts: Attempts, consumed: Ints) -> Matches:
+    def _speculate(self, task: SearchTask, attempts: Attempts, consumed: Ints) -> Matches:
         quanta = len(attempts.opener) * self._steps_a_window / QUANTUM
         k = max(min(self._workers, int(quanta)), 2)
         scheduler = Scheduler(task, attempts, k * max(math.ceil(quanta / k / QUANTA_IN_A_BUNDLE), 1), self._model)
@@ -75,6 +75,6 @@ class Dispatch:
 
 
 def _side_by_side(pool: ThreadPoolExecutor, jobs: list[Callable[[], int]]) -> list[int]:
-    """The first job runs in the calling thread. Kernels release the GIL."""
+    """Runs jobs in parallel, the first in the calling thread. Kernels release the GIL."""
     others = [pool.submit(job) for job in jobs[1:]]
     return [jobs[0](), *(future.result() for future in others)]

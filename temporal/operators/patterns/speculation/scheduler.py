@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from temporal.model.compiled import Ints
-from temporal.operators.patterns.searcher import Searcher, Task
+from temporal.operators.patterns.searcher import Searcher, SearchTask
 from temporal.operators.patterns.speculation.markov import CompletionModel
 from temporal.operators.patterns.speculation.versions import Version
 from temporal.operators.patterns.tape import Attempts, Matches
@@ -19,7 +19,7 @@ Workers = Callable[[Sequence[Callable[[], int]]], list[int]]
 
 
 class Scheduler:
-    def __init__(self, task: Task, attempts: Attempts, bundles: int, model: CompletionModel) -> None:
+    def __init__(self, task: SearchTask, attempts: Attempts, bundles: int, model: CompletionModel) -> None:
         self._task, self._attempts, self._model = task, attempts, model
         self._bounds = np.unique(np.linspace(0, len(attempts.opener), bundles + 1).astype(np.int64)).tolist()
         self.counts: Counter[str] = Counter()
@@ -33,11 +33,11 @@ class Scheduler:
             if not root.is_finished:
                 self._cycle(self._top(root, k), searchers, quantum, workers)
                 continue
-            for advance in root.results:
-                if advance.error:
-                    raise advance.error
-                found.append(advance.matches)
-                self.counts["useful_steps"] += advance.steps
+            for result in root.results:
+                if result.error:
+                    raise result.error
+                found.append(result.matches)
+                self.counts["useful_steps"] += result.steps
             if self._is_last(root):
                 consumed[:] |= root.consumed
                 return Matches.concatenate(found)
@@ -45,7 +45,7 @@ class Scheduler:
             consumed[:], root = inherited, self._child(root, completes=False)
 
     def _cycle(self, versions: list[Version], searchers: list[Searcher], quantum: int, workers: Workers) -> None:
-        """The root comes first. It alone is sure of its input, so it alone teaches the model."""
+        """Gives each version a quantum. Only the first, the root, is sure of its input and trains the model."""
         moves = self._model.new_counts()
         jobs = [
             functools.partial(each.work, searcher, quantum) for each, searcher in zip(versions, searchers, strict=False)
@@ -55,7 +55,7 @@ class Scheduler:
         self.counts.update(cycles=1, steps=sum(steps), elapsed_steps=max(steps))
 
     def _top(self, root: Version, k: int) -> list[Version]:
-        """No version is likelier to survive than its parent, so the tree is a heap, and is grown only as it is read."""
+        """The k likeliest versions. None is likelier than its parent, so the tree is a heap, grown as it is read."""
         chosen: list[Version] = []
         order = itertools.count()
         candidates: list[tuple[float, int, Version | None, bool]] = [(-1.0, next(order), None, False)]
@@ -64,7 +64,7 @@ class Scheduler:
             version = root
             if parent:
                 version = self._child(parent, completes=completes)
-                self.counts["rollbacks"] += version.check(parent.bequest(completes=completes))
+                self.counts["rollbacks"] += version.check(parent.consumed_after(completes=completes))
             if not version.is_finished:
                 chosen.append(version)
             for outcome, chance in self._outcomes(version).items():
@@ -78,7 +78,7 @@ class Scheduler:
         if group is None or not len(group.rows):
             return {False: 1.0}
         words = slice(next_row >> 6, None)
-        if np.array_equal(version.bequest(completes=True)[words], version.consumed[words]):
+        if np.array_equal(version.consumed_after(completes=True)[words], version.consumed[words]):
             return {False: 1.0}  # so far, the group has nothing that the next bundle reads
         self.counts["predictions"] += 1
         chance = self._model.probability(len(group.rows), int(self._attempts.stop[group.attempt] - group.rows[-1] - 1))
@@ -87,7 +87,7 @@ class Scheduler:
     def _child(self, parent: Version, *, completes: bool) -> Version:
         if completes not in parent.children:
             sibling = parent.children.get(not completes)
-            parent.children[completes] = sibling.twin() if sibling else self._version(parent.bundle + 1)
+            parent.children[completes] = sibling.fork() if sibling else self._version(parent.bundle + 1)
             self.counts["versions"] += bool(sibling)
         return parent.children[completes]
 

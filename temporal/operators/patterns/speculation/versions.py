@@ -17,8 +17,8 @@ import numpy as np
 from temporal.model.compiled import NO_INTS, Ints, IntTable
 from temporal.operators.patterns.bitmaps import part_of
 from temporal.operators.patterns.search import consume_all
-from temporal.operators.patterns.searcher import NO_MOVES, Advance, Searcher, Task
-from temporal.operators.patterns.tape import Attempts, Marks
+from temporal.operators.patterns.searcher import NO_MOVES, Searcher, SearchResult, SearchTask
+from temporal.operators.patterns.tape import Attempts, RowFlags
 
 
 class ConsumptionGroup(NamedTuple):
@@ -29,23 +29,23 @@ class ConsumptionGroup(NamedTuple):
     variables: Ints
 
 
-class Stretch(NamedTuple):
+class CachedResult(NamedTuple):
     """What some windows gave. It holds wherever the rows that they read are consumed as they were then."""
 
     first_row: int
     stop_row: int
     assumed: Ints
-    advance: Advance
+    result: SearchResult
 
 
 class Version:
-    def __init__(self, task: Task, attempts: Attempts, bundle: int, first: int, stop: int) -> None:
+    def __init__(self, task: SearchTask, attempts: Attempts, bundle: int, first: int, stop: int) -> None:
         self._task, self._attempts, self.bundle, self._first, self._stop = task, attempts, bundle, first, stop
         self.first_row = int(attempts.opener[first:].min())
         self._inherited = self.consumed = NO_INTS
         self._next, self._fuel = first, 0
-        self._stretches: dict[int, Stretch] = {}  # by their first attempts, those that a rollback set aside included
-        self.results: list[Advance] = []
+        self._cached: dict[int, CachedResult] = {}  # by their first attempts, those that a rollback set aside included
+        self.results: list[SearchResult] = []
         self.group: ConsumptionGroup | None = None
         self.children: dict[bool, Version] = {}
         """By whether they assume that the group completes. Without a group, the one child is under False."""
@@ -54,27 +54,27 @@ class Version:
     def is_finished(self) -> bool:
         return self._next == self._stop or bool(self.results and self.results[-1].error)
 
-    def twin(self) -> "Version":
-        """For other assumptions. It starts with all that this one has found, to use where it holds."""
+    def fork(self) -> "Version":
+        """A copy for other assumptions, which keeps this version's results to reuse where they hold."""
         other = copy.copy(self)
-        other._inherited, other._stretches, other.group, other.children = NO_INTS, dict(self._stretches), None, {}
+        other._inherited, other._cached, other.group, other.children = NO_INTS, dict(self._cached), None, {}
         return other
 
-    def bequest(self, *, completes: bool) -> Ints:
-        """What is consumed after this version, as far as it has come."""
+    def consumed_after(self, *, completes: bool) -> Ints:
+        """The bitmap of the rows that are consumed after this version, as far as it has come."""
         consumed = self.consumed.copy()
         if completes and self.group:
             consume_all(self._task.program, self._task.tape, consumed, self.group.rows, self.group.variables)
         return consumed
 
     def check(self, inherited: Ints) -> bool:
-        """The consistency check. Goes back to the first stretch that read a row wrongly, and says if there was one."""
+        """The consistency check. Goes back to the first result that read a row wrongly, and says if there was one."""
         words = slice(self.first_row >> 6, None)
         if len(self._inherited) and np.array_equal(inherited[words], self._inherited[words]):
             return False
         reached = self._next
         self._inherited, self.consumed, self._next, self.results = inherited, inherited.copy(), self._first, []
-        self._reuse_stretches()
+        self._reuse_cached()
         if self._next != reached:
             self._fuel = 0
             self._settle_group(completed=False)
@@ -87,39 +87,39 @@ class Version:
             # Stretches start short, since a wrong assumption mostly spoils the first windows and no later ones.
             self._fuel = self._fuel or max(quantum // 8, 1)
             first = self._next
-            stop = min((later for later in self._stretches if later > first), default=self._stop)
+            stop = min((later for later in self._cached if later > first), default=self._stop)
             attempts, before = self._attempts.take(slice(first, stop)), self.consumed.copy()
-            hashes = Marks(self.consumed, before, before)  # the other two are not used for closed windows
-            advance = searcher.run(attempts, hashes, self._fuel, levels=levels, moves=moves)
-            steps += advance.steps
-            self._fuel = 2 * self._fuel if not advance.done else min(2 * self._fuel, max(quantum - steps, quantum // 8))
-            if advance.done or advance.error:
-                self._keep(attempts, before, advance)
-            if advance.partial and self._next == first + advance.done:
-                self.group = ConsumptionGroup(self._next, *advance.partial)
+            flags = RowFlags(self.consumed, before, before)  # the other two are not used for closed windows
+            result = searcher.run(attempts, flags, self._fuel, levels=levels, moves=moves)
+            steps += result.steps
+            self._fuel = 2 * self._fuel if not result.done else min(2 * self._fuel, max(quantum - steps, quantum // 8))
+            if result.done or result.error:
+                self._keep(attempts, before, result)
+            if result.partial and self._next == first + result.done:
+                self.group = ConsumptionGroup(self._next, *result.partial)
         return steps
 
-    def _keep(self, attempts: Attempts, before: Ints, advance: Advance) -> None:
+    def _keep(self, attempts: Attempts, before: Ints, result: SearchResult) -> None:
         first = self._next
-        advance = advance._replace(matches=advance.matches._replace(attempt=advance.matches.attempt + first))
-        searched = attempts.take(slice(advance.done + bool(advance.error)))
+        result = result._replace(matches=result.matches._replace(attempt=result.matches.attempt + first))
+        searched = attempts.take(slice(result.done + bool(result.error)))
         rows = int(searched.opener.min()), int(searched.stop.max())
-        self._stretches[first] = Stretch(*rows, part_of(before, *rows), advance)
-        self._settle_group(completed=first in advance.matches.attempt[:1])
-        self._take(advance)
-        self._reuse_stretches()
+        self._cached[first] = CachedResult(*rows, part_of(before, *rows), result)
+        self._settle_group(completed=first in result.matches.attempt[:1])
+        self._take(result)
+        self._reuse_cached()
 
-    def _reuse_stretches(self) -> None:
-        while not self.is_finished and (stretch := self._stretches.get(self._next)):
-            if not np.array_equal(stretch.assumed, part_of(self.consumed, stretch.first_row, stretch.stop_row)):
+    def _reuse_cached(self) -> None:
+        while not self.is_finished and (cached := self._cached.get(self._next)):
+            if not np.array_equal(cached.assumed, part_of(self.consumed, cached.first_row, cached.stop_row)):
                 return
-            matches = stretch.advance.matches
+            matches = cached.result.matches
             consume_all(self._task.program, self._task.tape, self.consumed, matches.rows, matches.variables)
-            self._take(stretch.advance)
+            self._take(cached.result)
 
-    def _take(self, advance: Advance) -> None:
-        self.results.append(advance)
-        self._next += advance.done
+    def _take(self, result: SearchResult) -> None:
+        self.results.append(result)
+        self._next += result.done
 
     def _settle_group(self, *, completed: bool) -> None:
         """Drops the versions that bet on the other outcome."""

@@ -26,7 +26,7 @@ from temporal.runtime.ingress.strays import Plausibility
 KINDS, _ROWS = f"{HIDDEN}kinds", f"{HIDDEN}rows"
 
 
-def leaders(arrivals: Arrivals, source: Source, clock: Clock) -> Batch:
+def progress_samples(arrivals: Arrivals, source: Source, clock: Clock) -> Batch:
     """The few points that move time as all these rows do, each with the `_ROWS` that it stands for.
 
     They are the first and last of each `progress_by` value in each stretch of time that is too short to hold a jump.
@@ -45,7 +45,7 @@ def leaders(arrivals: Arrivals, source: Source, clock: Clock) -> Batch:
     return points.with_payload(points.payload | {_ROWS: pa.array(np.concatenate([sizes - sizes // 2, sizes // 2]))})
 
 
-class Gate(Ingress):
+class BucketIngress(Ingress):
     def prepare_messages(self, messages: Sequence[Message], number: int) -> Push:
         push, told = self._begin(), [message for message in messages if message["is_progress"]]
         self._admitted: list[Batch] = []
@@ -60,11 +60,11 @@ class Gate(Ingress):
 
     def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
         if self.source.max_jump is not None:
-            self._admitted = [leaders(arrivals, self.source, push.decoder.clock or Clock())]
+            self._admitted = [progress_samples(arrivals, self.source, push.decoder.clock or Clock())]
         return self._by_kind(push, arrivals, WatermarkState(push.progress.cti, push.greatest_start), number)
 
     def _follow(self, push: Push, ahead: Batch) -> int:
-        """The CTI that `lateness` gives after these leaders."""
+        """The CTI that `lateness` gives after these progress samples."""
         ahead = ahead.take(np.argsort(ahead.start))
         push.greatest_start = max(push.greatest_start, int(ahead.start[-1]))
         return self._follow_unordered(push, ahead, columns.order_codes(ahead.payload[_ROWS]))
