@@ -6,7 +6,6 @@ from temporal.model.compiled import (
     NO_INTS,
     Ints,
     IntTable,
-    MutableBools,
     MutableInts,
     MutableIntTable,
     grown,
@@ -224,17 +223,6 @@ def _intern(
             added += 1
         ids[row] = buckets[at]
     return len(first), added
-
-
-@kernel
-def _take_free(in_use: MutableBools, at: int, count: int) -> tuple[Ints, int]:
-    ids, found = np.empty(count, np.int64), 0
-    while found < count:
-        ids[found] = at
-        found += not in_use[np.uint64(at)]
-        in_use[np.uint64(at)] = True
-        at = at + 1 if at + 1 < len(in_use) else 0
-    return ids, at
 
 
 @kernel

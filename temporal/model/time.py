@@ -21,10 +21,6 @@ INFINITY = 2**63 - 1
 """An open end, and the CTI at the end of time."""
 BEGINNING = -INFINITY
 """The CTI before any promise. Event times lie strictly between this and `INFINITY`."""
-MAX_SAFE_TICKS = 2**62
-"""Times of a smaller size than this are far from either edge of the clock."""
-EXACT_IN_A_FLOAT = 2**48
-"""Over fewer ticks than this, a float finds the quotient of a division exactly, and sooner."""
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNITS = {"d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9, **NANOSECONDS}

@@ -40,14 +40,40 @@ def returning(method: Method, name: str) -> Method:
     return call
 
 
-def combine(module: udm.AlgebraicUDA) -> Method:
+class EditWatch:
+    """Calls a method, and refuses an edit to its first `watched` arguments, in as many calls as the budget allows."""
+
+    def __init__(self, method: Method, name: str, mend: str, *, watched: int) -> None:
+        self._method, self._watched, self._budget = method, watched, _FIRST_BUDGET
+        self._complaint = f"{name} changed its argument. {mend}"
+
+    def for_calls(self, count: int) -> Method:
+        """What to call the next `count` times. It is the bare method if none of those calls would be checked."""
+        if self._budget + count * _BUDGET_PER_CALL >= 0:
+            return self.call
+        self._budget += count * _BUDGET_PER_CALL
+        return self._method
+
+    def call(self, *arguments: Any) -> Any:
+        self._budget += _BUDGET_PER_CALL
+        if self._budget < 0:
+            return self._method(*arguments)
+        before = _image(arguments[: self._watched])
+        self._budget -= len(before) + _COST_OF_A_CHECK
+        result = self._method(*arguments)
+        if _image(arguments[: self._watched]) != before:
+            raise ContractError(self._complaint)
+        return result
+
+
+def combine(module: udm.AlgebraicUDA) -> EditWatch:
     mend = "Other windows share that partial result, so return a new one, such as a + b."
-    return _leaving_unchanged(returning(module.combine, "combine"), "combine", mend, watched=2)
+    return EditWatch(returning(module.combine, "combine"), "combine", mend, watched=2)
 
 
 def lower(module: udm.AlgebraicUDA) -> Method:
     mend = "Other windows share that partial result, so work on a copy."
-    return _leaving_unchanged(returning(module.lower, "lower"), "lower", mend, watched=1)
+    return EditWatch(returning(module.lower, "lower"), "lower", mend, watched=1).call
 
 
 def step(module: udm.Scan) -> Method:
@@ -61,7 +87,7 @@ def step(module: udm.Scan) -> Method:
 
     # Each call has a payload of its own, so an edit to that does no harm.
     mend = "A late event is replayed from that state, so copy it and return the copy."
-    return _leaving_unchanged(call, "step", mend, watched=1)
+    return EditWatch(call, "step", mend, watched=1).call
 
 
 class IncrementalCalls:
@@ -69,7 +95,7 @@ class IncrementalCalls:
 
     def __init__(self, module: Any, finish: Callable[[Any], Any]) -> None:
         self._module, self._finish = module, finish
-        self._updates = {name: returning(getattr(module, name), name) for name in ("add", "remove")}
+        self.add, self.remove = self._update("add"), self._update("remove")
         self._compute = returning(module.compute_result, "compute_result")
         self._states_made, self._budget = 0, _FIRST_BUDGET
         self._first_state: tuple[bytes, tuple[udm.Window, ...]] = b"", ()
@@ -82,12 +108,6 @@ class IncrementalCalls:
         elif self._states_made == 2 and _image(state) != self._first_state[0]:
             self._require_new_states()
         return state
-
-    def add(self, state: Any, values: Any, *window: udm.Window) -> Any:
-        return self._update("add", state, values, window)
-
-    def remove(self, state: Any, values: Any, *window: udm.Window) -> Any:
-        return self._update("remove", state, values, window)
 
     def result(self, state: Any, *window: udm.Window) -> Any:
         """The finished result. `compute_result` may tidy the state, but must then give the same result again."""
@@ -110,36 +130,22 @@ class IncrementalCalls:
             result, again = Rows(result), Rows(again)
         return agree(result, again, relative=1e-9)
 
-    def _update(self, method: str, state: Any, values: Any, window: tuple[udm.Window, ...]) -> Any:
-        state = self._updates[method](state, values, *window)
-        if state is None and self._module.create_state(*window) is not None:
-            raise ContractError(f"{method} returned None, but must return the state.")
-        return state
+    def _update(self, name: str) -> Method:
+        method = returning(getattr(self._module, name), name)
+
+        def call(state: Any, values: Any, *window: udm.Window) -> Any:
+            state = method(state, values, *window)
+            if state is None and self._module.create_state(*window) is not None:
+                raise ContractError(f"{name} returned None, but must return the state.")
+            return state
+
+        return call
 
     def _require_new_states(self) -> None:
         first, window = self._first_state
         now, again = (_image(self._module.create_state(*window)) for _ in range(2))
         if first != now == again:  # states that differ every time, as by a random seed, show nothing
             raise ContractError("create_state returned a state that another window has changed. Make a new one.")
-
-
-def _leaving_unchanged(method: Method, name: str, mend: str, *, watched: int) -> Method:
-    """Refuses an edit to the first `watched` arguments, in as many calls as the budget allows."""
-    budget = _FIRST_BUDGET
-
-    def call(*arguments: Any) -> Any:
-        nonlocal budget
-        budget += _BUDGET_PER_CALL
-        if budget < 0:
-            return method(*arguments)
-        before = _image(arguments[:watched])
-        budget -= len(before) + _COST_OF_A_CHECK
-        result = method(*arguments)
-        if _image(arguments[:watched]) != before:
-            raise ContractError(f"{name} changed its argument. {mend}")
-        return result
-
-    return call
 
 
 def _image(value: Any) -> bytes:

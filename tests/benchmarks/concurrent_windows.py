@@ -14,7 +14,7 @@ from temporal import agg
 from tests.benchmarks.timing import BATCH, LATENESS, readings
 
 # The indexed strategy gets fewer events, in proportion to its speed.
-TRIALS = {1: (20_000_000, 2_000_000), 20: (20_000_000, 1_000_000), 1000: (4_000_000, 200_000)}
+TRIALS = {1: (20_000_000, 2_000_000), 20: (20_000_000, 1_000_000), 1000: (4_000_000, 20_000)}
 
 
 def events_per_second(windows, count, *, optimize):

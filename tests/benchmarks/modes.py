@@ -35,7 +35,7 @@ def compare(title, usual, other, expected=None):
 
 def single_events():
     query = windowed(POINTS.where(col("value") > 10), tp.Tumbling(TUMBLE))
-    feed = readings(250_000)
+    feed = readings(20_000)
     batches, mask = feed.to_batches(1), pa.array([True])
     print("\n| one event, in µs | p50 | p99 | mean |\n|---|---|---|---|")
 

@@ -43,7 +43,7 @@ def test_slices_of_values_match_the_oracle(window, strategy, kinds):
 
 
 @pytest.mark.parametrize("window", ["tp.Snapshot()", "tp.Hopping(12, 1)"])
-def test_summaries_on_the_shelf_outlive_compaction(window, monkeypatch):
+def test_summaries_of_parked_slices_outlive_compaction(window, monkeypatch):
     monkeypatch.setattr(slicing, "PARK_FROM", 1)
     monkeypatch.setattr(slicing, "PARK_FOR_STEPS", 0)
     assert_matches_oracle(f"a.window({window}).{AGGREGATES}", examples=20)

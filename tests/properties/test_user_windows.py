@@ -69,7 +69,7 @@ def test_plan(query):
 
 
 @pytest.mark.parametrize("window", CONTEXT_FREE)
-def test_a_short_memory_for_spans_and_an_eager_shelf_change_no_result(window, monkeypatch):
+def test_a_short_memory_for_spans_and_eager_parking_change_no_result(window, monkeypatch):
     monkeypatch.setattr(timetable, "READ_AHEAD", 1)
     monkeypatch.setattr(timetable, "KEPT_BEHIND", 0)
     monkeypatch.setattr(slicing, "PARK_FROM", 1)

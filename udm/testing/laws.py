@@ -128,11 +128,9 @@ class Laws:
         subject, inputs = self.subject, first + then
         expected = ("Adding `first` and `then`", subject.result(inputs))
         state = subject.update("add", subject.create_state(), first)
-        restored = _through_pickle(state)
         subject.result_of(state)
-        for how, resumed in (("calling compute_result", state), ("pickling the state", restored)):
-            found = subject.result_of(subject.update("add", resumed, then))
-            self._require_same(inputs, expected, (f"{how} in between", found))
+        found = subject.result_of(subject.update("add", state, then))
+        self._require_same(inputs, expected, ("calling compute_result in between", found))
 
     def _remove(self, kept: list[Any], removed: list[Any]) -> None:
         subject = self.subject

@@ -43,8 +43,9 @@ class AlgebraicPartials(Partials):
         rows = rows[sort_order(slots[rows], np.zeros_like(rows))]
         values = self._feed.plain_values(self._feed.narrowed(events).take(rows))
         bounds = [*run_starts(slots[rows]).nonzero()[0].tolist(), len(rows)]
-        lift, combine, partials = self._lift, self._combine, self._partials
+        lift, partials = self._lift, self._partials
         for slot, first, stop in zip(slots[rows[bounds[:-1]]].tolist(), bounds, bounds[1:], strict=False):
+            combine = self._combine.for_calls(stop - first)
             try:
                 partial = functools.reduce(combine, map(lift, values[first:stop]))
                 partials[slot] = partial if partials[slot] is _NOTHING else combine(partials[slot], partial)
@@ -52,7 +53,7 @@ class AlgebraicPartials(Partials):
                 raise self._failure(place(int(rows[first])), error) from error
 
     def run(self, steps: IntTable, place: ErrorLocator) -> None:
-        combine, partials = self._combine, self._partials
+        combine, partials = self._combine.call, self._partials
         try:
             for target, left, right in zip(*steps.T.tolist(), strict=True):
                 a, b = partials[left], partials[right]

@@ -71,6 +71,7 @@ class Combiner:
         self._aggregates, self.is_commutative = aggregates, all(each.is_commutative for each in aggregates.values())
         self.is_flat = all(isinstance(each, partials.TablePartials | CompiledPartials) for each in self._partials)
         """Whether a slot is just numbers, and so keeps nothing else alive."""
+        self.is_holistic = any(isinstance(each, DistinctCounts | Quantiles) for each in self._partials)
         nothing = np.empty(0, np.int64)
         self.schema = columns.schema_of({k: p.result(f, nothing, str) for k, (p, f) in self._outputs.items()})
 

@@ -95,8 +95,10 @@ class TablePartials(Partials):
     def _add(self, slots: Ints, values: pa.Array) -> None:
         raise NotImplementedError
 
-    def _fields(self, slots: Ints) -> Any:
-        return _gather(self._table.view(np.int64), slots).view(self._table.dtype)
+    def _fields(self, slots: Ints) -> list[Any]:
+        """An array of its own for each field, since a result keeps the one that it is read from alive."""
+        words = self._table.view(np.int64)
+        return [_gather(words, field, slots).view(self._table.dtype) for field in range(len(self.empty))]
 
     @property
     def nbytes(self) -> int:
@@ -281,12 +283,11 @@ def _fill(table: MutableIntTable, slots: Ints, fields: Ints) -> None:
 
 
 @kernel
-def _gather(table: IntTable, slots: Ints) -> IntTable:
-    fields = np.empty((table.shape[1], len(slots)), np.int64)
-    for field in range(table.shape[1]):
-        for row in range(len(slots)):
-            fields[field, row] = table[slots[row], field]
-    return fields
+def _gather(table: IntTable, field: int, slots: Ints) -> Ints:
+    values = np.empty_like(slots)
+    for row in range(len(slots)):
+        values[row] = table[slots[row], np.uint64(field)]
+    return values
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Turns "slot s belongs to windows first..stop" into the few combinations that give every window's result.
 
 A program is a table of steps `(target, left, right)` over slots of partial results. It is worked out once,
-from the geometry alone, and each aggregate then runs it with its own `combine`. It subtracts nothing,
+from the ranges alone, and each aggregate then runs it with its own `combine`. It subtracts nothing,
 so a value that has left a window leaves no trace in it.
 """
 

@@ -57,7 +57,7 @@ class WindowOutput:
         self._has_late_starters = self._first_whole.max() != BEGINNING
 
     def update(self, members: Members, since: Ints, settled: Ints) -> list[Batch]:
-        """Replaces what was said about the windows that are final after `since`. Returns the changes that it delivers."""
+        """Replaces what was said about the windows that are final after `since`. Returns the changes."""
         windows = members.windows
         if stripe := self._policy.stripe:
             windows = windows.only((windows.opens - stripe.origin) // stripe.length % stripe.stripes == stripe.number)

@@ -55,8 +55,8 @@ class Timers:
 class Schedule(Timers):
     """For windows that are final once they end by the settled time. A key has three times.
 
-    Its output is up to date for the windows that are final by `current`. Those by `final_until` were given as final, and
-    their slices may be gone. At the settled time `expires`, no more events can come for it.
+    Its output is up to date for the windows that are final by `current`. Those by `final_until` were given as final,
+    and their slices may be gone. At the settled time `expires`, no more events can come for it.
     """
 
     def __init__(self, assigner: WindowAssigner, policy: Policy) -> None:

@@ -39,7 +39,8 @@ PARK_FOR_STEPS = 16
 MERGE_FROM = 4
 """A key's settled slices are merged when it has this many, and again whenever that number has doubled."""
 
-Visits = dict[WindowReader, tuple[Ints, Outlook]]
+Outlooks = dict[WindowReader, tuple[Ints, Outlook]]
+"""For each reader that has visited some keys: how far each is settled, and what is left after that."""
 
 
 class SlicingOperator(Operator):
@@ -151,7 +152,7 @@ class SlicingOperator(Operator):
         self._is_arranged = True
 
     def _visit(self, keys: Ints) -> None:
-        store, visits = self.store, Visits()
+        store, outlooks = self.store, Outlooks()
         shown = max(max(reader.schedule.shown_until) for reader in self.readers)
         self._shown = (self._shown[1], shown) if shown != self._shown[1] else self._shown
         # Eager output has the windows of all finite ends, so only open events stay parked.
@@ -162,23 +163,23 @@ class SlicingOperator(Operator):
         slices = store.order.view(keys)
         for reader in list(self.readers):
             try:
-                visits[reader] = reader.visit(keys, slices)
+                outlooks[reader] = reader.visit(keys, slices)
             except Exception as error:
                 self._fail(reader, error)
-        if visits:
-            self._free(keys, visits)
+        if outlooks:
+            self._free(keys, outlooks)
 
-    def _free(self, keys: Ints, visits: Visits) -> None:
-        store, (settled, outlook) = self.store, next(iter(visits.values()))
-        needs = functools.reduce(Outlook.with_needs_of, (each for _, each in visits.values()))
+    def _free(self, keys: Ints, outlooks: Outlooks) -> None:
+        store, (settled, outlook) = self.store, next(iter(outlooks.values()))
+        needs = functools.reduce(Outlook.with_needs_of, (each for _, each in outlooks.values()))
         store.release(store.order.discard(keys, needs.least_start, needs.least_end))
 
         self._merge_at = grown(self._merge_at, store.keys.capacity, MERGE_FROM)
         sizes = store.order.sizes(keys)
         if store.index is None and (crowded := sizes >= self._merge_at[keys]).any():
-            self._merge(keys, crowded, visits)
+            self._merge(keys, crowded, outlooks)
         if store.order.longest > 1 and not store.layout.order and (crowded := sizes >= PARK_FROM).any():
-            self._park(keys, crowded, visits)
+            self._park(keys, crowded, outlooks)
         is_over = sizes == 0
         if store.layout.rank_by == SIZE:  # a key that numbers its events is needed for that, even between its windows
             is_over &= (store.order.passed[keys] == 0) | (settled == INFINITY)
@@ -192,16 +193,21 @@ class SlicingOperator(Operator):
             store.order.passed[over], self._merge_at[over] = 0, MERGE_FROM
             store.keys.release(over)
 
-    def _merge(self, keys: Ints, crowded: Bools, visits: Visits) -> None:
+    def _merge(self, keys: Ints, crowded: Bools, outlooks: Outlooks) -> None:
         """Merges the settled neighbours that no reader tells apart."""
         keys, table = keys[crowded], self.store.table
-        slices, settled = self.store.order.view(keys), {reader: times[crowded] for reader, (times, _) in visits.items()}
+        slices, settled = (
+            self.store.order.view(keys),
+            {reader: times[crowded] for reader, (times, _) in outlooks.items()},
+        )
         group, rows = expand_ranges(slices.head, slices.rows_from(functools.reduce(np.minimum, settled.values())))
         slots = slices.slot[rows]
         is_apart = (table[NEWEST][slots] != ABSENT) | (slices.start[rows] <= BEGINNING + 1)
         if np.count_nonzero(~is_apart) > 1:
             labels = [
-                each for reader in visits for each in reader.assigner.distinctions(slices, group, rows, settled[reader])
+                each
+                for reader in outlooks
+                for each in reader.assigner.distinctions(slices, group, rows, settled[reader])
             ]
             joins = ~run_starts(group, np.where(is_apart, rows, ABSENT), *labels)
             if joins.any():
@@ -209,14 +215,14 @@ class SlicingOperator(Operator):
                 self.store.merge(slots[is_involved], joins[is_involved])
         self._merge_at[keys] = 2 * self.store.order.sizes(keys) + MERGE_FROM // 2
 
-    def _park(self, keys: Ints, crowded: Bools, visits: Visits) -> None:
+    def _park(self, keys: Ints, crowded: Bools, outlooks: Outlooks) -> None:
         """Parks the slices that began before every unsettled window, and will be in all for a long while."""
         store, (before, shown) = self.store, self._shown
         if before == BEGINNING and shown != INFINITY:
             return
-        if not all(reader.assigner.is_gapless and reader.assigner.members == "overlap" for reader in visits):
+        if not all(reader.assigner.is_gapless and reader.assigner.members == "overlap" for reader in outlooks):
             return
-        begun = functools.reduce(np.minimum, (np.minimum(at, each.window_start) for at, each in visits.values()))
+        begun = functools.reduce(np.minimum, (np.minimum(at, each.window_start) for at, each in outlooks.values()))
         slices, far = store.order.view(keys[crowded]), min(shown + PARK_FOR_STEPS * (shown - before), INFINITY - 1)
         if store.order.longest < far - shown:
             return

@@ -78,7 +78,7 @@ def _sweep(
     last_end: Ints,
     last_start: Ints,
 ) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints]:
-    """Merges starts and ends. Gives the spans between them that are in scope and have members, and each row's run of spans.
+    """Merges starts and ends. Gives the spans that are in scope and have members, and each row's run of them.
 
     The endings are in order, with one to spare after the last.
     """

@@ -34,7 +34,7 @@ def test_the_log_agrees_with_a_list(seed):
         new = [(draw.randrange(9), now + lifetime, next(serials)) for lifetime in lifetimes]
         names, expiries, numbers = np.array(new, np.int64).reshape(-1, 3).T.copy()
         seen["growth"] += log.make_room(len(new)) is not None
-        log.append((names,), expiries, {"text": pa.array(numbers).cast(pa.string())}, numbers)
+        log.records[log.append((names,), expiries, {"text": pa.array(numbers).cast(pa.string())}), -1] = numbers
         rows += new
 
         name = draw.randrange(9)

@@ -20,7 +20,7 @@ from temporal.operators.windows.ranges import SliceView, WindowRanges
 
 
 class Scope(NamedTuple):
-    """For each key, the wanted windows are final after `since`, and either final by `last_end` or begun by `last_start`."""
+    """For each key, the windows that are final after `since`, and final by `last_end` or begun by `last_start`."""
 
     since: Ints
     last_end: Ints

@@ -1,4 +1,4 @@
-"""Hopping windows. One assigner serves any number of them, so that a further query costs little more than its output."""
+"""Hopping windows. One assigner serves any number of them, so that a further query costs little but its output."""
 
 from collections.abc import Sequence
 

@@ -72,7 +72,7 @@ class EventIndex:
         }
 
     def release(self, numbers: Ints) -> bool:
-        """Frees the leaves that have ended. Returns whether long-lived events keep so much alive that it needs to `compact`."""
+        """Frees the leaves that have ended. Returns whether most of the rest is garbage, for `compact`."""
         for leaf, rows in self._by_leaf(numbers)[1]:
             leaf.live -= len(rows)
         self._live -= len(numbers)

@@ -1,6 +1,7 @@
 """The WindowIndex: an incremental module's state for each unsettled window, in an ordered map by start.
 
-A change finds the windows that it overlaps in an interval tree, and leaves its deltas with them until they are next read.
+A change finds the windows that it overlaps in an interval tree, and leaves its deltas with them until
+they are next read.
 """
 
 from typing import Any

@@ -53,9 +53,14 @@ def cells_of(edges: Edges, keys: Ints, key_count: int, events: Batch, most: int)
 @kernel
 def _counted(numbers: Ints, key_count: int, starts: Ints, ends: Ints) -> tuple[Ints, Ints, Ints, Ints, Ints, int]:
     width = max(len(ends), 1)
-    counts = np.zeros(key_count * len(starts) * width, np.int64)
-    for number in numbers:
-        counts[np.uint64(number)] += 1
+    size = key_count * len(starts) * width
+    # With few cells, each count would wait for the one before, so events take turns among four tables.
+    tables = np.zeros((4 if size < 256 else 1, size), np.int64)
+    for row in range(len(numbers)):
+        tables[np.uint64(row & (len(tables) - 1)), np.uint64(numbers[row])] += 1
+    counts = tables[0]
+    for table in tables[1:]:
+        counts += table
     used = np.flatnonzero(counts)
     keys, start, end = np.empty_like(used), np.empty_like(used), np.empty_like(used)
     for cell, number in enumerate(used):

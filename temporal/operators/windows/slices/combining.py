@@ -21,11 +21,21 @@ def combined(store: SliceStore, keys: Ints, slices: SliceView, windows: WindowRa
     try:
         if not len(rows) or (windows.low < windows.high).any():
             bounds = windows.group, windows.low, windows.high
-            steps, ranges = combine_ranges(slices.slot, order.has_node, slices.origin, *bounds, len(order))
-            if len(steps):
-                combiner.run(
-                    steps, scratch + len(steps), lambda slot: place(CombineSteps(steps, ranges, 0).window_fed_by(slot))
-                )
+            # Reading a holistic result costs something for each part that it was combined from, so those are kept few.
+            is_holistic = combiner.is_holistic
+            steps, ranges = combine_ranges(
+                slices.slot, order.has_node, slices.origin, *bounds, len(order), not is_holistic
+            )
+
+            def fed_window(slot: int) -> str:
+                return place(CombineSteps(steps, ranges, 0).window_fed_by(slot))
+
+            if is_holistic and (makes_node := steps[:, 0] < scratch).any():
+                combiner.run(steps[makes_node], scratch, fed_window)
+                combiner.condense(steps[makes_node, 0])
+                combiner.run(steps[~makes_node], scratch + len(steps), fed_window)
+            elif len(steps):
+                combiner.run(steps, scratch + len(steps), fed_window)
             scratch += len(steps)
         if not len(rows):
             return combiner.read(ranges, place)

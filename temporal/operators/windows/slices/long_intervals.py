@@ -29,7 +29,7 @@ _OUTDATED = -2  # in place of the slot that holds a subtree's combination
 
 
 class LongIntervals:
-    """A slice's node has its slot's number. Subtrees are combined in the slots from the table's capacity to twice that."""
+    """A slice's node has its slot's number. Its subtree is combined in that slot plus the table's capacity."""
 
     def __init__(self, table: SliceTable, order: SliceOrder, combiner: Combiner) -> None:
         self._table, self._order, self._combiner = table, order, combiner

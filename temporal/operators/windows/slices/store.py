@@ -116,7 +116,7 @@ class SliceStore:
         return keys
 
     def apply(self, keys: Ints, batch: Batch) -> Ints:
-        """Returns the slices that got events. Additions go first, since a batch may retract an event that it inserts."""
+        """Returns the slices that got events. Additions go first, since a batch may retract what it inserts."""
         if batch.old_ends is None:
             return self.insert(keys, batch)
         if self._edges:
@@ -125,7 +125,7 @@ class SliceStore:
             slots = self.insert(keys[kept], batch.added(), hashes[kept])
             self._remove(*(gather(each, goes) for each in (keys, batch.start, batch.was, hashes)))
             return slots
-        # Changes that differ only in columns that are not stored must count as changes to one event.
+        # Changes that differ only in columns that are not stored must count as one event's.
         batch = batch.with_payload(
             {name: batch.payload[name] for name in (*self.keys.names, *self.layout.schema.names)}
         )
@@ -208,7 +208,8 @@ class SliceStore:
         into = kept[np.cumsum(~joins)[joins] - 1]
         self.combiner.run(np.stack([into, into, absorbed], axis=1), table.capacity, lambda _: "while merging slices")
         self.combiner.condense(np.unique(into))
-        for field, combine in _MERGES:
+        # Merged points stay a point, which spares every window the search for slices that reach into it.
+        for field, combine in _MERGES[self.order.longest == 1 :]:
             table[field][kept] = combine.reduceat(table[field][slots], first)
         table[GENERATION][into], table[SIZE][absorbed] = CLOSED, 0
         self.order.note_changes(into)

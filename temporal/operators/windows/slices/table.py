@@ -13,8 +13,9 @@ from temporal.model.time import BEGINNING, INFINITY
 KEY, START, END, FIRST, LAST, SIZE, CHECKSUM, GENERATION, NEWEST, DELIMITERS, EVENT = range(11)
 """A slice's fields. `START` and `END` are a lifetime that overlaps the same windows as its events' do.
 
-`FIRST` and `LAST` are as in a `SliceView`. `SIZE` counts its events, and `CHECKSUM` adds up a hash of each. It takes more
-events while its `GENERATION` is the table's. `NEWEST` is its last row in the event log, and `EVENT` that in the event index.
+`FIRST` and `LAST` are as in a `SliceView`. `SIZE` counts its events, and `CHECKSUM` adds up a hash of each.
+It takes more events while its `GENERATION` is the table's. `NEWEST` is its last row in the event log, and `EVENT` its
+number in the event index.
 """
 
 CLOSED, PARKED = -1, -2
@@ -170,7 +171,9 @@ def widen(fields: MutableIntTable, fresh: Ints, slots: Ints, start: Ints, end: I
         fields[FIRST, slot], fields[LAST, slot] = INFINITY, BEGINNING
     for row in range(len(slots)):
         at, last = np.uint64(slots[row]), end[row] if len(end) and end[row] != start[row] + 1 else start[row]
-        fields[FIRST, at], fields[LAST, at] = min(fields[FIRST, at], start[row]), max(fields[LAST, at], last)
+        if start[row] < fields[FIRST, at]:
+            fields[FIRST, at] = start[row]
+        fields[LAST, at] = max(fields[LAST, at], last)
 
 
 @kernel

@@ -11,8 +11,6 @@ import numpy as np
 from temporal.model.compiled import Ints, IntTable, MutableBools, MutableIntTable, helper, kernel
 from temporal.operators.aggregates.programs import NO_SLOT
 
-_MOST_NODES = 128  # that tile one range
-
 
 @helper
 def _join(steps: MutableIntTable, count: int, scratch: int, left: int, right: int) -> tuple[int, int]:
@@ -61,10 +59,10 @@ def _range(
 
 
 @helper
-def _overlap_until(group: Ints, low: Ints, high: Ints, first: int) -> int:
+def _overlap_until(group: Ints, low: Ints, high: Ints, first: int, shares: bool) -> int:
     """The runs from `first` up to this one ascend, and all start within the first."""
     stop = first + 1
-    while stop < len(low) and group[stop] == group[first] and low[stop - 1] <= low[stop] < high[first]:
+    while shares and stop < len(low) and group[stop] == group[first] and low[stop - 1] <= low[stop] < high[first]:
         if high[stop] < high[stop - 1]:
             break
         stop += 1
@@ -73,23 +71,25 @@ def _overlap_until(group: Ints, low: Ints, high: Ints, first: int) -> int:
 
 @kernel
 def combine_ranges(
-    slices: Ints, made: MutableBools, origins: Ints, group: Ints, low: Ints, high: Ints, rows: int
+    slices: Ints, made: MutableBools, origins: Ints, group: Ints, low: Ints, high: Ints, rows: int, shares: bool
 ) -> tuple[IntTable, Ints]:
     """The steps `(target, left, right)`, and the slot that each run `slices[low:high]` then has, if not empty.
 
     `made` says for each slice whether its node is. Nodes have the slots after the slices', and scratch those after
-    theirs. A group's first slice ever would be at `origins[group]`, and all groups hold `rows` slices.
+    theirs. A group's first slice ever would be at `origins[group]`, and all groups hold `rows` slices. Without
+    `shares`, each run is read from the tree alone.
     """
     most, first, spanned = 0, 0, 0
     while first < len(low):
-        stop = _overlap_until(group, low, high, first)
+        stop = _overlap_until(group, low, high, first, shares)
         span = high[stop - 1] - low[first]
-        most += min(span, 2 * _MOST_NODES * (stop - first)) + stop - first
+        tiles = 2 * int(np.log2(span + 1)) + 2  # the most nodes for one range
+        most += min(span, 2 * tiles * (stop - first)) + stop - first
         first, spanned = stop, spanned + span
     steps, results = np.empty((most + min(spanned, rows), 3), np.int64), np.empty(len(low), np.int64)
     count, first, scratch = 0, 0, 2 * len(made)
     while first < len(low):
-        stop, origin = _overlap_until(group, low, high, first), origins[group[first]]
+        stop, origin = _overlap_until(group, low, high, first, shares), origins[group[first]]
         total, bound = NO_SLOT, high[first]
         for run in range(stop - 1, first - 1, -1):
             count, piece = _range(steps, count, slices, made, origin, low[run], bound)
