@@ -3,18 +3,13 @@
 import numpy as np
 
 from temporal.model.batch import Batch
-from temporal.model.columns import ROW_NUMBER, raw_values, validity
 from temporal.model.compiled import Bools, Ints
-from temporal.model.fingerprints import fingerprint, mixed
+from temporal.model.fingerprints import fingerprint
 from temporal.model.interner import ABSENT, pair_up
 
 
 def row_hashes(batch: Batch) -> Ints:
-    """A row without a row number has the mark that it was stored with, before it had that column."""
-    hashes = fingerprint([column for name, column in batch.payload.items() if name != ROW_NUMBER], len(batch))
-    if (numbers := batch.payload.get(ROW_NUMBER)) is None:
-        return hashes
-    return np.where(validity(numbers), mixed(hashes, raw_values(numbers, np.int64)), hashes)
+    return fingerprint(batch.payload.values(), len(batch))
 
 
 def difference(before: Batch, after: Batch) -> Batch:

@@ -93,7 +93,7 @@ def _with_strategy(each: Node, emit: str) -> Node:
         return each
     choice = choose_strategy(each, emit)
     return attrs.evolve(
-        each, strategy=choice.strategy, input=Slices.under(each) if choice.strategy != "indexed" else each.input
+        each, strategy=choice.strategy, input=Slices.under(each, emit) if choice.strategy != "indexed" else each.input
     )
 
 

@@ -27,15 +27,18 @@ class Slices(Keyed):
     arguments: tuple[tuple[Term, str], ...]
     order_by: str | None = None
     delimiter: str | None = None
-    by_starts: bool = False
-    """Whether events have ends that decide no membership."""
+    as_points: bool = False
+    """Whether it keeps events as points, since their ends decide nothing."""
     listed_by: windows.WindowSpec | None = None
     """A window that lists its own edges shares slices only with its like."""
     lineage: int = 0  # keeps apart restored slices that are equal nodes, but have different state
 
     @classmethod
-    def under(cls, window: Window) -> "Slices":
+    def under(cls, window: Window, emit: str) -> "Slices":
         spec, columns = window.spec, window.argument_columns
+        # An end can break a tie in event order. That shows only if an argument reads it, and then ends do not move.
+        traits = window.input.traits(emit)
+        ignores_ends = window.goes_by_starts and (traits.ends_move or not window.needs_order)
         return cls(
             window.input,
             window.keys,
@@ -44,7 +47,7 @@ class Slices(Keyed):
             tuple(sorted(columns.items(), key=lambda pair: pair[1])),
             window.order_by,
             delimiter=columns[spec.condition] if isinstance(spec, windows.Delimited) else None,
-            by_starts=window.goes_by_starts and not window.input.traits("eager").only_points,
+            as_points=ignores_ends and not traits.only_points,
             listed_by=spec if isinstance(spec, windows.Band | windows.UserWindow) else None,
         )
 

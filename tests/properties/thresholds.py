@@ -15,6 +15,7 @@ LOW_VALUES = {
     "LEAF_EVENTS": (1, 4),
     "LEAST_CAPACITY": (2, 4),
     "MOST_RETRACTABLE": (1, 2),
+    "RUN_BYTES": (16, 200),
     "MERGE_FROM": (2,),
     "PARK_FROM": (1,),
     "PARK_FOR_STEPS": (0,),

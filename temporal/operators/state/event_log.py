@@ -125,11 +125,12 @@ class EventLog:
         return self.first + ((positions - self.first) & (self.capacity - 1))
 
     def _rebuild(self, live: Ints, room: int) -> Ints:
-        records, payload = self.records, self.payloads(live) if len(live) else {}
+        records = self.records
+        self._payloads.compact(self._numbers(live))
         capacity = max(1 << (3 * (len(live) + room) // 2).bit_length(), LEAST_CAPACITY)
         self.records, self.index = np.empty((capacity, records.shape[1]), np.int64), np.full(capacity, ABSENT)
-        self._payloads, self.first, self._stop = RowStore(self._payloads.schema), 0, 0
-        self._plan_review(self.append_records(records, live, payload))
+        self.first, self._stop = 0, len(live)
+        self._plan_review(_append_records(self.records, self.index, 0, records, live))
         return live
 
     def _plan_review(self, live: Ints) -> None:

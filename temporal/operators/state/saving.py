@@ -47,6 +47,17 @@ def saved_events(
         yield ids, events, [saved_ints(chunk, name) for name in fields]
 
 
+def payload_chunks(saved: pa.Table, schema: pa.Schema, count: int) -> Iterator[tuple[slice, Columns]]:
+    """Which of `count` rows each chunk of their payloads has, and its columns."""
+    first = 0
+    for chunk in saved.to_batches() if saved.num_columns else [None]:
+        size = count if chunk is None else len(chunk)
+        yield (
+            slice(first, first := first + size),
+            columns.padded({} if chunk is None else columns.columns_of(chunk), schema, size),
+        )
+
+
 def prefixed(prefix: str, values: Columns) -> Columns:
     return {f"{prefix}.{name}": column for name, column in values.items()}
 

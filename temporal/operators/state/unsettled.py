@@ -3,14 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
 from temporal.model.difference import row_hashes
 from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Saved, load_batch, save_batch
+from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.event_log import EXPIRY, EventLog
+from temporal.operators.state.saving import payload_chunks
 from temporal.operators.state.timers import TimerQueue
 
 _START, _END = range(2)
@@ -73,11 +73,14 @@ class UnsettledEvents:
         return self._events(self._log.live())
 
     def save(self) -> Saved:
-        return save_batch(self.all())
+        live = self._log.live()
+        times = pa.table({"start": self._log.field(_START, live), "end": self._log.field(_END, live)})
+        return {"times": times, "payload": pa.table(self._log.chunked_payloads(live))}
 
     def load(self, saved: Saved) -> None:
-        events = load_batch(saved)
-        self.apply(events.with_payload(columns.padded(events.payload, self._schema, len(events))))
+        start, end = (saved_ints(saved["times"], name) for name in ("start", "end"))
+        for rows, payload in payload_chunks(saved["payload"], self._schema, len(start)):
+            self.apply(Batch(start[rows], end[rows], None, payload))
 
     def _events(self, positions: Ints) -> Batch:
         log = self._log

@@ -46,7 +46,7 @@ def build_slices(node: Slices, upstream: Shape, emit: str) -> SlicingOperator:
     order, traits = EventOrder.of(upstream.schema, node.order_by), node.input.traits(emit)
     aggregates = {f"{columns.HIDDEN}{number}": each for number, each in enumerate(node.aggregates)}
     arguments = Arguments(upstream.schema, dict(node.arguments), order)
-    combiner, as_points = Combiner(aggregates, arguments), node.by_starts and not node.reads_order
+    combiner, as_points = Combiner(aggregates, arguments), node.as_points
     read = {
         name for each in node.aggregates for name in (arguments.feed(each).names if each.uda else arguments.names(each))
     }
@@ -58,7 +58,7 @@ def build_slices(node: Slices, upstream: Shape, emit: str) -> SlicingOperator:
         ties=_ROW_TIES if node.grain == "rows" else None,
         rank_by=_RANKS.get(node.grain, UNRANKED),
         delimiter=node.delimiter,
-        revives=not (node.by_starts or node.delimiter),
+        revives=not node.delimiter,
     )
     store = SliceStore(upstream, node.keys, combiner, layout)
     calculator = Aggregation(

@@ -74,7 +74,7 @@ def _events(node: Window | ToEdges, keys: State, store: State) -> State:
 
 
 def _holds_points(node: Window | ToEdges) -> bool:
-    return isinstance(node.input, Slices) and node.input.by_starts and not node.input.reads_order
+    return isinstance(node.input, Slices) and node.input.as_points
 
 
 def _lifetimes(node: Window, first: Ints, second: Ints, clock: Clock) -> tuple[Ints, Ints]:

@@ -43,6 +43,7 @@ from temporal.operators.state.event_log import (
     three_words,
 )
 from temporal.operators.state.keys import identities
+from temporal.operators.state.saving import payload_chunks
 from temporal.runtime.ingress.decoder import CTI, INSERT, Arrivals
 from temporal.runtime.ingress.screening import (
     ADJUSTED,
@@ -120,15 +121,19 @@ class LiveEvents:
         """The events, oldest first. With an id, "payload" has a row for each, and the end as named is not kept."""
         live, fields = self._log.live(), _SAVED_FIELDS | ({} if self._id else _SAVED_NAME)
         events = pa.table({name: self._log.field(field, live) for name, field in fields.items()})
-        return {"events": events, "payload": pa.table(self._log.payloads(live))}
+        return {"events": events, "payload": pa.table(self._log.chunked_payloads(live))}
 
     def load(self, saved: Saved) -> None:
-        events, count = saved["events"], len(saved["events"])
-        payload = columns.padded(columns.columns_of(saved["payload"]), self._schema, count)
-        names = identities([payload[self._id]], count) if self._id else [saved_ints(events, n) for n in _SAVED_NAME]
-        end, *own_fields = (saved_ints(events, name) for name in _SAVED_FIELDS)
-        self._log.make_room(count)
-        self._log.records[self._log.append(tuple(names), end, payload), OWN_FIELDS:] = np.transpose(own_fields)
+        self._log.make_room(count := len(saved["events"]))
+        for rows, payload in payload_chunks(saved["payload"], self._schema, count):
+            events = saved["events"][rows]
+            names = (
+                identities([payload[self._id]], len(events))
+                if self._id
+                else [saved_ints(events, n) for n in _SAVED_NAME]
+            )
+            end, *own_fields = (saved_ints(events, name) for name in _SAVED_FIELDS)
+            self._log.records[self._log.append(tuple(names), end, payload), OWN_FIELDS:] = np.transpose(own_fields)
 
 
 @kernel

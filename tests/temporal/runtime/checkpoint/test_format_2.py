@@ -138,8 +138,8 @@ def test_a_late_query_keeps_its_cut_offs_whatever_the_release_would_work_out(mon
     engine.push("s", at(12))
     engine.start(counted(POINTS), name="late")
     query = restored.start(counted(POINTS), name="late")
-    original = LatePlan._true
-    monkeypatch.setattr(LatePlan, "_true", lambda plan, node: attrs.evolve(original(plan, node), first_whole=0))
+    original = LatePlan._true_part
+    monkeypatch.setattr(LatePlan, "_true_part", lambda plan, node: attrs.evolve(original(plan, node), first_whole=0))
     restored.restore(engine.snapshot())
     restored.push("s", at(15, 25))
     restored.finish()
