@@ -142,7 +142,8 @@ class JoinOperator(Operator):
         self._sides[port].apply(ids if can_match.all() else ids[can_match], changes.where(can_match))
         # A key whose events were not stored falls due at once, and is freed.
         first_end = extremes(group, end, len(keys))[0]
-        self._timer_queues[port].bring_forward(keys, np.where(first_end < least_end, BEGINNING, first_end))
+        is_unstored = (first_end < least_end) | (least_end == INFINITY)
+        self._timer_queues[port].bring_forward(keys, np.where(is_unstored, BEGINNING, first_end))
 
     def _forget(self) -> None:
         emptied = []
