@@ -102,10 +102,12 @@ def _helper_modules(name: str) -> set[str]:
     return {name}.union(*map(_helper_modules, {each.py_func.__module__ for each in helpers} - {name}))
 
 
-def grown(array: NDArray[Any], size: int, fill: object) -> NDArray[Any]:
+def grown(array: NDArray[Any], size: int, fill: Any) -> NDArray[Any]:
     """Returns `array` with at least `size` rows. It at least doubles, so growth is amortised."""
     if size <= len(array):
         return array
-    larger = np.full((max(size, 2 * len(array)), *array.shape[1:]), fill, array.dtype)
+    larger = np.zeros((max(size, 2 * len(array)), *array.shape[1:]), array.dtype)  # takes no memory until written
     larger[: len(array)] = array
+    if np.any(fill):
+        larger[len(array) :] = fill
     return larger

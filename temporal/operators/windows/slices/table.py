@@ -68,7 +68,8 @@ class SliceTable:
 
     def _grow(self, capacity: int) -> None:
         capacity += 8  # so that the fields of one slice do not compete for one set of the processor's cache
-        fields, in_use = np.full((len(self.fields), capacity), CLOSED), np.zeros(capacity, np.bool_)
+        fields, in_use = np.zeros((len(self.fields), capacity), np.int64), np.zeros(capacity, np.bool_)
+        fields[GENERATION] = CLOSED
         fields[:, : self.capacity], in_use[: self.capacity] = self.fields, self.in_use
         self.fields, self.in_use, self.capacity, self._directory = fields, in_use, capacity, NO_INTS
         self._rows: list[Ints] = list(fields)
