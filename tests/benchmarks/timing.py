@@ -24,13 +24,19 @@ def readings(count, keys=100, seed=7, *, text_keys=False, longest=5000):
 
 
 def streamed(query, feeds, emit="final"):
-    """Pushes a batch of each feed in turn, and reads the output as a table after each round."""
+    """Pushes a batch of each feed in turn, and reads the output as a table after each round.
+
+    As a service would, it takes a snapshot after the first round and then once a second.
+    """
     engine = tp.Engine()
-    running, output = engine.start(query, emit), []
+    running, output, due = engine.start(query, emit), [], 0
     for batches in zip(*feeds.values(), strict=True):
         for source, batch in zip(feeds, batches, strict=True):
             engine.push(source, batch)
         output.append(running.read().table)
+        if time.perf_counter() > due:
+            engine.snapshot()
+            due = time.perf_counter() + 1
     engine.finish()
     return [*output, running.read().table]
 
