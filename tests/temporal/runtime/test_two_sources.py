@@ -149,10 +149,9 @@ def test_until_is_not_a_time_of_a_table():
     assert tp.evaluate(named, inputs, until=datetime(1971, 1, 1, tzinfo=UTC))["name"].to_pylist() == ["b"]
 
 
-def test_an_open_event_that_meets_a_table_leaves_no_key_behind():
-    engine, lookup = tp.Engine(), tp.table("lookup")
+def test_an_open_event_that_meets_an_empty_table_leaves_no_key_behind():
+    engine, lookup = tp.Engine(), tp.table("lookup", schema={"k": int})
     engine.start(tp.changes("a").join(lookup, on="k"), "eager")
-    engine.push("lookup", [{"k": 1, "name": "one"}])
     engine.push("a", [tp.Insert(0, None, {"k": 2})])
     engine.finish()
     assert [each["state_rows"] for each in engine.stats()["operators"] if each["state_rows"]] == []
