@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import udm
@@ -146,7 +146,7 @@ class Engine:
             self._require_whole()
             return container.encode(format_2.save(self._dispatcher) | {"finished": self._finished})
 
-    def restore(self, data: bytes) -> None:
+    def restore(self, data: bytes, evolve: bool = False, *, tables: Mapping[str, Any] | None = None) -> None:
         """Loads a snapshot into a new engine on which the same queries were started.
 
         Named queries can be added or left out. A snapshot holds the pickled state of users' modules, so
