@@ -1,5 +1,7 @@
 import pytest
 
+from tests.adapters.servers.kafka import broker, shared_broker  # noqa: F401
+
 
 @pytest.fixture
 def saved(tmp_path):
