@@ -47,7 +47,7 @@ def result_batches(result: Any) -> Iterator[pa.RecordBatch]:
     schema, early = None, []
     for batch in _flattened(result):
         # A query can promise progress before it knows its columns.
-        if schema is None and _is_only_progress(batch):
+        if schema is None and is_only_progress(batch):
             early.append(batch)
             continue
         if schema is None:
@@ -75,13 +75,12 @@ def in_types_of(schema: pa.Schema, table: pa.Table) -> pa.Table:
         ) from None
 
 
-def output_rows(changes: tp.Changes, emit: str) -> pa.Table | None:
-    """What a sink stores: final output as a CHT, and any other as changes. None if there is nothing to store."""
-    table = changes.table
+def output_rows(table: pa.Table, emit: str) -> pa.Table | None:
+    """What a sink stores of `Changes.table`: final output as a CHT, and any other as changes. None if nothing."""
     if emit == "final":
         table = table.filter(pc.equal(table["_kind"], "insert")).drop_columns(["_kind", "_new_end"])
-    elif table.schema.names == _CHANGE_COLUMNS and not count_events(table):
-        return None  # the query may not know its columns yet
+    elif is_only_progress(table):
+        return None
     return table if len(table) else None
 
 
@@ -110,7 +109,8 @@ def _flattened(result: Any) -> Iterator[pa.RecordBatch]:
         raise tp.DataError(f"Expected a table, Changes or an iterable of them, not {type(result).__name__}.{mend}")
 
 
-def _is_only_progress(batch: pa.RecordBatch) -> bool:
+def is_only_progress(batch: pa.RecordBatch | pa.Table) -> bool:
+    """Whether it holds CTIs from before a query knew its columns."""
     return batch.schema.names == _CHANGE_COLUMNS and set(batch["_kind"].unique().to_pylist()) <= {"cti"}
 
 

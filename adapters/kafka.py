@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 import temporal as tp
-from adapters.batches import count_events, output_rows
+from adapters.batches import output_rows
 from adapters.files import rendering
 from adapters.files.decoder import declared_decimals
 from adapters.files.json_records import JsonSplitter
 from adapters.files.options import Options
+from adapters.runner.batch_sinks import BatchSink, NumberedChanges
 from adapters.runner.decoding import FeedRows
-from adapters.runner.ports import Delivery, Feed, Position, Sink, Staged, Until
+from adapters.runner.ports import Delivery, Feed, Position, Until
 from temporal import hosting
 
 __all__ = ["Topic", "TopicSink"]
@@ -134,7 +135,7 @@ class Topic(Feed):
         self._looked_at = self._heard_at = time.monotonic()
 
 
-class TopicSink(Sink):
+class TopicSink(BatchSink):
     """Sends each result as a JSON message, at least once. The column `key` keys the messages.
 
     Output that is not final is a log of changes, whose order matters. Without a key it all goes to partition 0,
@@ -156,15 +157,15 @@ class TopicSink(Sink):
     def __repr__(self) -> str:
         return f"TopicSink({self._link.topic!r})"
 
-    def open(self, staged: Staged | None, emit: str) -> None:
+    def connect(self, writer: str, delivered: int, emit: str) -> None:
         self._emit, self._error = emit, None
         defaults = {"enable.idempotence": True, "message.timeout.ms": int(1000 * self._link.timeout)}
         self._producer = self._link.client("Producer", defaults, {"on_delivery": self._delivered})
         self._link.partitions(self._producer)
 
-    def write(self, changes: tp.Changes) -> int:
-        if (rows := output_rows(changes, self._emit)) is None:
-            return 0
+    def apply(self, changes: NumberedChanges) -> None:
+        if (rows := output_rows(changes.table, self._emit)) is None:
+            return
         if self._key and self._key not in rows.schema.names:
             raise hosting.unknown_name("column", self._key, rows.schema.names)
         if self._key and self._emit != "final":
@@ -176,15 +177,10 @@ class TopicSink(Sink):
             )
             for key, line in zip(keys, bytes(rendering.json_lines(batch)).split(b"\n"), strict=False):
                 self._send(line, key, placement)
-        self._producer.poll(0)
-        return count_events(rows)
-
-    def stage(self) -> Staged:
         while self._producer.flush(_POLL_SECONDS):
             pass
         if self._error is not None:
             raise self._link.failure(self._error)
-        return Staged({})
 
     def close(self) -> None:
         if self._producer is not None:

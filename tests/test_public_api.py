@@ -15,7 +15,8 @@ PACKAGES += [f"adapters.{name}" for name in ("files", "runner", "kafka", "spark"
 MADE_BY_US = {"Changes", "Entry", "Expr", "Query", "Rejected", "Stream", "Summary", "Timeline"}
 """Users get these from calls, so their constructors are no promise."""
 FOR_THE_ENGINE = {"sets_members", "waits_for_events", "open", "close", "poll", "position", "is_caught_up", "partitions"}
-FOR_THE_ENGINE |= {"idle", "stage", "publish", "waiting_bytes", "write", "count", "index"}
+FOR_THE_ENGINE |= {"idle", "stage", "publish", "acknowledge", "lag", "count", "index"}
+FOR_THE_RUNNER = {"connect", "check", "apply"}
 """Members through which our own parts talk to each other, and those that any tuple has."""
 
 
@@ -28,8 +29,9 @@ def class_lines(name, kind, *, is_made_by_us):
     bases = [base.__name__ for base in kind.__mro__[1:] if base.__name__ in exported_names()]
     is_constructed = not (is_made_by_us or issubclass(kind, Exception))
     yield name + (signature(kind) if is_constructed else "") + (f" is a {bases[0]}" if bases else "")
+    unpromised = FOR_THE_ENGINE | (FOR_THE_RUNNER if name.startswith("adapters.") else set())
     inherited = {member for base in kind.__mro__[1:] if base.__name__ in bases for member in dir(base)}
-    for member in sorted(set(dir(kind)) - set(dir(Exception)) - FOR_THE_ENGINE - inherited):
+    for member in sorted(set(dir(kind)) - set(dir(Exception)) - unpromised - inherited):
         if not member.startswith("_"):
             value = getattr(kind, member)
             yield f"{name}.{member}{signature(value) if inspect.isfunction(value) else ''}"

@@ -11,14 +11,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-import temporal as tp
 from adapters import files, kafka
 from adapters.batches import count_events, output_rows, result_batches, shown
 from adapters.cli.inputs import topic_at
 from adapters.cli.reporting import UsageError, printable
 from adapters.files.writing import Layout, layout_of
 from adapters.runner import FileSink
-from adapters.runner.ports import Sink, Staged
+from adapters.runner.batch_sinks import BatchSink, NumberedChanges
+from adapters.runner.ports import Sink
 
 _MOST_SHOWN = 100
 _NO_SECONDS = re.compile(r"^(.{16}):00(?!\.)")
@@ -93,19 +93,20 @@ class _GrowingTable:
             print("  ".join(map(str.ljust, row, self._widths)).rstrip(), flush=True)
 
 
-class _Printer(Sink):
+class _Printer(BatchSink):
     def __init__(self, lines: _Lines | _GrowingTable) -> None:
         self._lines = lines
 
-    def open(self, staged: Staged | None, emit: str) -> None:
+    def __repr__(self) -> str:
+        return "standard output"
+
+    def connect(self, writer: str, delivered: int, emit: str) -> None:
         self._emit = emit
 
-    def write(self, changes: tp.Changes) -> int:
-        if (rows := output_rows(changes, self._emit)) is None:
-            return 0
-        for batch in filter(len, rows.to_batches()):
-            self._lines.print(batch)
-        return count_events(rows)
+    def apply(self, changes: NumberedChanges) -> None:
+        if (rows := output_rows(changes.table, self._emit)) is not None:
+            for batch in filter(len, rows.to_batches()):
+                self._lines.print(batch)
 
 
 def _show_whole(batches: Iterable[pa.RecordBatch]) -> None:

@@ -75,7 +75,7 @@ def _run_once(stream: tp.Stream, inputs: Inputs, target: Target, request: Reques
 def _tables(output: Iterator[tp.Changes], emit: str) -> Iterator[pa.Table]:
     """The last has no rows, and tells the columns even if there was no result."""
     for changes in output:
-        if (rows := output_rows(changes, emit)) is not None:
+        if (rows := output_rows(changes.table, emit)) is not None:
             yield rows
     yield changes.table[:0].drop_columns(["_kind", "_new_end"] if emit == "final" else [])
 

@@ -5,6 +5,7 @@ import io
 import json
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,15 +16,23 @@ import temporal as tp
 from adapters.files.replacing import DRAFTS, replacing
 from adapters.runner.ports import Position, Staged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+ONLY_QUERY = "output"
+"""The name of a query that was given without one."""
+
+
+class Output(NamedTuple):
+    staged: Staged
+    written: int
 
 
 class Checkpoint(NamedTuple):
     engine: bytes
     feeds: dict[str, Position]
-    output: Staged
+    outputs: dict[str, Output]
     dead_letters: Staged
-    counts: dict[str, int]
+    read: int
+    rejected: int
     is_finished: bool
 
 
@@ -55,15 +64,19 @@ class CheckpointFolder:
         manifest = {
             "version": FORMAT_VERSION,
             "feeds": checkpoint.feeds,
-            "output": checkpoint.output.position,
+            "outputs": {
+                name: {"position": staged.position, "written": written, "file": f"output {number}"}
+                for number, (name, (staged, written)) in enumerate(checkpoint.outputs.items())
+            },
             "dead_letters": checkpoint.dead_letters.position,
-            "counts": checkpoint.counts,
+            "counts": {"read": checkpoint.read, "rejected": checkpoint.rejected},
             "finished": checkpoint.is_finished,
         }
         with replacing(self._path) as file, zipfile.ZipFile(file, "w") as archive:
             archive.writestr("manifest.json", json.dumps(manifest))
             archive.writestr("engine.snapshot", checkpoint.engine)
-            archive.writestr("output", checkpoint.output.data)
+            for number, output in enumerate(checkpoint.outputs.values()):
+                archive.writestr(f"output {number}", output.staged.data)
             archive.writestr("dead_letters", checkpoint.dead_letters.data)
 
     def load(self) -> Checkpoint | None:
@@ -78,12 +91,21 @@ class CheckpointFolder:
                         f"{str(self._path)!r} has format version {manifest['version']}, but this release reads up to "
                         f"{FORMAT_VERSION}. Upgrade Spanwise."
                     )
-                output, dead_letters = (
-                    Staged(manifest[name], archive.read(name)) for name in ("output", "dead_letters")
-                )
-                engine = archive.read("engine.snapshot")
+                counts = Counter(manifest["counts"])
+                if manifest["version"] == 1:
+                    only = {"position": manifest["output"], "written": counts["written"], "file": "output"}
+                    manifest["outputs"] = {ONLY_QUERY: only}
                 return Checkpoint(
-                    engine, manifest["feeds"], output, dead_letters, manifest["counts"], manifest["finished"]
+                    archive.read("engine.snapshot"),
+                    manifest["feeds"],
+                    {
+                        name: Output(Staged(each["position"], archive.read(each["file"])), each["written"])
+                        for name, each in manifest["outputs"].items()
+                    },
+                    Staged(manifest["dead_letters"], archive.read("dead_letters")),
+                    counts["read"],
+                    counts["rejected"],
+                    manifest["finished"],
                 )
         except tp.SnapshotError:
             raise

@@ -7,12 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 
 import temporal as tp
-from adapters.batches import count_events, output_rows
+from adapters.batches import output_rows
 from adapters.files.replacing import DRAFTS, replacing, sync_folder
 from adapters.files.writing import layout_of
 from adapters.files.zones import with_zones, zones_in
 from adapters.runner.ports import Sink, Staged
-from temporal import hosting
 
 
 class Appender:
@@ -69,15 +68,14 @@ class FileSink(Sink):
     ) -> None:
         self._layout = layout = layout_of(path, format, delimiter, escape_formulas=escape_formulas)
         self._path, self._is_text, self._appender = layout.path, layout.is_text, Appender(layout.path)
-        self._emit, self._parts, self._waiting_bytes = "final", 0, 0
-        self._waiting: list[pa.Table] = []
+        self._emit, self._parts = "final", 0
         self._keeps_zones = True
 
     def __repr__(self) -> str:
         return f"FileSink({str(self._path)!r})"
 
     def open(self, staged: Staged | None, emit: str) -> None:
-        self._emit, self._waiting, self._waiting_bytes = emit, [], 0
+        self._emit = emit
         if self._is_text:
             self._appender.open(staged)
             # A file that release 0.1 began goes on in UTC, so that a retraction is spelt like its insert.
@@ -94,26 +92,14 @@ class FileSink(Sink):
         if staged:
             self.publish(staged)
 
-    def write(self, changes: tp.Changes) -> int:
-        if (rows := output_rows(changes, self._emit)) is None:
-            return 0
-        self._waiting.append(rows)
-        self._waiting_bytes += rows.nbytes + 200 * rows.num_columns  # a table costs something, however short
-        return count_events(rows)
-
-    @property
-    def waiting_bytes(self) -> int:
-        return self._waiting_bytes
-
-    def stage(self) -> Staged:
-        rows = hosting.in_common_types(self._waiting).combine_chunks() if self._waiting else None
+    def stage(self, changes: pa.Table | None) -> Staged:
+        rows = None if changes is None else output_rows(changes, self._emit)
         if self._is_text:
             staged = self._appender.stage(b"" if rows is None else self._as_text(rows))
             return Staged(staged.position | {"keeps_zones": self._keeps_zones}, staged.data)
         return Staged({"part": self._parts}, b"" if rows is None else self._as_part(rows))
 
     def publish(self, staged: Staged) -> None:
-        self._waiting, self._waiting_bytes = [], 0
         if self._is_text:
             self._appender.publish(staged)
             return

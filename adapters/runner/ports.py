@@ -2,13 +2,10 @@
 
 import abc
 import enum
-from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-import temporal as tp
-from adapters.batches import count_events
 from adapters.files.blocks import Unreadable
 from temporal import hosting
 
@@ -52,6 +49,13 @@ class Feed(abc.ABC):
         """Whether a `poll` that gave nothing means that there is nothing."""
         return True
 
+    def lag(self) -> dict[str, int]:
+        """How much is not read yet, in the feed's own units, such as "bytes". It waits for no server."""
+        return {}
+
+    def acknowledge(self, position: Position) -> None:  # noqa: B027
+        """Called once a checkpoint with this position is safe."""
+
     def close(self) -> None:  # noqa: B027 (most feeds hold nothing)
         pass
 
@@ -64,34 +68,18 @@ class Staged(NamedTuple):
 
 
 class Sink(abc.ABC):
-    """One that publishes only in `publish` gets each result exactly once. One that does so earlier, at least once."""
+    """Takes output in two phases: `stage` puts it into a checkpoint, and `publish` follows once that is safe."""
 
     @abc.abstractmethod
-    def write(self, changes: tp.Changes) -> int:
-        """Returns how many events it has taken."""
+    def open(self, staged: Staged | None, emit: str) -> None:
+        """Takes up after the last checkpoint, and publishes what a crash may have left unpublished of it."""
 
-    def open(self, staged: Staged | None, emit: str) -> None:  # noqa: B027
-        """Takes up after the last checkpoint, whose output may not all have been published."""
+    @abc.abstractmethod
+    def stage(self, changes: pa.Table | None) -> Staged:
+        """`changes` is laid out like `Changes.table`. What the sink could never take must be refused here."""
 
-    @property
-    def waiting_bytes(self) -> int:
-        return 0
-
-    def stage(self) -> Staged:
-        """All that was written must now be delivered, or else be in the result."""
-        return Staged({})
-
-    def publish(self, staged: Staged) -> None:  # noqa: B027
-        """Called once the checkpoint is safe."""
+    @abc.abstractmethod
+    def publish(self, staged: Staged) -> None: ...
 
     def close(self) -> None:  # noqa: B027
         pass
-
-
-class FunctionSink(Sink):
-    def __init__(self, function: Callable[[tp.Changes], object]) -> None:
-        self._function = function
-
-    def write(self, changes: tp.Changes) -> int:
-        self._function(changes)
-        return count_events(changes.table)

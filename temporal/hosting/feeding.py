@@ -15,11 +15,11 @@ from temporal.runtime.engine import Engine
 from temporal.runtime.running import HistoryEngine, OnReject, bind_inputs, watermark_of
 
 
-def declarations(stream: Stream) -> dict[str, Declaration]:
-    return declared_by(plan_of(stream))
+def declarations(*streams: Stream) -> dict[str, Declaration]:
+    return declared_by(*map(plan_of, streams))
 
 
-def named_inputs(stream: Stream, inputs: Any) -> dict[str, Any]:
+def named_inputs(stream: Stream | Sequence[Stream], inputs: Any) -> dict[str, Any]:
     """Reads `inputs` as `tp.evaluate` does. Tables come first."""
     return {source.name: data for source, data in bind_inputs(stream, inputs).items()}
 

@@ -51,6 +51,9 @@ Part: TypeAlias = Batch | int
 class Changes:
     """A run of a query's output. Iterate for `Insert`, `Retract` and `Cti` objects, or read `table`."""
 
+    sequence: int | None = None
+    """In a runner's sink, the number of this batch, from 1. A batch that comes again after a crash has the same."""
+
     def __init__(self, parts: Sequence[Part], shape: Shape) -> None:
         self._parts, self._shape = parts, shape
 

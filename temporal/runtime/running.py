@@ -1,7 +1,7 @@
 """Running one query from start to end: over a whole history, or continuously over a feed."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -140,10 +140,10 @@ def history(changes: Any) -> pa.Table:
     return evaluate(changes_source("history", invalid="error", resolution=resolution), {"history": parts})
 
 
-def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
+def bind_inputs(streams: Stream | Sequence[Stream], inputs: Any) -> dict[Source, Any]:
     """Each source's data, tables first. Data that can fit itself to the query does so."""
-    plan = plan_of(stream)
-    sources = {node.name: node for node in plan.walk() if isinstance(node, Source)}
+    plans = list(map(plan_of, streams if isinstance(streams, list | tuple) else [streams]))
+    sources = {node.name: node for plan in plans for node in plan.walk() if isinstance(node, Source)}
     if not isinstance(inputs, Mapping):
         if len(sources) > 1:
             raise QueryError(f"The query has the sources {list(sources)}. Give its inputs as {{name: data}}.")
@@ -158,7 +158,7 @@ def bind_inputs(stream: Stream, inputs: Any) -> dict[Source, Any]:
         )
     tables_first = sorted(sources.values(), key=lambda source: not source.is_static)
     bound = {source: inputs[source.name] for source in tables_first}
-    return {s: data.fitted_to(declared_by(plan)[s.name]) if can_fit(data) else data for s, data in bound.items()}
+    return {s: data.fitted_to(declared_by(*plans)[s.name]) if can_fit(data) else data for s, data in bound.items()}
 
 
 def watermark_of(engine: Engine, source: str) -> int:

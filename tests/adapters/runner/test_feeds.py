@@ -121,8 +121,7 @@ def test_reading_goes_on_in_the_middle_of_a_file(tmp_path):
     inbox, found = tmp_path / "inbox", []
     inbox.mkdir()
     append(inbox / "a.jsonl", clicks(20))
-    first = Runner(
-        ROWS, Folder(inbox, batch_size=7), lambda rows: (found.extend(rows), first.stop()), tmp_path / "state"
-    )
+    feed = Folder(inbox, batch_size=7)
+    first = Runner(ROWS, feed, lambda rows: (found.extend(rows), first.stop()), tmp_path / "state", every=0)
     assert first.run("idle").read == 7
     assert [change.payload for change in found] + drained(tmp_path, Folder(inbox, batch_size=5))[0] == clicks(20)

@@ -111,7 +111,8 @@ def test_two_feeds_and_a_table(tmp_path):
 def test_nothing_is_read_while_the_sink_is_busy_and_no_second_runner_starts(tmp_path):
     append(tmp_path / "in.jsonl", clicks(1000))
     is_busy, may_go_on = threading.Event(), threading.Event()
-    first = Runner(CLICKS, GrowingFile("in.jsonl", batch_size=25), lambda _: (is_busy.set(), may_go_on.wait()), "state")
+    feed = GrowingFile("in.jsonl", batch_size=25)
+    first = Runner(CLICKS, feed, lambda _: (is_busy.set(), may_go_on.wait()), "state", every=0)
     thread = threading.Thread(target=first.run)
     thread.start()
     try:
@@ -164,7 +165,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_usable(tmp_path, monkeypatch, fa
 
 def newer(path):
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("manifest.json", '{"version": 2}')
+        archive.writestr("manifest.json", '{"version": 3}')
 
 
 def flipped(path):

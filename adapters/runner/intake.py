@@ -1,0 +1,79 @@
+"""One feed's way into the engine."""
+
+import datetime
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+import temporal as tp
+from adapters.files.bisecting import bisect_errors
+from adapters.runner.dead_letters import DeadLetters
+from adapters.runner.ports import PARTITION, Delivery, Feed
+from temporal import hosting
+
+
+class Intake:
+    """The feed must be open."""
+
+    def __init__(self, name: str, feed: Feed, source: hosting.Declaration, dead_letters: DeadLetters) -> None:
+        self.name, self.feed, self._source, self._dead_letters = name, feed, source, dead_letters
+        self._heartbeat: tp.Heartbeat | None = None
+
+    def fitted(self, stream: tp.Stream) -> tp.Stream:
+        """The query as it runs over this feed."""
+        if self.feed.partitions is None or not self._source.follows_starts:
+            return stream
+        return hosting.with_partitions(stream, self.name, PARTITION, self.feed.partitions, self.feed.idle)
+
+    def connect(self, engine: tp.Engine, heartbeat: str | datetime.timedelta | None) -> None:
+        self._engine = engine
+        self._heartbeat = None if heartbeat is None else tp.Heartbeat(engine, self.name, heartbeat)
+
+    def take(self, delivery: Delivery) -> int:
+        """Returns the number of its records."""
+        for unreadable in delivery.unreadable:
+            self._dead_letters.add_unreadable(self.name, unreadable)
+        if (rows := delivery.rows) is None:
+            return len(delivery.unreadable)
+        is_partitioned = self.feed.partitions is not None
+        self._push(rows.drop_columns(PARTITION) if is_partitioned and not self._source.follows_starts else rows)
+        return len(delivery.unreadable) + len(rows)
+
+    def beat(self) -> None:
+        """Called while no feed has anything."""
+        if self._heartbeat and self.feed.is_caught_up:
+            self._heartbeat.beat()
+
+    def _push(self, rows: pa.Table) -> None:
+        """A refused push changes nothing, so the rows that it was refused for can be looked for, and set aside."""
+        try:
+            self._engine.push(self.name, rows)
+            return
+        except tp.DataError as error:
+            if isinstance(error, tp.LateError) or self._source.refuses_invalid:
+                raise
+        self._engine.push(self.name, rows[:0])  # raises if the fault is in the columns, and so in every row
+        for row, fault in bisect_errors(
+            lambda first, stop: self._engine.push(self.name, rows[first:stop]), 0, len(rows), (tp.DataError,)
+        ):
+            if isinstance(fault, tp.LateError):
+                raise fault
+            self._dead_letters.add_refused(self.name, fault, rows[row : row + 1])
+
+
+def feeds_and_tables(
+    inputs: Mapping[str, Any], sources: Mapping[str, hosting.Declaration]
+) -> tuple[dict[str, Feed], dict[str, Any]]:
+    for name, given in inputs.items():
+        if sources[name].kind == "table" and isinstance(given, Feed):
+            raise tp.QueryError(
+                f"{name!r} is a table, so it takes ordinary data such as files.read(path), not {given}."
+            )
+        if sources[name].kind != "table" and not isinstance(given, Feed):
+            raise tp.QueryError(
+                f"Source {name!r} needs a feed that can be read again after a crash: a GrowingFile, a Folder or a "
+                f"kafka.Topic, not a {type(given).__name__}."
+            )
+    feeds = {name: given for name, given in inputs.items() if isinstance(given, Feed)}
+    return feeds, {name: given for name, given in inputs.items() if name not in feeds}

@@ -1,0 +1,42 @@
+"""One query's way to its sink: its output waits here until a checkpoint takes it."""
+
+import pyarrow as pa
+
+import temporal as tp
+from adapters.batches import count_events, is_only_progress, result_batches
+from adapters.runner.ports import Sink, Staged
+from temporal import hosting
+
+_ROWS_AT_ONCE = 1 << 16
+_MOST_WAITING_BYTES = 1 << 26
+
+
+class Outbox:
+    def __init__(self, query: tp.Query, sink: Sink, written: int) -> None:
+        self.query, self.sink = query, sink
+        self.written = written
+        """The events that were staged, since the checkpoint folder was empty."""
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def collect(self) -> bool:
+        """Reads the query's output. False says that the batch is full, and must be staged before more is read."""
+        while self._waiting_bytes < _MOST_WAITING_BYTES:
+            if not (changes := self.query.read(_ROWS_AT_ONCE)):
+                return True
+            self._waiting.append(table := changes.table)
+            self._waiting_bytes += table.nbytes + 200 * table.num_columns  # a table costs something, however short
+        return False
+
+    def stage(self) -> Staged:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        if not waiting:
+            return self.sink.stage(None)
+        if is_only_progress(waiting[0]):
+            waiting = [pa.table(batch) for batch in result_batches(waiting)]
+        changes = hosting.in_common_types(waiting).combine_chunks()
+        self.written += count_events(changes)
+        return self.sink.stage(changes)
