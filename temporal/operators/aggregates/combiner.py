@@ -94,8 +94,8 @@ class Combiner:
     def add(self, slots: Ints, events: Batch, place: ErrorLocator, sizes: tuple[Ints, Ints] | None = None) -> None:
         """`sizes` has, if they are known, distinct slots and how many of the events each gets."""
         for each in self._partials:
-            if sizes and isinstance(each, partials.Counts) and each.counts_events:
-                each.add_sizes(*sizes)
+            if sizes:
+                each.add_counted(slots, events, place, *sizes)
             else:
                 each.add(slots, events, place)
 

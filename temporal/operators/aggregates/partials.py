@@ -36,6 +36,10 @@ class Partials:
         """Folds each event into its slot."""
         raise NotImplementedError
 
+    def add_counted(self, slots: Ints, events: Batch, place: ErrorLocator, distinct: Ints, sizes: Ints) -> None:
+        """As `add`, where the caller knows the distinct slots, and how many of the events each gets."""
+        self.add(slots, events, place)
+
     def run(self, steps: IntTable, place: ErrorLocator) -> None:
         """For each `(target, left, right)` in turn, puts the combination of two slots into a third."""
         raise NotImplementedError
@@ -126,12 +130,11 @@ class Counts(TablePartials):
     def _add(self, slots: Ints, values: pa.Array) -> None:
         _count(self._table, slots)
 
-    @property
-    def counts_events(self) -> bool:
-        return self._column is None
-
-    def add_sizes(self, slots: Ints, sizes: Ints) -> None:
-        self._table[:, 0][slots] += sizes
+    def add_counted(self, slots: Ints, events: Batch, place: ErrorLocator, distinct: Ints, sizes: Ints) -> None:
+        if self._column and events.payload[self._column].null_count:
+            self.add(slots, events, place)
+        else:
+            self._table[:, 0][distinct] += sizes
 
     def run(self, steps: IntTable, place: ErrorLocator) -> None:
         _combine_counts(self._table, steps)
