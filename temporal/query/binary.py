@@ -86,6 +86,12 @@ class Join(Correlation):
         revisions = self._either(emit).revisions if is_monotone else Revisions.ANY
         return attrs.evolve(self.left.traits(emit), revisions=revisions)
 
+    def waits_for_cti(self, emit: str) -> bool:
+        """Whether it pairs only the events that start before the CTI, as its revisable inputs have waited for it."""
+        if emit != "final" or self.right.is_static or isinstance(self, BandJoin):
+            return False
+        return self._either(emit).revisions > Revisions.NONE and any(each.speculates for each in self.walk())
+
     def narrowed(self, needed: frozenset[str]) -> Node:
         return attrs.evolve(self, columns=tuple(sorted(needed)))
 

@@ -12,7 +12,6 @@ A side keeps an event only while a partner can still come, and does not store on
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -23,22 +22,23 @@ from temporal.model.difference import consolidated
 from temporal.model.interner import ABSENT, pair_up
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved, saved_ints
+from temporal.operators.base import Operator, Saved
 from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
 from temporal.operators.joins.layout import JoinLayout
 from temporal.operators.joins.pairings import BandPairing, Overlap, pairs
 from temporal.operators.sequences.coverage import Coverage, with_origin
 from temporal.operators.spans.evaluation import holds
 from temporal.operators.state.keyed_events import KeyedEvents
+from temporal.operators.state.keyed_state import KeyedState
 from temporal.operators.state.run_searches import rows_between
-from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import expand_ranges
 from temporal.operators.state.timers import TimerQueue
 from temporal.query.binary import BandJoin, Join
-from temporal.query.nodes import Revisions
 
 
-class JoinOperator(Operator):
+class JoinOperator(KeyedState, Operator):
+    _keys: SharedKeys
+
     def __init__(self, node: Join, left: Shape, right: Shape, emit: str) -> None:
         self._is_static = node.right.is_static
         if not self._is_static:
@@ -53,10 +53,10 @@ class JoinOperator(Operator):
         self.keeps_input = any(side.payloads.keeps_arrays for side in self._sides)
         traits = [side.traits(emit) for side in node.inputs]
         self._only_points = [isinstance(node, BandJoin) or each.only_points for each in traits]
-        waits = any(each.speculates for each in node.walk()) and max(each.revisions for each in traits) > Revisions.NONE
-        is_plain = not (self._is_static or isinstance(node, BandJoin))
-        self._frontier = BEGINNING if emit == "final" and waits and is_plain else INFINITY
+        self._frontier = BEGINNING if node.waits_for_cti(emit) else INFINITY
         self._expiries, self._waiting = [TimerQueue(), TimerQueue()], TimerQueue()
+        self._stores = {"left": self._sides[0], "right": self._sides[1]}
+        self._timers = (*self._expiries, self._waiting)
         self._least_ends = [INFINITY if self._is_static else BEGINNING, BEGINNING]
         self._received: tuple[list[Batch], list[Batch]] = [], []
         self._output: list[Batch] = []
@@ -103,26 +103,17 @@ class JoinOperator(Operator):
         return output, left.with_cti(cti) if self._is_static else combined(left, right, cti)
 
     def state_size(self) -> tuple[int, int]:
-        rows, size = self._coverage.state_size() if self._coverage else (0, 0)
-        parts: list[Any] = [self._keys, *self._sides]
-        return rows + sum(map(len, parts)), size + sum(part.nbytes for part in parts)
+        rows, size = super().state_size()
+        covering = self._coverage.state_size() if self._coverage else (0, 0)
+        return rows + covering[0], size + covering[1]
 
     def save(self) -> Saved:
-        left, right = (save_events(self._keys, side) for side in self._sides)
         coverage = self._coverage.save() if self._coverage else None
-        return {"left": left, "right": right, "coverage": coverage, "frontier": self._frontier}
+        return super().save() | {"coverage": coverage, "frontier": self._frontier}
 
     def load(self, saved: Saved) -> None:
-        for side, name in zip(self._sides, ("left", "right"), strict=True):
-            load_events(self._keys, side, saved[name])
-        self._reserve()
-        for timers in (*self._expiries, self._waiting):
-            timers.wake(self._keys.ids())
-        if "frontier" in saved:
-            self._frontier = saved["frontier"]
-        else:  # every stored event has been joined
-            starts = (saved_ints(saved[name], "start") + 1 for name in ("left", "right"))
-            self._frontier = max(int(each.max(initial=self._frontier)) for each in starts)
+        super().load(saved)
+        self._frontier = saved["frontier"]
         if self._coverage:
             self._coverage.load(saved["coverage"])
 
@@ -210,13 +201,6 @@ class JoinOperator(Operator):
                 self._expiries[1 - port].clear(keys)
                 self._waiting.clear(keys)
                 self._keys.release(keys)
-
-    def _reserve(self) -> None:
-        capacity = self._keys.capacity
-        self._waiting.reserve(capacity)
-        for side, timers in zip(self._sides, self._expiries, strict=True):
-            side.runs.reserve(capacity)
-            timers.reserve(capacity)
 
 
 def _has_chains(ids: Ints, changes: Batch) -> bool:

@@ -150,7 +150,7 @@ class Matcher:
             end = start[stop - 1] + 1
         elif self.within is not None:
             end = saturating_add(start[opener], self.within)
-            stop = first_rows_from(start, opener, stop, end)
+            stop = first_rows_from(start, opener, stop, end, NO_INTS)
         return Windows(Attempts(opener, stop), owner, end, is_full)
 
     def search(self, haystack: Haystack, attempts: Attempts, is_closed: Bools, consumed: Ints) -> tuple[Matches, Ints]:

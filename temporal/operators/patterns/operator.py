@@ -43,7 +43,7 @@ class MatchOperator(OrderedOperator):
         self._columns = pattern.columns_among(self._input.schema.names)
         self._waiting = KeyedEvents(self._matcher.stored(self._columns))  # a consumed one has an empty lifetime
         self._emitted = KeyedEvents(self.shape.schema)  # the matches from each frontier on
-        self._stores |= {"waiting": self._waiting, "emitted": self._emitted}
+        self._stores = {**self._stores, "waiting": self._waiting, "emitted": self._emitted}
         self._holds, self._promised, self._cti = TimerQueue(), BEGINNING, BEGINNING
         self._visited_at = self._sleeps_until = NO_INTS  # a CTI for each key
 
@@ -91,7 +91,8 @@ class MatchOperator(OrderedOperator):
         is_awake = (self._sleeps_until[keys] <= cti) | (decisive_at != BEGINNING)
         haystack, first, stop = self._lay_out(keys, is_awake, group, fresh)
         start, is_consumed = haystack.start, (haystack.events.end == haystack.events.start).take(haystack.order)
-        settled_stop, was_consumed = first_rows_from(start, first, stop, np.full(len(keys), cti)), packed(is_consumed)
+        settled_stop = first_rows_from(start, first, stop, np.full(len(keys), cti), NO_INTS)
+        was_consumed = packed(is_consumed)
 
         windows = matcher.windows(haystack, np.where(is_awake, first, stop), settled_stop)
         closes_at = self._closing_times(start, settled_stop, windows)
@@ -103,7 +104,7 @@ class MatchOperator(OrderedOperator):
         if matcher.pattern.consume:
             is_past = start[matches.first_rows] < frontier[windows.owner[matches.attempt]]
             is_consumed[matches.rows[is_past[matches.owners] & matcher.consumes(matches)]] = True
-        group, kept = expand_ranges(first_rows_from(start, first, stop, frontier), settled_stop)
+        group, kept = expand_ranges(first_rows_from(start, first, stop, frontier, NO_INTS), settled_stop)
         events = haystack.events.take(haystack.order[kept])
         end = np.where(is_consumed[kept], events.start, events.end)
         self._waiting.add(keys[group], Batch(events.start, end, None, events.payload))

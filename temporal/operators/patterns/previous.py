@@ -12,12 +12,12 @@ from temporal.model.compiled import NO_INTS, Ints
 from temporal.model.difference import difference
 from temporal.model.ordering import EventOrder, run_starts
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved
+from temporal.operators.base import Operator
 from temporal.operators.spans.evaluation import evaluate
 from temporal.operators.state.keyed_events import KeyedEvents
+from temporal.operators.state.keyed_state import KeyedState
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.run_searches import distinct_starts_back, first_rows_from
-from temporal.operators.state.saving import load_events, save_events
+from temporal.operators.state.run_searches import distinct_starts_back
 from temporal.operators.state.searches import expand_ranges, extremes, saturating_add
 from temporal.operators.state.timers import TimerQueue
 from temporal.operators.ties import TieWarning
@@ -26,14 +26,14 @@ from temporal.query.patterns import RANK, Match, Previous
 from temporal.query.terms import Alias, PreviousValue, Term
 
 
-class OrderedOperator(Operator):
+class OrderedOperator(KeyedState, Operator):
     """Keeps the events from the CTI on, and before them as many as `prev` reaches back."""
 
     def __init__(self, node: Match | Previous, previous: Iterable[tuple[str, Term]], upstream: Shape, use: str) -> None:
         self._keys, self._due = KeyTable(upstream.schema, node.keys), TimerQueue()
         self._events = KeyedEvents(upstream.schema)
         self.keeps_input = self._events.payloads.keeps_arrays
-        self._stores = {"events": self._events}
+        self._stores, self._timers = {"events": self._events}, (self._due,)
         self._previous, self._clock = dict(previous), upstream.clock
         self._reach = max(map(_reach, self._previous.values()), default=0)
         self._operands = frozenset[str]().union(*(term.reads for term in self._previous.values()))
@@ -44,32 +44,11 @@ class OrderedOperator(Operator):
         added = {name: self._shifted(term, nothing, NO_INTS, NO_INTS) for name, term in self._previous.items()}
         self._input = Shape(columns.schema_of(nothing.payload | added), upstream.clock)
 
-    def state_size(self) -> tuple[int, int]:
-        rows, size = sum(map(len, self._stores.values())), sum(store.nbytes for store in self._stores.values())
-        return rows + len(self._keys), size + self._keys.nbytes + self._due.nbytes
-
-    def save(self) -> Saved:
-        return {name: save_events(self._keys, store) for name, store in self._stores.items()}
-
-    def load(self, saved: Saved) -> None:
-        for name, store in self._stores.items():
-            load_events(self._keys, store, saved[name])
-        self._reserve()
-        self._due.wake(self._keys.ids())
-
-    def _reserve(self) -> None:
-        self._due.reserve(self._keys.capacity)
-        for store in self._stores.values():
-            store.runs.reserve(self._keys.capacity)
-
     def _read(self, keys: Ints, since: Ints, until: int, names: Sequence[str]) -> tuple[Ints, Batch]:
         """The events that start from `since` up to `until`, with these columns of `_input`, and each one's group."""
         view = self._events.runs.view(keys)
         context = np.minimum(distinct_starts_back(view.start, view.head, view.tail, since, self._reach), since)
-        first, own, stop = (
-            first_rows_from(view.start, view.head, view.tail, times)
-            for times in (context, since, np.full(len(keys), until))
-        )
+        first, own, stop = map(view.rows_from, (context, since, np.full(len(keys), until)))
         group, places = expand_ranges(first, stop)
         start, end, ref = (gather(field, places) for field in (view.start, view.end, view.ref))
         order = self._ties.sort(
@@ -93,7 +72,7 @@ class OrderedOperator(Operator):
     def _free(self, keys: Ints, cti: int) -> Ints:
         """Drops the events before the CTI that `prev` no longer reads. Returns when each key has more to drop."""
         now, view = np.full(len(keys), cti), self._events.runs.view(keys)
-        unsettled = first_rows_from(view.start, view.head, view.tail, now)
+        unsettled = view.rows_from(now)
         next_start = np.where(unsettled < view.tail, view.start.take(unsettled, mode="clip") + 1, INFINITY)
         has_context = (unsettled > view.head) & (self._reach > 0)
         expiry = np.where(has_context, saturating_add(view.start[unsettled - 1] + 1, self._expire), BEGINNING)

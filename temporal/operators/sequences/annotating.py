@@ -19,7 +19,7 @@ from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.run_searches import first_from, first_rows_from, rows_between
+from temporal.operators.state.run_searches import first_from, rows_between
 from temporal.operators.state.saving import save_events, saved_events
 from temporal.operators.state.searches import expand_ranges, saturating_add
 from temporal.operators.state.sorted_runs import RunRows
@@ -90,9 +90,7 @@ class AnnotatingOperator(Operator):
         if self._frontier == INFINITY or len(keys := self.changes.due(INFINITY, most)) == most:
             return False
         view = self.stored.runs.view(keys)
-        return bool(
-            (view.tail - first_rows_from(view.start, view.head, view.tail, self.changes.times(keys))).sum() < most
-        )
+        return bool((view.tail - view.rows_from(self.changes.times(keys))).sum() < most)
 
     def revise(self, frontier: int) -> list[Batch]:
         """Brings the notes before the frontier up to date, and returns the step's net changes."""

@@ -19,8 +19,8 @@ from temporal.model.interner import ABSENT, pair_up
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.spans.lifetimes import unfolded
+from temporal.operators.state.keyed_state import KeyedState
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import expand_ranges, extremes, places
 from temporal.operators.state.sorted_runs import SortedRuns
 from temporal.operators.state.timers import TimerQueue
@@ -29,13 +29,14 @@ ORIGIN = f"{HIDDEN}origin"
 """An event's start, as a column, where only events that start together may share a key."""
 
 
-class Coverage:
+class Coverage(KeyedState):
     """Covered spans for each whole payload. `mode` is "merged", or "inside" or "outside" of each subject."""
 
     def __init__(self, schema: pa.Schema, mode: str) -> None:
         self._keys, self._mode = KeyTable(schema, tuple(schema.names)), mode
         self._runs = {"covers": SortedRuns(), "subjects": SortedRuns(), "emitted": SortedRuns()}
-        self._timers = TimerQueue()
+        self._due = TimerQueue()
+        self._stores, self._timers = self._runs, (self._due,)
 
     def update(self, covers: Batch, subjects: Batch | None = None) -> Batch:
         """Takes changes to the covers and the subjects, and returns the changes to the output."""
@@ -46,7 +47,7 @@ class Coverage:
             self._runs[name].apply(ids[name], batch)
         keys, group = self._keys.groups(np.concatenate(list(ids.values())))
         since, _ = extremes(group, np.concatenate([batch.sync for batch in changes.values()]), len(keys))
-        self._timers.bring_forward(keys, since)
+        self._due.bring_forward(keys, since)
 
         old = self._runs["emitted"].select(keys, least_end=since)
         group, start, end = self._pieces(keys, since)
@@ -60,30 +61,12 @@ class Coverage:
         return self._emit(keys, (old.group, old.start, old.end), (group, start, end))
 
     def forget_before(self, cti: int) -> None:
-        keys = self._keys.ids() if cti == INFINITY else self._timers.due(max(cti - 1, BEGINNING))
+        keys = self._keys.ids() if cti == INFINITY else self._due.due(max(cti - 1, BEGINNING))
         if not len(keys):
             return
         due = np.minimum.reduce([runs.expire(keys, cti) for runs in self._runs.values()])
-        self._timers.set(keys, due)
+        self._due.set(keys, due)
         self._keys.release(keys[due == INFINITY])
-
-    def state_size(self) -> tuple[int, int]:
-        runs = self._runs.values()
-        return len(self._keys) + sum(map(len, runs)), self._keys.nbytes + sum(each.nbytes for each in runs)
-
-    def save(self) -> Saved:
-        return {name: save_events(self._keys, runs) for name, runs in self._runs.items()}
-
-    def load(self, saved: Saved) -> None:
-        for name, runs in self._runs.items():
-            load_events(self._keys, runs, saved[name])
-        self._reserve()
-        self._timers.wake(self._keys.ids())
-
-    def _reserve(self) -> None:
-        self._timers.reserve(self._keys.capacity)
-        for runs in self._runs.values():
-            runs.reserve(self._keys.capacity)
 
     def _pieces(self, keys: Ints, since: Ints) -> tuple[Ints, Ints, Ints]:
         covers = self._runs["covers"].select(keys, least_end=since + 1)

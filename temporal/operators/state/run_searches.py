@@ -17,6 +17,15 @@ def first_from(times: Ints, first: int, stop: int, time: int) -> int:
     return first
 
 
+@helper
+def gallop(times: Ints, first: int, stop: int, time: int) -> int:
+    """As `first_from`, but quick where the answer is near `first`."""
+    step = 1
+    while first + step <= stop and times[np.uint64(first + step - 1)] < time:
+        first, step = first + step, 2 * step
+    return first_from(times, first, min(first + step - 1, stop), time)
+
+
 @kernel
 def first_start_reaching(start: Ints, end: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
     """The earliest start of a row that ends at or after the time, or `INFINITY`."""
@@ -86,9 +95,17 @@ def rows_between(start: Ints, head: Ints, tail: Ints, low: int, high: int) -> tu
 
 
 @kernel
-def first_rows_from(start: Ints, head: Ints, tail: Ints, times: Ints) -> Ints:
-    """The first row that starts at or after the time, or the tail."""
-    rows = np.empty_like(times)
-    for group in range(len(times)):
-        rows[group] = first_from(start, head[group], tail[group], times[group])
-    return rows
+def first_rows_from(values: Ints, head: Ints, tail: Ints, probes: Ints, group: Ints) -> Ints:
+    """For each probe, its group's first row with at least that value, or the tail.
+
+    Without `group`, there is a probe for each group.
+    """
+    found, at = np.empty_like(probes), 0
+    for probe in range(len(probes)):
+        own = group[probe] if len(group) else probe
+        if len(group) and probe and own == group[probe - 1] and probes[probe] >= probes[probe - 1]:
+            at = gallop(values, at, tail[own], probes[probe])
+        else:
+            at = first_from(values, head[own], tail[own], probes[probe])
+        found[probe] = at
+    return found

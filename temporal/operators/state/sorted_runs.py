@@ -14,7 +14,7 @@ from temporal.model.compiled import NO_INTS, Bools, Ints, IntTable, MutableInts,
 from temporal.model.interner import ABSENT, pair_up
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.run_searches import first_from
+from temporal.operators.state.run_searches import first_from, first_rows_from
 from temporal.operators.state.searches import expand_ranges, gather_table
 
 START, END, REF, HASH = range(4)
@@ -68,6 +68,10 @@ class RunView(NamedTuple):
     @property
     def times(self) -> tuple[Ints, Ints, Ints, Ints]:
         return self.start, self.end, self.head, self.tail
+
+    def rows_from(self, times: Ints) -> Ints:
+        """For each group, the first row that starts at or after a time, or the tail."""
+        return first_rows_from(self.start, self.head, self.tail, times, NO_INTS)
 
 
 class SortedRuns:

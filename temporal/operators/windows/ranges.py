@@ -13,9 +13,9 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from temporal.model.compiled import NO_INTS, Bools, Ints, helper, kernel
+from temporal.model.compiled import NO_INTS, Bools, Ints, kernel
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.run_searches import first_from
+from temporal.operators.state.run_searches import first_from, first_rows_from, gallop
 from temporal.operators.state.searches import expand_ranges, saturating_add
 
 
@@ -46,7 +46,7 @@ class SliceView(NamedTuple):
 
     def rows_from(self, times: Ints, group: Ints = NO_INTS) -> Ints:
         """For each group, or each of these, the first row that starts at or after a time."""
-        return search(self.start, self.head, self.tail, group, times)
+        return first_rows_from(self.start, self.head, self.tail, times, group)
 
     def rows_after(self, times: Ints) -> Ints:
         return self.rows_from(saturating_add(times, 1))
@@ -60,7 +60,7 @@ class SliceView(NamedTuple):
 
     def rows_ranked(self, ranks: Ints, group: Ints = NO_INTS) -> Ints:
         """The first row whose rank is at least this."""
-        return search(self.rank, self.head, self.tail, group, ranks)
+        return first_rows_from(self.rank, self.head, self.tail, ranks, group)
 
     def reaching(self, times: Ints) -> "SliceView":
         """Without the rows that are sure to end before these times."""
@@ -150,29 +150,6 @@ def last_tick_view(slices: SliceView) -> SliceView:
     rank = np.cumsum(np.diff(end, prepend=end[0]) != 0)
     head, tail = bounds[:-1], bounds[1:]
     return SliceView(end - 1, end, head, tail, NO_INTS, rank, rank[tail - 1] + 1, NO_INTS, NO_INTS, 1)
-
-
-@helper
-def gallop(times: Ints, first: int, stop: int, time: int) -> int:
-    """As `first_from`, but quick where the answer is near `first`."""
-    step = 1
-    while first + step <= stop and times[np.uint64(first + step - 1)] < time:
-        first, step = first + step, 2 * step
-    return first_from(times, first, min(first + step - 1, stop), time)
-
-
-@kernel
-def search(values: Ints, head: Ints, tail: Ints, group: Ints, probes: Ints) -> Ints:
-    """For each probe, its group's first row with at least that value. Without `group`, there is a probe for each."""
-    found, at = np.empty_like(probes), 0
-    for probe in range(len(probes)):
-        own = group[probe] if len(group) else probe
-        if len(group) and probe and own == group[probe - 1] and probes[probe] >= probes[probe - 1]:
-            at = gallop(values, at, tail[own], probes[probe])
-        else:
-            at = first_from(values, head[own], tail[own], probes[probe])
-        found[probe] = at
-    return found
 
 
 @kernel

@@ -21,8 +21,7 @@ def translated_operator(node: nodes.Node, state: State, emit: str) -> State:
         case nodes.ToEdges():
             return _edges(state, emit)
         case binary.Join():
-            left, right = (stored_events(state["keys"], side) for side in state["sides"])
-            return {"left": left, "right": right, "coverage": state["coverage"] and _coverage(state["coverage"])}
+            return _join(node, state, emit)
         case sequences.Merge():
             return _coverage(state)
         case patterns.Previous():
@@ -52,6 +51,15 @@ def translated_match(state: State, previous: State | None) -> State:
         in_order = [("start", "ascending"), (f"payload.{patterns.RANK}", "ascending")]
         waiting = waiting.filter(ints(waiting, "start") < cti).sort_by(in_order)
     return {"events": events, "waiting": waiting, "emitted": emitted, "cti": cti, "promised": state["promised"]}
+
+
+def _join(node: binary.Join, state: State, emit: str) -> State:
+    """Every stored event had been joined, so the frontier lies beyond them all."""
+    left, right = (stored_events(state["keys"], side) for side in state["sides"])
+    least = BEGINNING if node.waits_for_cti(emit) else INFINITY
+    frontier = max(int((ints(side, "start") + 1).max(initial=least)) for side in (left, right))
+    coverage = state["coverage"] and _coverage(state["coverage"])
+    return {"left": left, "right": right, "coverage": coverage, "frontier": frontier}
 
 
 def _edges(state: State, emit: str) -> State:

@@ -15,9 +15,9 @@ import numpy as np
 from temporal.model.compiled import NO_INTS, Ints, IntTable, MutableIntTable, helper, kernel
 from temporal.model.errors import LimitError
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.state.run_searches import first_from, first_start_reaching
+from temporal.operators.state.run_searches import first_from, first_start_reaching, gallop
 from temporal.operators.windows.assigners.base import Outlook, Scope, WindowAssigner
-from temporal.operators.windows.ranges import SliceView, WindowRanges, gallop, last_tick_view
+from temporal.operators.windows.ranges import SliceView, WindowRanges, last_tick_view
 
 LOOKED_UP: IntTable = np.zeros((1, 4), np.int64)
 

@@ -5,10 +5,11 @@ import numpy as np
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints, kernel
 from temporal.model.time import INFINITY
+from temporal.operators.state.run_searches import gallop
 from temporal.operators.state.searches import saturating_add
 from temporal.operators.windows.assigners.base import Outlook, Scope, WindowAssigner, next_change
 from temporal.operators.windows.assigners.hopping import Hopping
-from temporal.operators.windows.ranges import SliceView, WindowRanges, gallop
+from temporal.operators.windows.ranges import SliceView, WindowRanges
 
 
 class RowWindows(WindowAssigner):

@@ -4,10 +4,10 @@ import numpy as np
 
 from temporal.model.compiled import Ints, kernel
 from temporal.model.time import BEGINNING, INFINITY, moved, moved_exactly
-from temporal.operators.state.run_searches import first_from
+from temporal.operators.state.run_searches import first_from, gallop
 from temporal.operators.state.searches import saturating_add
 from temporal.operators.windows.assigners.base import Outlook, Scope, WindowAssigner, next_change
-from temporal.operators.windows.ranges import SliceView, WindowRanges, gallop
+from temporal.operators.windows.ranges import SliceView, WindowRanges
 
 
 class Trailing(WindowAssigner):
