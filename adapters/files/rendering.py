@@ -19,7 +19,7 @@ def delimited_lines(batch: pa.RecordBatch, delimiter: str, *, escapes_formulas: 
     """Null is an empty field, and empty text is quoted. Lists and structs are JSON."""
     fields = []
     for column in batch.columns:
-        text = _json(column) if pa.types.is_nested(column.type) else plain_text(column)
+        text = json_text(column) if pa.types.is_nested(column.type) else plain_text(column)
         if escapes_formulas and _is_free_text(column.type):
             text = pc.replace_substring_regex(text, f"^'*{FORMULA}", r"'\0")
         is_special = pc.match_substring_regex(text, rf'^$|^ | $|["\r\n\x{ord(delimiter):02x}]')
@@ -31,7 +31,7 @@ def delimited_lines(batch: pa.RecordBatch, delimiter: str, *, escapes_formulas: 
 
 
 def json_lines(batch: pa.RecordBatch) -> pa.Buffer:
-    return _bytes(_joined(_json(batch.to_struct_array()), "\n"))
+    return _bytes(_joined(json_text(batch.to_struct_array()), "\n"))
 
 
 def plain_text(column: pa.Array) -> pa.Array:
@@ -75,27 +75,27 @@ def _is_free_text(kind: pa.DataType) -> bool:
     return _is_free_text(kind.value_type) if pa.types.is_dictionary(kind) else not any(test(kind) for test in numeric)
 
 
-def _json(column: pa.Array) -> pa.Array:
+def json_text(column: pa.Array) -> pa.Array:
     """Null stays null."""
     kind, types = column.type, pa.types
     if types.is_struct(kind):
         members = [
-            _joined(json.dumps(field.name, ensure_ascii=False) + ":", _json(values).fill_null("null"))
+            _joined(json.dumps(field.name, ensure_ascii=False) + ":", json_text(values).fill_null("null"))
             for field, values in zip(kind, column.flatten(), strict=True)
         ]
         inner = _joined(*members, separator=",") if members else pa.repeat(_scalar(""), len(column))
         return pc.if_else(column.is_valid(), _joined("{", inner, "}"), _scalar(None))
     if types.is_map(kind):
-        return _json(column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+        return json_text(column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if types.is_nested(kind):
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        items = _json(column.flatten()).fill_null("null")
+        items = json_text(column.flatten()).fill_null("null")
         lists = pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), items, mask=column.is_null())
         return _joined("[", pc.binary_join(lists, _scalar(",")), "]")
     if types.is_dictionary(kind):
-        return _json(column.dictionary_decode())
+        return json_text(column.dictionary_decode())
     if isinstance(kind, pa.BaseExtensionType):
-        return _json(plain(column))
+        return json_text(plain(column))
     is_bare = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_duration)
     return plain_text(column) if any(test(kind) for test in is_bare) else _quoted(plain_text(column))
 

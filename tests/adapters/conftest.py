@@ -1,6 +1,7 @@
 import pytest
 
 from tests.adapters.servers.kafka import broker, shared_broker  # noqa: F401
+from tests.adapters.servers.postgres import postgres, shared_postgres  # noqa: F401
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""What the sinks that keep a table equal to the CHT share: `adapters.sql` and `adapters.delta`."""

@@ -1,0 +1,103 @@
+"""A table's layout: its columns, as an Arrow schema, and how they make room for a batch."""
+
+import base64
+import datetime
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from temporal.hosting import values
+
+Retype: TypeAlias = Callable[[pa.DataType], pa.DataType]
+_types = pa.types
+
+
+def with_leaves(kind: pa.DataType, leaf: Retype) -> pa.DataType:
+    """The type, with another for each one inside it. A struct without fields counts as a leaf."""
+    if _types.is_struct(kind) and kind.num_fields:
+        return pa.struct({field.name: with_leaves(field.type, leaf) for field in kind})
+    if _types.is_map(kind):
+        return pa.map_(with_leaves(kind.key_type, leaf), with_leaves(kind.item_type, leaf))
+    return pa.list_(with_leaves(kind.value_type, leaf)) if _types.is_list(kind) else leaf(kind)
+
+
+def leaves(column: pa.Array) -> Iterator[pa.Array]:
+    if _types.is_nested(column.type):
+        for child in values.children(column):
+            yield from leaves(child)
+    else:
+        yield column
+
+
+def portable_type(kind: pa.DataType, *, is_nanosecond_clock: bool) -> pa.DataType:
+    """Tables hold times in microseconds, and instants in UTC. A clock of nanoseconds needs integers instead."""
+    if is_nanosecond_clock and getattr(kind, "unit", None) == "ns":
+        return pa.int64()
+    if _types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz and "UTC")
+    if _types.is_decimal(kind):
+        scale = max(kind.scale, 0)
+        digits = min(max(kind.precision - kind.scale, 0) + scale, 76)
+        return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, scale)
+    alike = (
+        (_types.is_duration, pa.duration("us")),
+        (_types.is_time, pa.time64("us")),
+        (_types.is_date, pa.date32()),
+        (_types.is_fixed_size_binary, pa.binary()),
+    )
+    return next((portable for test, portable in alike if test(kind)), kind)
+
+
+def common_type(old: pa.DataType, new: pa.DataType) -> pa.DataType:
+    """A type for the values of both, if each passes `exact_cast`. Raises `pa.ArrowTypeError` if they are unlike."""
+
+    def both(test: Callable[[pa.DataType], bool]) -> bool:
+        return test(old) and test(new)
+
+    if old == new or pa.null() in (old, new):
+        return new if old == pa.null() else old
+    if both(_types.is_struct):
+        had, has = ({field.name: field.type for field in each} for each in (old, new))
+        return pa.struct({name: common_type(had.get(name, pa.null()), has.get(name, pa.null())) for name in had | has})
+    if both(_types.is_map):
+        return pa.map_(common_type(old.key_type, new.key_type), common_type(old.item_type, new.item_type))
+    if both(_types.is_list):
+        return pa.list_(common_type(old.value_type, new.value_type))
+    if both(lambda kind: _types.is_integer(kind) or _types.is_floating(kind)) and not both(_types.is_integer):
+        return pa.float64()
+    if both(lambda kind: _types.is_integer(kind) or _types.is_decimal(kind)):
+        return pa.unify_schemas([pa.schema({"": old}), pa.schema({"": new})], promote_options="permissive").types[0]
+    raise pa.ArrowTypeError(f"{old} and {new} are unlike")
+
+
+def conformed(rows: pa.Table, layout: pa.Schema) -> pa.Table:
+    """The rows in the layout's columns, by `exact_cast`. Those that they lack are null."""
+    given = {name: column.combine_chunks() for name, column in zip(rows.schema.names, rows.columns, strict=True)}
+    return pa.table(values.recast(given, layout, len(rows)), schema=layout)
+
+
+def is_in_calendar(leaf: pa.Array) -> bool:
+    """Whether any dates and timestamps lie in the years 1 to 9999, which is all that SQL and Delta promise."""
+    if not (_types.is_timestamp(leaf.type) or _types.is_date(leaf.type)):
+        return True
+    ends = pa.array([datetime.datetime.min, datetime.datetime.max]).cast(leaf.type, safe=False)
+    return not pc.or_(pc.less(leaf, ends[0]), pc.greater(leaf, ends[1])).true_count
+
+
+def case_clash(names: list[str]) -> str | None:
+    """Says which two names differ only in case, if any do."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (other := seen.setdefault(name.lower(), name)) != name:
+            return f"{other!r} and {name!r} differ only in case"
+    return None
+
+
+def layout_text(layout: pa.Schema) -> str:
+    return base64.b64encode(layout.serialize()).decode()
+
+
+def layout_from(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
