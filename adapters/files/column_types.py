@@ -12,7 +12,6 @@ import pyarrow as pa
 
 import temporal as tp
 from adapters.files import epochs
-from adapters.files.bisecting import bisect_errors
 from adapters.files.blocks import TEXT, Block, Unreadable
 from adapters.files.column import Column
 from adapters.files.conventions import Conventions
@@ -90,7 +89,7 @@ class ColumnTypes:
         try:
             return column.converted(block, values)
         except pa.ArrowException:
-            attempts = bisect_errors(
+            attempts = hosting.bisect_errors(
                 lambda a, b: column.converted(block, values[a:b]), 0, len(values), (pa.ArrowException,)
             )
         for row, _ in attempts:

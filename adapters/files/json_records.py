@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from adapters.files.bisecting import bisect_errors
 from adapters.files.blocks import TEXT, Block, Unreadable
 from adapters.files.header import folded
 from adapters.files.json_documents import LONGEST_RECORD, MOST_LEVELS, TOO_DEEP, is_too_deep
 from adapters.files.lines import Lines, block_size, joined, longest
+from temporal import hosting
 
 _EXACT_IN_A_FLOAT = 2**53
 _FEW_RECORDS = 256
@@ -47,7 +47,9 @@ class JsonSplitter:
         is_empty = pc.match_substring_regex(records, r"^\s*$")
         problems = dict.fromkeys(np.flatnonzero(is_empty).tolist(), _NO_OBJECT)
         records = pc.binary_join_element_wise(records, b"\n", b"")
-        damaged = bisect_errors(lambda first, stop: records[first:stop].cast(TEXT), 0, len(records), (pa.ArrowInvalid,))
+        damaged = hosting.bisect_errors(
+            lambda first, stop: records[first:stop].cast(TEXT), 0, len(records), (pa.ArrowInvalid,)
+        )
         return self.block(records, place_of, problems | {at: "this is not UTF-8 text." for at, _ in damaged})
 
     def block(self, records: pa.Array, place_of: Callable[[int], str], problems: dict[int, str]) -> Block:

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from adapters.files.bisecting import bisect_errors
 from adapters.files.blocks import TEXT
 from adapters.files.value_formats import PLAIN, RIVALS, ValueFormat
+from temporal import hosting
 
 _NO_VALUE = pa.array(
     ["", "-", "--", "\u2013", "\u2014", "NA", "N/A", "n/a", "n.a.", "#N/A", "NaT", "NULL", "null", "None", r"\N"]
@@ -120,7 +120,9 @@ class Candidates:
             if np.count_nonzero(is_whole) > np.count_nonzero(shapes[best]):
                 shapes[best], widest = is_whole, pa.int64()
                 text = pc.if_else(is_whole, pc.utf8_ltrim(texts[best], "+"), None)
-        refused = bisect_errors(lambda first, stop: text[first:stop].cast(widest), 0, len(text), (pa.ArrowInvalid,))
+        refused = hosting.bisect_errors(
+            lambda first, stop: text[first:stop].cast(widest), 0, len(text), (pa.ArrowInvalid,)
+        )
         return iter(sorted([*np.flatnonzero(~shapes[best]).tolist(), *(row for row, _ in refused)]))
 
     def _by_vote(self, column: pa.Array) -> "Candidates":

@@ -16,6 +16,8 @@ from adapters.runner.ports import PARTITION, Staged
 
 def rejected_lines(rejected: tp.Rejected) -> bytes:
     heads = {"source": rejected.source, "reason": rejected.reason, "detail": f"it {rejected.detail}"}
+    if not rejected.rows.num_columns:  # a result that no one row is at fault for
+        return _line(heads)
     rows, lines = rejected.rows.drop_columns(list({PARTITION} & set(rejected.rows.schema.names))), []
     for batch in rows.to_batches(1 << 16):
         try:
@@ -45,7 +47,9 @@ class DeadLetters:
 
     def add_rejected(self, rejected: tp.Rejected) -> None:
         self._waiting += rejected_lines(rejected)
-        self.count += len(rejected.rows)
+        self.count += max(len(rejected.rows), 1)
+        if rejected.reason == "failed":
+            self._warn(f"A row of source {rejected.source!r} {rejected.detail.rstrip('.')}.")
 
     def add_refused(self, source: str, error: Exception, row: pa.Table) -> None:
         self.add_rejected(tp.Rejected(source, "invalid", f"is refused: {error}", row))

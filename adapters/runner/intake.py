@@ -1,13 +1,12 @@
 """One feed's way into the engine."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 import temporal as tp
-from adapters.files.bisecting import bisect_errors
 from adapters.runner.dead_letters import DeadLetters
 from adapters.runner.ports import PARTITION, Delivery, Feed
 from temporal import hosting
@@ -18,6 +17,7 @@ class Intake:
 
     def __init__(self, name: str, feed: Feed, source: hosting.Declaration, dead_letters: DeadLetters) -> None:
         self.name, self.feed, self._source, self._dead_letters = name, feed, source, dead_letters
+        self.read = 0
         self._heartbeat: tp.Heartbeat | None = None
 
     def fitted(self, stream: tp.Stream) -> tp.Stream:
@@ -26,36 +26,41 @@ class Intake:
             return stream
         return hosting.with_partitions(stream, self.name, PARTITION, self.feed.partitions, self.feed.idle)
 
-    def connect(self, engine: tp.Engine, heartbeat: str | datetime.timedelta | None) -> None:
+    def connect(self, engine: hosting.DurableEngine, heartbeat: str | datetime.timedelta | None) -> None:
         self._engine = engine
         self._heartbeat = None if heartbeat is None else tp.Heartbeat(engine, self.name, heartbeat)
 
-    def take(self, delivery: Delivery) -> int:
-        """Returns the number of its records."""
+    def take(self, delivery: Delivery) -> None:
+        rows, before = delivery.rows, delivery.history_until
         for unreadable in delivery.unreadable:
             self._dead_letters.add_unreadable(self.name, unreadable)
-        if (rows := delivery.rows) is None:
-            return len(delivery.unreadable)
-        is_partitioned = self.feed.partitions is not None
-        self._push(rows.drop_columns(PARTITION) if is_partitioned and not self._source.follows_starts else rows)
-        return len(delivery.unreadable) + len(rows)
+        self.read += len(delivery.unreadable) + (0 if rows is None else len(rows))
+        if rows is None:
+            if before is not None:
+                self._engine.end_history(self.name, before)
+        elif before is not None:
+            self._push(lambda part: self._engine.push_history(self.name, part, before), rows)
+        else:
+            is_partitioned = self.feed.partitions is not None
+            rows = rows.drop_columns(PARTITION) if is_partitioned and not self._source.follows_starts else rows
+            self._push(lambda part: self._engine.push(self.name, part), rows)
 
     def beat(self) -> None:
         """Called while no feed has anything."""
         if self._heartbeat and self.feed.is_caught_up:
             self._heartbeat.beat()
 
-    def _push(self, rows: pa.Table) -> None:
+    def _push(self, push: Callable[[pa.Table], None], rows: pa.Table) -> None:
         """A refused push changes nothing, so the rows that it was refused for can be looked for, and set aside."""
         try:
-            self._engine.push(self.name, rows)
+            push(rows)
             return
         except tp.DataError as error:
             if isinstance(error, tp.LateError) or self._source.refuses_invalid:
                 raise
-        self._engine.push(self.name, rows[:0])  # raises if the fault is in the columns, and so in every row
-        for row, fault in bisect_errors(
-            lambda first, stop: self._engine.push(self.name, rows[first:stop]), 0, len(rows), (tp.DataError,)
+        push(rows[:0])  # raises if the fault is in the columns, and so in every row
+        for row, fault in hosting.bisect_errors(
+            lambda first, stop: push(rows[first:stop]), 0, len(rows), (tp.DataError,)
         ):
             if isinstance(fault, tp.LateError):
                 raise fault

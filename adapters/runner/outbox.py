@@ -4,7 +4,7 @@ import pyarrow as pa
 
 import temporal as tp
 from adapters.batches import count_events, is_only_progress, result_batches
-from adapters.runner.ports import Sink, Staged
+from adapters.runner.ports import Position, Sink, Staged
 from temporal import hosting
 
 _ROWS_AT_ONCE = 1 << 16
@@ -16,6 +16,8 @@ class Outbox:
         self.query, self.sink = query, sink
         self.written = written
         """The events that were staged, since the checkpoint folder was empty."""
+        self.position: Position = {}
+        """The sink's, before the last batch."""
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
 
@@ -32,11 +34,11 @@ class Outbox:
         return False
 
     def stage(self) -> Staged:
-        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if not waiting:
-            return self.sink.stage(None)
-        if is_only_progress(waiting[0]):
-            waiting = [pa.table(batch) for batch in result_batches(waiting)]
-        changes = hosting.in_common_types(waiting).combine_chunks()
-        self.written += count_events(changes)
-        return self.sink.stage(changes)
+        waiting, self._waiting, self._waiting_bytes, changes = self._waiting, [], 0, None
+        if waiting:
+            if is_only_progress(waiting[0]):
+                waiting = [pa.table(batch) for batch in result_batches(waiting)]
+            changes = hosting.in_common_types(waiting).combine_chunks()
+        staged = self.sink.stage(changes)
+        self.written, self.position = self.written + (count_events(changes) if changes else 0), staged.position
+        return staged

@@ -16,6 +16,8 @@ _MOST_WAITING_READS, _MOST_WAITING_BYTES = 64, 1 << 25
 
 
 class Pipe(Feed):
+    can_go_back = False
+
     def __init__(self, descriptor: int, options: Options) -> None:
         self._descriptor, self._options = descriptor, options
         self._arrived: queue.Queue[bytes] = queue.Queue(_MOST_WAITING_READS)

@@ -2,10 +2,12 @@
 
 import contextlib
 import datetime
+import itertools
 import time
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -14,11 +16,11 @@ from adapters.runner.checkpoints import Checkpoint, CheckpointFolder, Output
 from adapters.runner.dead_letters import DeadLetters
 from adapters.runner.intake import Intake
 from adapters.runner.outbox import Outbox
-from adapters.runner.ports import Feed, Sink, Until
+from adapters.runner.ports import Feed, Position, Sink, Staged, Until
+from adapters.runner.renaming import former_names
 from temporal import hosting
 
-_MOST_WAITING_LETTERS = 1 << 26
-"""In bytes."""
+_MOST_BYTES_OF_LETTERS, _MOST_BYTES_OF_BACKLOG = 1 << 26, 1 << 28
 _WORK_FOR_EACH_CHECKPOINT = 4
 """A checkpoint waits this many times as long as the last took, so that large state does not starve the queries."""
 
@@ -36,31 +38,51 @@ class Service:
     dead_letters: Path
     every: float
     heartbeat: str | datetime.timedelta | None
+    evolve: bool
     engine_options: Mapping[str, Any]
 
 
-class Pipeline:
-    """Nothing leaves it but through `checkpoint`, so one that is dropped leaves no trace since the last."""
+class CheckpointFigures(NamedTuple):
+    made_at: float
+    seconds: float
+    state_bytes: int
 
-    def __init__(self, service: Service, opened: contextlib.ExitStack) -> None:
-        self._service, last = service, service.folder.load()
-        self.read, self.is_finished = (last.read, last.is_finished) if last else (0, False)
+
+class QueryFailed(Exception):
+    """The pipeline is of no more use, but one that is opened with these queries paused is."""
+
+    def __init__(self, errors: dict[str, Exception]) -> None:
+        self.errors = errors
+
+
+class Pipeline:
+    """Nothing leaves it but through `checkpoint`, so one that is dropped leaves no trace since the last.
+
+    The queries in `paused`, which has their errors, keep their state and the input that they miss.
+    """
+
+    def __init__(self, service: Service, paused: Mapping[str, Exception], opened: contextlib.ExitStack) -> None:
+        self._service, self._paused, last = service, paused, service.folder.load()
         self.dead_letters = DeadLetters(service.dead_letters)
-        self.engine = tp.Engine(on_reject=self.dead_letters.add_rejected, **service.engine_options)
+        self.engine = hosting.DurableEngine(on_reject=self.dead_letters.add_rejected, **service.engine_options)
         self.intakes = self._open_feeds(last, opened)
-        queries = self._start_queries(last)
-        self.outboxes: dict[str, Outbox] = {}
-        for name, sink in service.sinks.items():
-            staged, written = last.outputs[name] if last and name in last.outputs else (None, 0)
-            opened.callback(sink.close)
-            sink.open(staged, service.emit[name])
-            self.outboxes[name] = Outbox(queries[name], sink, written)
+        self.last_checkpoint: CheckpointFigures | None = None
+        positions, last = self._positions(), last if last and last.engine else None
+        self._read_before, self.is_finished = (last.read, last.is_finished) if last else (0, False)
+        self.outboxes = self._open_queries(last, opened)
         self.dead_letters.open(last.dead_letters if last else None)
         self.dead_letters.count += last.rejected if last else 0
         self._due, self._has_read = time.monotonic() + service.every, False
-        if last is None or last.feeds.keys() != service.feeds.keys():
-            self.checkpoint()  # where a feed begins may depend on when it was first opened
+        self._require_no_failure()
+        if last:  # a query that fails must find its state there, also if it is new or was edited
+            self.checkpoint()
+        else:  # where a feed begins may depend on when it was first opened
+            service.folder.save(Checkpoint(b"", positions, {}, Staged({}), 0, 0, is_finished=False))
         self._collect()
+
+    @property
+    def read(self) -> int:
+        return self._read_before + sum(intake.read for intake in self.intakes.values())
 
     def step(self, until: Until) -> bool:
         """Takes from the feed that is furthest behind, of those that have something, so that joins stay small."""
@@ -71,7 +93,7 @@ class Pipeline:
                         f"Source {name!r} has more input, but this checkpoint's query ran to its end, and its windows "
                         "were flushed. Start again with an empty folder, and until='idle' if more is to come."
                     )
-                self.read += self.intakes[name].take(delivery)
+                self.intakes[name].take(delivery)
                 self._has_read = True
                 self._collect()
                 return True
@@ -89,16 +111,16 @@ class Pipeline:
 
     def checkpoint_if_due(self) -> None:
         has_news = self._has_read or any(self.outboxes.values())
-        if self.dead_letters.waiting_bytes > _MOST_WAITING_LETTERS or (has_news and time.monotonic() >= self._due):
+        if self.dead_letters.waiting_bytes > _MOST_BYTES_OF_LETTERS or (has_news and time.monotonic() >= self._due):
             self.checkpoint()
 
     def checkpoint(self) -> None:
-        began, positions = time.monotonic(), {name: intake.feed.position() for name, intake in self.intakes.items()}
+        began, positions = time.monotonic(), self._positions()
         outputs = {name: Output(outbox.stage(), outbox.written) for name, outbox in self.outboxes.items()}
         letters, counts = self.dead_letters.stage(), (self.read, self.dead_letters.count)
-        self._service.folder.save(
-            Checkpoint(self.engine.snapshot(), positions, outputs, letters, *counts, self.is_finished)
-        )
+        snapshot = self.engine.snapshot()
+        self._service.folder.save(Checkpoint(snapshot, positions, outputs, letters, *counts, self.is_finished))
+        self.last_checkpoint = CheckpointFigures(now := time.monotonic(), now - began, len(snapshot))
         for name, outbox in self.outboxes.items():
             outbox.sink.publish(outputs[name].staged)
         self.dead_letters.publish(letters)
@@ -107,29 +129,71 @@ class Pipeline:
         now, every, self._has_read = time.monotonic(), self._service.every, False
         self._due = now + (every and max(every, _WORK_FOR_EACH_CHECKPOINT * (now - began)))
 
+    def _positions(self) -> dict[str, Position]:
+        return {name: intake.feed.position() for name, intake in self.intakes.items()}
+
     def _open_feeds(self, last: Checkpoint | None, opened: contextlib.ExitStack) -> dict[str, Intake]:
         sources, intakes = hosting.declarations(*self._service.streams.values()), {}
         for name, feed in self._service.feeds.items():
             opened.callback(feed.close)
-            feed.open(last.feeds.get(name) if last else None, sources[name])
+            try:
+                feed.open(last.feeds.get(name) if last else None, sources[name])
+            except tp.SnapshotError:
+                if last is None or last.engine:
+                    raise
+                feed.close()  # nothing was ever read, so another feed may take the place of that one
+                feed.open(None, sources[name])
             intakes[name] = Intake(name, feed, sources[name], self.dead_letters)
         return intakes
 
-    def _start_queries(self, last: Checkpoint | None) -> dict[str, tp.Query]:
-        service, queries = self._service, {}
-        for name, stream in service.streams.items():
-            for intake in self.intakes.values():
-                stream = intake.fitted(stream)
-            queries[name] = self.engine.start(stream, service.emit[name], name=name)
+    def _open_queries(self, last: Checkpoint | None, opened: contextlib.ExitStack) -> dict[str, Outbox]:
+        service, streams = self._service, dict(self._service.streams)
+        for name, intake in itertools.product(streams, self.intakes.values()):
+            streams[name] = intake.fitted(streams[name])
+        saved = dict(last.outputs) if last else {}
+        former = former_names(streams, service.emit, saved, last.engine, **service.engine_options) if last else {}
+        queries = {
+            name: self.engine.start(stream, service.emit[name], name=former.get(name, name))
+            for name, stream in streams.items()
+        }
+        outputs = {name: saved.pop(query.name, None) for name, query in queries.items()}
+        self._leave_out(saved, has_new=None in outputs.values())
+        for name in self._paused:
+            self.engine.pause(queries[name])
         if last:
-            self.engine.restore(last.engine)
+            self.engine.restore(last.engine, service.evolve, tables=service.tables)
         for name, rows in () if last else service.tables.items():
             self.engine.push(name, rows)
         for intake in self.intakes.values():
             intake.connect(self.engine, None if self.is_finished else service.heartbeat)
-        return queries
+        outboxes = {}
+        for name, sink in service.sinks.items():
+            staged, written = outputs[name] or (None, 0)
+            opened.callback(sink.close)
+            sink.open(staged, service.emit[name])
+            queries[name].name, outboxes[name] = name, Outbox(queries[name], sink, written)
+        return outboxes
+
+    def _leave_out(self, outputs: Mapping[str, Output], *, has_new: bool) -> None:
+        """Refuses to drop a query whose last batch may be unpublished, or which may be a new one under its old name."""
+        for name, output in outputs.items():
+            if (output.staged.data or has_new) and not self._service.evolve:
+                raise tp.SnapshotError(
+                    f"The checkpoint has a query {name!r} that this runner lacks. Put it back, or drop it and its "
+                    "state with evolve=True."
+                )
+            warnings.warn(f"Query {name!r} is gone, and its state is dropped.", tp.TemporalWarning, stacklevel=2)
+
+    def _require_no_failure(self) -> None:
+        if errors := {name: box.query.error for name, box in self.outboxes.items() if box.query.error}:
+            raise QueryFailed(errors)
+        if self.engine.backlog_bytes > _MOST_BYTES_OF_BACKLOG:
+            name, error = next(iter(self._paused.items()))
+            error.add_note(f"Query {name!r} has missed as much input as a checkpoint can keep for it, so all stop.")
+            raise error
 
     def _collect(self) -> None:
+        self._require_no_failure()
         for outbox in self.outboxes.values():
             while not outbox.collect():
                 self.checkpoint()

@@ -25,6 +25,8 @@ class Until(enum.Enum):
 class Delivery(NamedTuple):
     rows: pa.Table | None
     unreadable: list[Unreadable]
+    history_until: Any = None
+    """Says that the rows are of a history before this time, in any order. Without rows, that the history is over."""
 
 
 class Feed(abc.ABC):
@@ -32,6 +34,8 @@ class Feed(abc.ABC):
 
     partitions: list[int] | None = None
     idle: Any = None
+    can_go_back = True
+    """Whether it can be opened again at an earlier position."""
 
     @abc.abstractmethod
     def open(self, position: Position | None, source: hosting.Declaration) -> None: ...

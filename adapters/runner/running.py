@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -14,10 +15,12 @@ import attrs
 import temporal as tp
 import udm
 from adapters.files.storage import local_path
+from adapters.runner import metrics
 from adapters.runner.batch_sinks import FunctionSink
 from adapters.runner.checkpoints import ONLY_QUERY, CheckpointFolder
+from adapters.runner.file_sinks import FileSink
 from adapters.runner.intake import feeds_and_tables
-from adapters.runner.pipeline import Pipeline, Service
+from adapters.runner.pipeline import Pipeline, QueryFailed, Service
 from adapters.runner.ports import Sink, Until
 from temporal import hosting
 
@@ -43,6 +46,7 @@ class Runner:
     that are not final. `inputs` is `{source name: feed}`, or just the feed where there is one source; a table takes
     ordinary data. `dead_letters` defaults to a file in the checkpoint folder. `every` is the time between checkpoints.
     With `heartbeat`, a source that has been silent for so long follows the wall clock, as under `tp.Heartbeat`.
+    `evolve` allows edits that mix old state with new. Prometheus finds metrics at `metrics_host` and `metrics_port`.
     The other options are those of `tp.Engine`.
     """
 
@@ -57,6 +61,9 @@ class Runner:
         dead_letters: str | os.PathLike[str] | None = None,
         every: str | datetime.timedelta = "1s",
         heartbeat: str | datetime.timedelta | None = None,
+        evolve: bool = False,
+        metrics_port: int | None = None,
+        metrics_host: str = "127.0.0.1",
         repository: udm.Repository | None = None,
         max_windows: int | None = None,
         workers: int | None = None,
@@ -76,10 +83,13 @@ class Runner:
             local_path(dead_letters or folder.folder / "dead_letters.jsonl"),
             hosting.seconds(every, "every"),
             heartbeat,
+            evolve,
             {"repository": repository, "workers": workers}
             | ({} if max_windows is None else {"max_windows": max_windows}),
         )
+        self._metrics_host, self._metrics_port = metrics_host, metrics_port
         self._pipeline: Pipeline | None = None
+        self._errors: dict[str, Exception] = {}
         self._is_stopping = False
 
     @property
@@ -90,6 +100,22 @@ class Runner:
         written = sum(outbox.written for outbox in pipeline.outboxes.values())
         return Summary(pipeline.read, pipeline.dead_letters.count, written)
 
+    def stats(self) -> dict[str, Any]:
+        """`Engine.stats`, and figures of the "feeds", the "sinks" and the last "checkpoint". Any thread may call it."""
+        pipeline = self._pipeline
+        stats = (pipeline.engine if pipeline else tp.Engine()).stats()
+        for name, error in list(self._errors.items()):
+            stats["queries"][name] = stats["queries"].get(name, {"cti": None}) | {"running": False, "error": str(error)}
+        intakes, outboxes = (pipeline.intakes, pipeline.outboxes) if pipeline else ({}, {})
+        made_at, seconds, size = (pipeline and pipeline.last_checkpoint) or (None, None, None)
+        return stats | {
+            "feeds": {name: {"read": each.read, "lag": each.feed.lag()} for name, each in intakes.items()},
+            "sinks": {name: {"written": each.written, "position": each.position} for name, each in outboxes.items()},
+            "dead_letters": self.summary.rejected,
+            "checkpoint": {"age": made_at and time.monotonic() - made_at, "seconds": seconds, "bytes": size},
+            "metrics_port": self._metrics_port,
+        }
+
     def stop(self) -> None:
         """Has `run` write a checkpoint and return. Any thread may call it."""
         self._is_stopping = True
@@ -97,17 +123,43 @@ class Runner:
     def run(self, until: str = "stopped") -> Summary:
         """Runs until it is "stopped", until the feeds are "idle", or to their "end", which also flushes every window.
 
-        In the main thread, SIGTERM and Ctrl-C stop it. After an error, the last checkpoint stands.
+        In the main thread, SIGTERM and Ctrl-C stop it. After an error, the last checkpoint stands. The error of one
+        query among several stops only that one, with a warning, and the next run tries it again.
         """
         if until not in [each.value for each in Until]:
             raise hosting.unknown_name("until value", until, [each.value for each in Until])
         try:
-            with self._service.folder.locked(), self._stopped_by_signals(), contextlib.ExitStack() as opened:
-                self._pipeline = Pipeline(self._service, opened)
-                self._work(self._pipeline, Until(until))
+            with self._service.folder.locked(), self._stopped_by_signals(), contextlib.ExitStack() as stack:
+                if self._metrics_port is not None:
+                    self._metrics_port = stack.enter_context(
+                        metrics.serving(self.stats, self._metrics_host, self._metrics_port)
+                    )
+                self._errors = {}
+                while errors := self._run_from_checkpoint(Until(until)):
+                    self._pause(errors)
         finally:
             self._is_stopping = False
         return self.summary
+
+    def _run_from_checkpoint(self, until: Until) -> dict[str, Exception]:
+        """Returns early with the errors of the queries that fail."""
+        try:
+            with contextlib.ExitStack() as opened:
+                self._pipeline = Pipeline(self._service, self._errors, opened)
+                self._work(self._pipeline, until)
+        except QueryFailed as failure:
+            return failure.errors
+        return {}
+
+    def _pause(self, errors: Mapping[str, Exception]) -> None:
+        self._errors |= errors
+        can_go_on = len(self._errors) < len(self._service.streams)
+        can_go_on &= all(feed.can_go_back for feed in self._service.feeds.values())
+        for name, error in errors.items():
+            if isinstance(error, tp.QueryError) or not can_go_on:
+                raise error
+            message = f"Query {name!r} has stopped, and will carry on from there when the runner next starts: {error}"
+            warnings.warn(message, tp.TemporalWarning, stacklevel=3)
 
     def _work(self, pipeline: Pipeline, until: Until) -> None:
         while not self._is_stopping:
@@ -151,6 +203,9 @@ def _sinks(given: SinkLike | Mapping[str, SinkLike], streams: Mapping[str, tp.St
                 "A sink is a FileSink, a SqlSink, a DeltaSink, a kafka.TopicSink or a function, "
                 f"not a {type(sink).__name__}."
             )
+    places = [repr(sink) if isinstance(sink, FileSink) else sink for sink in given.values() if isinstance(sink, Sink)]
+    if shared := [place for place in places if places.count(place) > 1]:
+        raise tp.QueryError(f"Two queries have the same sink, {shared[0]}. Give each its own.")
     return {name: sink if isinstance(sink, Sink) else FunctionSink(sink) for name, sink in given.items()}
 
 

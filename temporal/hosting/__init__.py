@@ -11,9 +11,9 @@ Arrow, so a host needs to know nothing of plans or operators. It does three thin
         rows -> [read, filter, compute keys] -> blocks, by key -> [window, filter] -> CHT
 
 `live` is the same for a continuous query in micro-batches, and `describe` gives the stages of either as text.
-`feeding` serves a host that pushes to an engine itself, and `tracing` a debugger. `arrow_type`, `seconds` and
-`unknown_name` let an adapter read its options as the engine does, and `at_time_of_day` a date with a time.
-`in_common_types` joins output whose types have widened.
+`feeding` serves a host that pushes to an engine itself, `DurableEngine` a service, and `tracing` a debugger.
+`arrow_type`, `seconds` and `unknown_name` let an adapter read its options as the engine does, and `at_time_of_day` a
+date with a time. `in_common_types` joins output whose types have widened, and `bisect_errors` finds bad rows.
 """
 
 from temporal.hosting.combining import Combining
@@ -25,16 +25,19 @@ from temporal.hosting.feeding import (
     in_order_of_progress,
     named_inputs,
     outermost,
+    record_batches,
     with_partitions,
 )
 from temporal.hosting.running import run_stage
 from temporal.hosting.shuffle import SHUFFLE_BLOCKS
 from temporal.hosting.stages import SourceFeed, Stage
+from temporal.model.bisecting import bisect_errors
 from temporal.model.columns import arrow_type
 from temporal.model.errors import unknown_name
 from temporal.model.time import seconds
 from temporal.query.declarations import Declaration
 from temporal.query.uses import Use
+from temporal.runtime.durable import DurableEngine
 from temporal.runtime.ingress.conform import in_common_types
 from temporal.runtime.ingress.time_of_day import at_time_of_day
 
@@ -42,11 +45,13 @@ __all__ = [
     "SHUFFLE_BLOCKS",
     "Combining",
     "Declaration",
+    "DurableEngine",
     "SourceFeed",
     "Stage",
     "Use",
     "arrow_type",
     "at_time_of_day",
+    "bisect_errors",
     "cut",
     "declarations",
     "describe",
@@ -55,6 +60,7 @@ __all__ = [
     "in_order_of_progress",
     "named_inputs",
     "outermost",
+    "record_batches",
     "run_stage",
     "seconds",
     "unknown_name",

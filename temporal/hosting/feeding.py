@@ -12,7 +12,9 @@ from temporal.query.declarations import Declaration, declared_by
 from temporal.query.nodes import Source, Transform, replace_all
 from temporal.query.stream import Stream, plan_of
 from temporal.runtime.engine import Engine
-from temporal.runtime.running import HistoryEngine, OnReject, bind_inputs, watermark_of
+from temporal.runtime.ingress.conform import columns_from_rows
+from temporal.runtime.ingress.data import can_fit, chunks
+from temporal.runtime.running import HistoryEngine, OnReject, bind_inputs, bounded, watermark_of
 
 
 def declarations(*streams: Stream) -> dict[str, Declaration]:
@@ -22,6 +24,12 @@ def declarations(*streams: Stream) -> dict[str, Declaration]:
 def named_inputs(stream: Stream | Sequence[Stream], inputs: Any) -> dict[str, Any]:
     """Reads `inputs` as `tp.evaluate` does. Tables come first."""
     return {source.name: data for source, data in bind_inputs(stream, inputs).items()}
+
+
+def record_batches(data: Any, source: Declaration) -> Iterator[pa.RecordBatch]:
+    """Any data that a source takes, in batches of a bounded size."""
+    for chunk in bounded(chunks(data.fitted_to(source) if can_fit(data) else data)):
+        yield pa.record_batch(columns_from_rows(chunk, None, declared=False)) if isinstance(chunk, list) else chunk
 
 
 def outermost(streams: Mapping[str, Stream]) -> list[str]:

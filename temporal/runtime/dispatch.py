@@ -8,11 +8,13 @@ import attrs
 
 from temporal.model.batch import Progress, Shape
 from temporal.model.errors import DataError, QueryError, TemporalError
-from temporal.model.ownership import owned
 from temporal.model.time import BEGINNING
+from temporal.operators.failures import Failure
 from temporal.query.binary import Union
 from temporal.query.nodes import Source
-from temporal.runtime.graph import Flows, Graph
+from temporal.query.numbering import NumberRows
+from temporal.runtime.failed_rows import reports
+from temporal.runtime.graph import Flows, Graph, Vertex
 from temporal.runtime.ingress.decoder import Decoder
 from temporal.runtime.ingress.demand import Demand
 from temporal.runtime.ingress.rejections import Rejected
@@ -66,10 +68,14 @@ class Dispatcher:
     def stop(self, job: Job) -> None:
         self.jobs.remove(job)
         job.backlog = []
-        if graph := job.graph:
+        self.pause(job)
+
+    def pause(self, job: Job) -> None:
+        graph, job.is_paused = job.graph, True
+        job.leave_graph()
+        if graph:
             graph.keep_only(other.output for other in self.jobs if other.graph is graph and other.output)
             self.graphs = [each for each in self.graphs if each.vertices]
-        job.leave_graph()
 
     def dispatch(self, name: str, push: Push) -> None:
         """Runs one push. Nothing changes before the commit, so an error until then refuses the push as a whole."""
@@ -106,7 +112,7 @@ class Dispatcher:
         for job in waiting:
             job.query.error = misfits.get(job)
             if job.graph not in dry_runs:
-                job.backlog += [(name, owned(batch)) for batch in push.batches_since(job.since)]
+                job.put_off(name, push.batches_since(job.since))
         for graph, flows in dry_runs.items():
             self._run(graph, flows)
         self.catch_up(waiting)
@@ -135,7 +141,7 @@ class Dispatcher:
 
     def settle_types(self) -> None:
         """At the end of time, a source that never had data takes types that let its query give the rest."""
-        for job in [job for job in self.jobs if job.graph is None]:
+        for job in [job for job in self.jobs if job.graph is None and not job.is_paused]:
             try:
                 guess = self._fitting_guess(job, self.sources, borrow=True)
             except TemporalError:
@@ -201,7 +207,7 @@ class Dispatcher:
         decoders = self._decoders(name, push.decoder)
         for job in waiting:
             try:
-                if (shapes := job.check(self.planner, decoders)) is None:
+                if job.is_paused or (shapes := job.check(self.planner, decoders)) is None:
                     continue
             except TemporalError as error:
                 misfits[job] = error
@@ -239,7 +245,7 @@ class Dispatcher:
         timed = [self.sources[name] for name, source in job.sources.items() if not source.is_static]
         clocks = [ingress.decoder.clock for ingress in timed if ingress.decoder.clock]
         ctis = {name: self.sources[name].progress.cti for name in job.sources}
-        if job.backlog or job.query.error:
+        if job.backlog or job.is_paused or job.query.error:
             return
         try:
             job.mailbox.shape = Shape(job.mailbox.shape.schema, clocks[0] if clocks else job.mailbox.shape.clock)
@@ -249,10 +255,21 @@ class Dispatcher:
             job.query.error = error
         job.feed_sink()
 
+    def _report(self, vertex: Vertex, failures: list[Failure]) -> None:
+        assert vertex.node is not None
+        queries = [job.query.name for job in self.jobs if vertex in job.vertices.values()]
+        source, upstream = next(each for each in vertex.node.walk() if isinstance(each, Source)), vertex.node.inputs[0]
+        has_own_times = isinstance(upstream, Source | NumberRows) and source.kind != "changes"
+        for rejected in reports(failures, source.name, queries, vertex.shape.clock, has_own_times=has_own_times):
+            if self._on_reject:
+                self._on_reject(rejected)
+
     def _run(self, graph: Graph, flows: Flows, *, checked: bool = True) -> None:
         jobs = [job for job in self.jobs if job.graph is graph]
         while True:
             busy = graph.run(flows, checked=checked)
+            while graph.failures:
+                self._report(*graph.failures.pop(0))
             for job in jobs:
                 flow = flows.get(job.output) if job.output else None
                 if isinstance(flow, Exception):

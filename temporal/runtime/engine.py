@@ -7,6 +7,7 @@ from typing import Any
 
 import udm
 from temporal.model.errors import QueryError, SnapshotError, TemporalError, require_choice, unknown_name
+from temporal.operators.base import Saved
 from temporal.query import optimizer
 from temporal.query.declarations import declared_by
 from temporal.query.explain import explain
@@ -35,6 +36,7 @@ class Engine:
 
     _whole_history = False
     _takes_late_starters = True
+    _sets_failures_aside = False
 
     def __init__(
         self,
@@ -53,7 +55,7 @@ class Engine:
         if not (on_reject is None or callable(on_reject)):
             raise QueryError(f"on_reject is a function that takes Rejected rows, not {on_reject!r}.")
         self._repository, self._lock = repository, threading.RLock()
-        planner = Planner(optimize, max_windows, int(workers) if optimize else 1)
+        planner = Planner(optimize, max_windows, int(workers) if optimize else 1, self._sets_failures_aside)
         self._dispatcher = Dispatcher(
             planner, on_reject, whole_history=self._whole_history, retains=self._takes_late_starters
         )
@@ -144,7 +146,7 @@ class Engine:
         """The state of the sources and of every running query, unread output included."""
         with self._lock:
             self._require_whole()
-            return container.encode(format_2.save(self._dispatcher) | {"finished": self._finished})
+            return container.encode(self._saved())
 
     def restore(self, data: bytes, evolve: bool = False, *, tables: Mapping[str, Any] | None = None) -> None:
         """Loads a snapshot into a new engine on which the same queries were started.
@@ -156,8 +158,7 @@ class Engine:
         with self._lock:
             if self._dispatcher.pushes:
                 raise SnapshotError("This engine has had input. Restore into a new one, after starting the queries.")
-            format_2.restore(self._dispatcher, saved, version)
-            self._finished = saved["finished"]
+            self._load(saved, version, evolve, tables)
 
     def explain(self) -> str:
         """The plans of the running queries, with the parts that they share."""
@@ -184,7 +185,7 @@ class Engine:
                 for vertex in graph.vertices
                 if vertex.operator
             ]
-            running = {job.query: job.output for job in dispatcher.jobs}
+            running = {job.query: job.output for job in dispatcher.jobs if not job.is_paused}
             queries = {
                 query.name: {
                     "running": query in running,
@@ -196,6 +197,13 @@ class Engine:
             }
             sources = {name: ingress.stats() for name, ingress in dispatcher.sources.items()}
             return {"sources": sources, "operators": operators, "queries": queries}
+
+    def _saved(self) -> Saved:
+        return format_2.save(self._dispatcher) | {"finished": self._finished}
+
+    def _load(self, saved: Saved, version: int, evolve: bool, tables: Mapping[str, Any] | None) -> None:
+        format_2.restore(self._dispatcher, saved, version)
+        self._finished = saved["finished"]
 
     def _note_failure(self, error: BaseException, before: int | None) -> None:
         """A call that raises after its input went in would be retried, so the engine must refuse the retry.

@@ -1,15 +1,19 @@
 """The operators of the queries that are handed the same input, with equal sub-plans shared."""
 
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias, cast
 
 import attrs
 
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import Ints, kernel
+from temporal.model.errors import TemporalError
 from temporal.model.ownership import owned
 from temporal.operators.base import Operator
+from temporal.operators.failures import COLLECTED, Failure, piecewise
 from temporal.query.nodes import Node, Source
+from temporal.runtime.failed_rows import debt_after
 from temporal.runtime.planner import Planner
 
 Flow: TypeAlias = tuple[list[Batch], Progress]
@@ -34,6 +38,7 @@ class Vertex:
     events_out: int = 0
     retractions: int = 0
     deletions: int = 0
+    failure_debt: int = 0
     is_pure: bool = attrs.field(init=False)
     """Whether nothing from the sources up to here keeps state."""
 
@@ -75,6 +80,9 @@ class Graph:
         self.vertices: list[Vertex] = []
         """Inputs first."""
         self._front: list[Vertex] = []  # those that have a pure input
+        self.failures: list[tuple[Vertex, list[Failure]]] = []
+        """What the last step has set aside."""
+        self._step = self._forgiving_step if planner.sets_failures_aside else _step
 
     def reads(self, source: str) -> bool:
         return source in self._taps
@@ -120,11 +128,12 @@ class Graph:
     def dry_run(self, source: str, batches: list[Batch], progress: Progress) -> Flows:
         """Runs a push through the operators that keep no state, and lets the next ones refuse it."""
         flows: Flows = {self._taps[source]: (batches, progress)}
+        self.failures.clear()
         for vertex in self._front:
             if vertex.operator is None or flows.keys().isdisjoint(vertex.inputs):
                 continue
             if vertex.is_pure:
-                flows[vertex] = _step(vertex, flows, checked=True)
+                flows[vertex] = self._step(vertex, flows, checked=True)
             elif not isinstance(flow := flows.get(vertex.inputs[0]), Exception) and flow is not None:
                 vertex.operator.check(*flow)
         return flows
@@ -140,13 +149,35 @@ class Graph:
                     continue
                 if operator.keeps_input and not vertex.is_pure:
                     _own_inputs(vertex, flows, copied)
-                flow = flows[vertex] = _step(vertex, flows, checked=checked and vertex.inputs[0].is_pure)
+                flow = flows[vertex] = self._step(vertex, flows, checked=checked and vertex.inputs[0].is_pure)
                 busy |= operator.busy and not isinstance(flow, Exception)
             if isinstance(flow, Exception):
                 vertex.error = flow
             else:
                 vertex.count(flow, flows)
         return busy
+
+    def _forgiving_step(self, vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:
+        """A pure operator takes a batch that it fails on in pieces, without the rows at fault."""
+        assert vertex.operator is not None
+        token, whole = COLLECTED.set(failures := list[Failure]()), vertex.operator.receive
+
+        def receive(port: int, batch: Batch) -> Batch | None:
+            outputs = [each for each in piecewise(functools.partial(whole, port), batch) if each is not None]
+            return Batch.concatenate(outputs) if outputs else None
+
+        try:
+            flow = _step(vertex, flows, checked=checked, receive=receive if vertex.operator.is_pure else None)
+            if not isinstance(flow, Exception):
+                received = (batch for each in vertex.inputs for batch in cast(Flow, flows.get(each, ([],)))[0])
+                rows = max(sum(map(len, received)), sum(map(len, flow[0])))
+                vertex.failure_debt = debt_after(vertex.failure_debt, rows, failures)
+                self.failures += [(vertex, failures)] if failures else []
+        except TemporalError as error:
+            return error
+        finally:
+            COLLECTED.reset(token)
+        return flow
 
 
 def upstream_of(output: Vertex) -> list[Vertex]:
@@ -178,7 +209,9 @@ def _own_inputs(vertex: Vertex, flows: Flows, copied: set[Vertex]) -> None:
             copied.add(upstream)
 
 
-def _step(vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:
+def _step(
+    vertex: Vertex, flows: Flows, *, checked: bool, receive: Callable[[int, Batch], Batch | None] | None = None
+) -> Flow | Exception:
     """Steps one operator. An error is returned, because it must stop only the queries downstream of it."""
     operator, outputs, inputs = vertex.operator, [], []
     assert operator is not None
@@ -190,7 +223,7 @@ def _step(vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:
             if not (checked or port):
                 operator.check(*flow)
             for batch in flow[0]:
-                if (output := operator.receive(port, batch)) is not None and len(output.start):
+                if (output := (receive or operator.receive)(port, batch)) is not None and len(output.start):
                     outputs.append(output)
             inputs.append(flow[1])
         last, progress = operator.advance(*inputs)

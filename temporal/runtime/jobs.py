@@ -9,6 +9,7 @@ import attrs
 from temporal.model.batch import Batch, Shape
 from temporal.model.changes import Changes
 from temporal.model.errors import TemporalWarning
+from temporal.model.ownership import owned
 from temporal.model.time import BEGINNING, Clock
 from temporal.query.description import Description, describe
 from temporal.query.nodes import Node, Source
@@ -51,6 +52,10 @@ class Job:
     """Its vertices, by where a snapshot files them."""
     backlog: list[tuple[str, Batch]] = attrs.field(factory=list)
     """What it was given at its start, and what its other sources brought while it waited."""
+    missed_bytes: int = 0
+    """The size of what `put_off` has added to the backlog."""
+    is_paused: bool = False
+    """A paused job goes on waiting, whatever is known of its sources."""
     stall_watches: list[StallWatch] = attrs.field(factory=list)
     sources: dict[str, Source] = attrs.field(init=False)
     silent_pushes: int | None = 0
@@ -92,6 +97,10 @@ class Job:
     def leave_graph(self) -> None:
         self.graph, self.output, self.vertices, self.stall_watches = None, None, {}, []
 
+    def put_off(self, source: str, batches: list[Batch]) -> None:
+        self.backlog += [(source, owned(batch)) for batch in batches]
+        self.missed_bytes += sum(each.nbytes for b in batches for each in (b.start, *b.payload.values()))
+
     def begin_after(self, pushes: int, sources: Mapping[str, Ingress], retained: Retained) -> None:
         self.since = pushes
         self.missed = {name: missed for name in self.sources if (missed := sources[name].so_far) != Missed()}
@@ -130,7 +139,7 @@ class Job:
                 self.query.error = error
 
     def warn_if_starved(self, sources: Mapping[str, Ingress], pushed: str) -> None:
-        if self.silent_pushes is None or pushed not in self.sources:
+        if self.silent_pushes is None or self.is_paused or pushed not in self.sources:
             return
         if self.output and (self.output.events_out or not self._holds_state()):
             self.silent_pushes = None if self.output.events_out else 0

@@ -40,6 +40,8 @@ class Planner:
     optimize: bool = True
     max_windows: int = MAX_WINDOWS
     workers: int = 1
+    sets_failures_aside: bool = False
+    """Whether a row that an expression fails on is rejected. Otherwise it stops its query."""
 
     def prepare(self, resolved: Node, emit: str) -> Node:
         return optimizer.prepare(resolved, emit, optimize=self.optimize)

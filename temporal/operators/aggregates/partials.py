@@ -16,6 +16,7 @@ from temporal.model.errors import DataError
 from temporal.operators.aggregates.programs import Fold
 from temporal.operators.aggregates.running_sums import sweep_counts, sweep_floats
 from temporal.operators.base import Saved
+from temporal.operators.failures import fail
 from temporal.operators.user_code import ErrorLocator
 
 
@@ -191,8 +192,9 @@ class ExactSums(TablePartials):
             if kind:
                 return columns.from_numpy(np.rint(mean).astype(np.int64), kind, count > 0)
             return columns.from_numpy(mean, pa.float64(), count > 0)
-        if carried.any():
-            raise _overflow(place(int(carried.nonzero()[0][0])), "a 64-bit integer")
+        for row in carried.nonzero()[0].tolist():
+            fail(_overflow(place(row), "a 64-bit integer", int(low[row]) + (int(carried[row]) << 64)))
+            count[row] = 0
         return columns.from_numpy(low, kind or pa.int64(), count > 0)
 
 
@@ -210,9 +212,10 @@ class DecimalSums(ExactSums):
         sums: list[decimal.Decimal | None] = []
         for count, low, high, upper_low, upper_high in self._table[slots].tolist():
             total = low % 2**64 + ((high + upper_low % 2**64 + (upper_high << 64)) << 64)
-            if abs(total) >= 10**38:
-                raise _overflow(place(len(sums)), "38 decimal digits")
-            sums.append(decimal.Decimal(f"{total}e{-self._kind.scale}") if count else None)
+            exact, fits = decimal.Decimal(f"{total}e{-self._kind.scale}"), abs(total) < 10**38
+            if not fits:
+                fail(_overflow(place(len(sums)), "38 decimal digits", exact))
+            sums.append(exact if count and fits else None)
         return pa.array(sums, pa.decimal128(38, self._kind.scale))
 
 
@@ -275,8 +278,8 @@ def _totals(fields: dict[str, Any]) -> pa.Array:
     return pa.array(fields["sum" if "sum" in fields else "low"])
 
 
-def _overflow(place: str, room: str) -> DataError:
-    return DataError(f"A sum overflows {room} {place}. Cast the values to float if they may be rounded.")
+def _overflow(place: str, room: str, total: object) -> DataError:
+    return DataError(f"A sum overflows {room} {place}: it is {total}. Cast the values to float if they may be rounded.")
 
 
 @helper

@@ -17,6 +17,7 @@ from temporal.model.batch import Batch
 from temporal.model.compiled import Bools
 from temporal.model.errors import DataError, ModuleError, QueryError, unknown_name
 from temporal.model.time import Clock
+from temporal.operators.failures import piecewise
 from temporal.operators.module_calls import returning
 from temporal.operators.spans.functions import resolve
 from temporal.operators.spans.operands import Value, aligned
@@ -35,24 +36,27 @@ def formula(term: Term, clock: Clock) -> Callable[[Batch], pa.Array]:
 def predicate(condition: Term, clock: Clock) -> Callable[[Batch], Bools]:
     """Says where a condition is true."""
     compute = formula(condition, clock)
-
-    def test(batch: Batch) -> Bools:
-        result = compute(batch)
-        if not isinstance(result, pa.BooleanArray | pa.NullArray):
-            raise QueryError(
-                f"The condition {condition} is {result.type}, not true or false. Compare it with something."
-            )
-        return columns.truth(result.cast(pa.bool_()) if isinstance(result, pa.NullArray) else result)
-
-    return test
+    return lambda batch: _truth(condition, compute(batch))
 
 
 def evaluate(term: Term, batch: Batch, clock: Clock) -> pa.Array:
-    return formula(term, clock)(batch)
+    """For an operator that cannot leave a row out. Where failures are collected, such a row's value is null."""
+    compute = formula(term, clock)
+    pieces = piecewise(compute, batch)
+    if len(pieces) == 1 and pieces[0] is not None:
+        return pieces[0]
+    null = pa.nulls(1, compute(batch.slice(0, 0)).type)
+    return pa.concat_arrays([null if piece is None else piece for piece in pieces])
 
 
 def holds(condition: Term, batch: Batch, clock: Clock) -> Bools:
-    return predicate(condition, clock)(batch)
+    return _truth(condition, evaluate(condition, batch, clock))
+
+
+def _truth(condition: Term, result: pa.Array) -> Bools:
+    if not isinstance(result, pa.BooleanArray | pa.NullArray):
+        raise QueryError(f"The condition {condition} is {result.type}, not true or false. Compare it with something.")
+    return columns.truth(result.cast(pa.bool_()) if isinstance(result, pa.NullArray) else result)
 
 
 def _as_column(value: Value, count: int) -> pa.Array:

@@ -62,6 +62,14 @@ class Arrivals:
         kinds = None if self.kinds is None else self.kinds[rows]
         return Arrivals(self.rows.take(rows), kinds, columns.take(self.unfitted, rows))
 
+    def on_one_side(self, time: int, *, before: bool) -> "Arrivals":
+        """The changes whose sync time is before `time`, without CTIs, or else the rest. Both have those with no time."""
+        sync, is_cti = self.rows.start, np.zeros(len(self.rows), np.bool_)
+        if self.kinds is not None:
+            sync, is_cti = np.where(self.kinds == RETRACT, self.rows.sync, sync), self.kinds == CTI
+        keep = np.where(is_cti, not before, ((sync < time) == before) | (sync == INFINITY))
+        return self if keep.all() else self.take(np.flatnonzero(keep))
+
     def recast(self, schema: pa.Schema) -> "Arrivals":
         return attrs.evolve(self, rows=self.rows.recast(schema))
 

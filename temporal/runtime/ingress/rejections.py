@@ -26,7 +26,7 @@ class Rejected:
 
     source: str
     reason: str
-    """Either "late" or "invalid"."""
+    """Either "late" or "invalid", or in a runner's dead letters "failed"."""
     detail: str
     rows: pa.Table
     """The rows as they came. For a `changes` source, laid out like `Changes.table`."""

@@ -85,6 +85,9 @@ class Push:
     front: Front = attrs.field(factory=Front)
     strays: list[str] = attrs.field(factory=list)
     """For each run of rows that were implausibly far ahead, the first."""
+    history_ends: int = BEGINNING
+    """The time at which a history gives way to a live feed."""
+    is_history: bool = False
 
     def batches_since(self, push: int) -> list[Batch]:
         """Without the retractions of events that came before this push, which a late starter never saw."""
@@ -107,6 +110,7 @@ class Ingress:
         self._warned: set[str] = set()
         self._partitions: Partitions | None = None
         self._held: Arrivals | None = None
+        self._history_ends = BEGINNING
         self._paced_by = clock = self.decoder.clock
         self._known_pace = Pace.of(source, clock, whole_history=whole_history)
 
@@ -118,28 +122,19 @@ class Ingress:
         return Missed(starts, max(starts, self._greatest_end))
 
     def prepare(self, data: Any, number: int, *, backfill: bool = False) -> Push:
-        """All chunks are decoded before any is screened, since a later one may widen the types."""
-        push, run = self._begin(), []
-        parts: list[Arrivals | int] = []
-        for chunk in self._split_at_ctis(data):
-            if isinstance(chunk, Cti):
-                parts.append(self._reading(push.decoder.time, chunk.time))
-                continue
-            earlier, arrivals = push.decoder.schema, self._reading(push.decoder.decode, chunk)
-            if push.decoder.schema is not earlier:
-                self._widen(push, earlier, parts)
-            parts.append(arrivals)
-        for part in parts:
-            if isinstance(part, Arrivals):
-                run.append(part)
-                continue
-            if run:
-                self._screen(push, Arrivals.concatenate(run), number, backfill=backfill)
-            run = []
-            # In a whole history a CTI closes nothing, but it still says how far time went.
-            self._advance(push, BEGINNING if self._whole_history else part, part if part != INFINITY else BEGINNING)
-        if run:
-            self._screen(push, Arrivals.concatenate(run), number, backfill=backfill)
+        push = self._begin()
+        return self._taking(push, self._decoded(push, data), number, backfill=backfill)
+
+    def prepare_history(self, data: Any, number: int, before: Any) -> Push:
+        """Takes the changes before a time, in any order, and leaves the CTI where it is."""
+        push = self._begin()
+        parts: list[Arrivals | int] = [part for part in self._decoded(push, data) if isinstance(part, Arrivals)]
+        push.history_ends, push.is_history = self._reading(push.decoder.time, before), True
+        return self._taking(push, parts, number, backfill=True)
+
+    def prepare_end_of_history(self, time: Any) -> Push:
+        push = self.prepare_advance(time)
+        push.history_ends = self._reading(push.decoder.time, time)
         return push
 
     def prepare_horizon(self, horizon: int) -> Push:
@@ -183,6 +178,7 @@ class Ingress:
     def commit(self, push: Push) -> None:
         self.decoder, self.progress, self._greatest_start = push.decoder, push.progress, push.greatest_start
         self._partitions, self._held, self._front, self._live = push.partitions, push.held, push.front, push.live
+        self._history_ends = push.history_ends
         for name, count in push.counts.items():
             self.counts[name] += count
         for batch in (*push.batches, *push.withdrawn):
@@ -211,6 +207,7 @@ class Ingress:
             "greatest_start": self._greatest_start,
             "greatest_end": self._greatest_end,
             "front": self._front,
+            "history_ends": self._history_ends,
             "counts": dict(self.counts),
             "partitions": self._partitions and self._partitions.save(),
             "held": self._held and save_batch(self._held.rows),
@@ -226,6 +223,7 @@ class Ingress:
         self._greatest_end, self.counts = saved["greatest_end"], _NO_COUNTS | saved["counts"]
         time, longest_step, unconfirmed = saved["front"]
         self._front = Front(time, longest_step, tuple(unconfirmed))
+        self._history_ends = saved.get("history_ends", BEGINNING)
         self._partitions = saved["partitions"] and Partitions.load(saved["partitions"])
         if saved["held"]:
             rows = load_batch(saved["held"])
@@ -233,6 +231,34 @@ class Ingress:
         if saved["live"] is not None and (shape := self.decoder.shape):
             self._live = LiveEvents(shape.schema, self.source.id)
             self._live.load(saved["live"])
+
+    def _decoded(self, push: Push, data: Any) -> list[Arrivals | int]:
+        """All chunks are decoded before any is screened, since a later one may widen the types."""
+        parts: list[Arrivals | int] = []
+        for chunk in self._split_at_ctis(data):
+            if isinstance(chunk, Cti):
+                parts.append(self._reading(push.decoder.time, chunk.time))
+                continue
+            earlier, arrivals = push.decoder.schema, self._reading(push.decoder.decode, chunk)
+            if push.decoder.schema is not earlier:
+                self._widen(push, earlier, parts)
+            parts.append(arrivals)
+        return parts
+
+    def _taking(self, push: Push, parts: list[Arrivals | int], number: int, *, backfill: bool) -> Push:
+        run: list[Arrivals] = []
+        for part in parts:
+            if isinstance(part, Arrivals):
+                run.append(part)
+                continue
+            if run:
+                self._screen(push, Arrivals.concatenate(run), number, backfill=backfill)
+            run = []
+            # In a whole history a CTI closes nothing, but it still says how far time went.
+            self._advance(push, BEGINNING if self._whole_history else part, part if part != INFINITY else BEGINNING)
+        if run:
+            self._screen(push, Arrivals.concatenate(run), number, backfill=backfill)
+        return push
 
     def _reading(self, read: Callable[[Any], Any], value: Any) -> Any:
         try:
@@ -264,6 +290,7 @@ class Ingress:
             partitions=self._partitions,
             held=self._held,
             front=self._front,
+            history_ends=self._history_ends,
         )
 
     def _widen(self, push: Push, earlier: pa.Schema | None, parts: list[Arrivals | int]) -> None:
@@ -290,6 +317,8 @@ class Ingress:
             push.held = None
 
     def _screen(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> None:
+        if push.history_ends != BEGINNING:
+            arrivals = arrivals.on_one_side(push.history_ends, before=push.is_history)
         source, kinds = self.source, arrivals.kinds
         push.counts["events_in"] += len(arrivals.rows.start)
         if kinds is not None:
@@ -324,6 +353,9 @@ class Ingress:
         state = WatermarkState(push.progress.cti, push.front.time, pace.lateness)
         if backfill:
             screened = self._by_kind(push, arrivals, WatermarkState(*state[:2]), number)
+            if push.is_history:
+                push.front = Front(screened.greatest_start)
+                return screened
             events = arrivals.rows.where(self._counts_as_event(arrivals))
             return screened._replace(cti=max(screened.cti, self._follow_unordered(push, events)))
         rule, times = pace.plausibility, None

@@ -86,13 +86,13 @@ def test_a_row_that_the_engine_refuses_does_not_stop_it(tmp_path):
         (tp.points("a", time="t", lateness=0, late="error"), tp.LateError),
         (tp.points("a", time="tt"), tp.DataError),
         (CLICKS.select("vv"), tp.QueryError),
-        (CLICKS.select(x=tp.call(lambda v: 1 / v, "v")), tp.ModuleError),
+        (CLICKS.select(x=tp.call(lambda v: v / 0, "v")), tp.ModuleError),
     ],
 )
 def test_an_error_in_the_query_ends_the_run_and_rejects_nothing(tmp_path, query, error):
-    append(tmp_path / "in.jsonl", clicks(50))
+    append(tmp_path / "in.jsonl", clicks(100))
     with pytest.raises(error):
-        runner(query).run("end")
+        runner(query, every="1h").run("end")
     assert not lines(tmp_path / "state" / "dead_letters.jsonl")
 
 
