@@ -63,7 +63,7 @@ class Arrivals:
         return Arrivals(self.rows.take(rows), kinds, columns.take(self.unfitted, rows))
 
     def on_one_side(self, time: int, *, before: bool) -> "Arrivals":
-        """The changes whose sync time is before `time`, without CTIs, or else the rest. Both have those with no time."""
+        """The changes whose sync time is before `time`, without CTIs, or the rest. Both have those with no time."""
         sync, is_cti = self.rows.start, np.zeros(len(self.rows), np.bool_)
         if self.kinds is not None:
             sync, is_cti = np.where(self.kinds == RETRACT, self.rows.sync, sync), self.kinds == CTI
