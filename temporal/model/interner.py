@@ -71,10 +71,6 @@ class Interner:
     def triples(self, ids: Ints) -> tuple[Ints, Ints, Ints]:
         return _triples(self.words, ids)
 
-    def find(self, first: Ints, second: Ints = NO_INTS, third: Ints = NO_INTS) -> Ints:
-        """Returns each row's id, or `ABSENT`."""
-        return _find(self._buckets, self.words, first, second, third)
-
     def release(self, ids: Ints) -> None:
         """Frees distinct ids for reuse."""
         _release(self._buckets, self.words, ids)
@@ -263,15 +259,6 @@ def _triples(words: IntTable, ids: Ints) -> tuple[Ints, Ints, Ints]:
         held = np.uint64(ids[row])
         first[row], second[row], third[row] = words[held, 0], words[held, 1], words[held, 2]
     return first, second, third
-
-
-@kernel
-def _find(buckets: Ints, words: IntTable, first: Ints, second: Ints, third: Ints) -> Ints:
-    ids = np.empty(len(first), np.int64)
-    for row in range(len(first)):
-        a, b, c = words_at(first, second, third, row)
-        ids[row] = buckets[_probe(buckets, words, a, b, c)]
-    return ids
 
 
 @kernel

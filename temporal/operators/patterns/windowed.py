@@ -9,7 +9,7 @@ import numpy as np
 
 from temporal.model.batch import Batch, Shape
 from temporal.model.compiled import NO_INTS, Ints
-from temporal.model.interner import ABSENT, Interner, occurrences
+from temporal.model.interner import ABSENT, Interner, find_among, occurrences
 from temporal.model.ordering import run_starts, sort_order
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved
@@ -65,9 +65,9 @@ class WindowMatches(Calculator):
         _, keys, slices, windows = members
         group, _, hashes = self._held(slices)
         # Twins are counted from the longest, because the shortest are freed first.
-        twins = occurrences(Interner(len(group)).intern(group[::-1].copy(), hashes[::-1].copy())[0])[::-1]
+        twins = occurrences(Interner(len(group)).intern(group[::-1].copy(), hashes[::-1].copy())[0])[::-1].copy()
         known = self._consumed.select(keys)
-        is_consumed = _find((group, hashes, twins), (known.group, known.hash, known.ref)) != ABSENT
+        is_consumed = find_among((group, hashes, twins), (known.group, known.hash, known.ref)) != ABSENT
         shift = np.cumsum(slices.tail - slices.head) - slices.tail  # from a row to its place among those held
 
         matcher, owners, results = self._matcher, [], []
@@ -100,7 +100,7 @@ class WindowMatches(Calculator):
         self._first_starts.set(keys, slices.starts_at(slices.head))
         if len(known.group):
             group, _, hashes = self._held(slices)
-            is_kept = _find((known.group, known.hash), (group, hashes)) != ABSENT
+            is_kept = find_among((known.group, known.hash), (group, hashes)) != ABSENT
             self._consumed.insert(keys[known.group[is_kept]], *known.fields.compress(is_kept, axis=1))
 
     def earliest_result(self, cti: int) -> int:
@@ -117,7 +117,7 @@ class WindowMatches(Calculator):
         self._reserve()
         store, keys = self._store, self._store.keys.ids()
         known, (group, slots, hashes) = self._consumed.select(keys), self._held(store.order.view(keys))
-        held = _find((known.group, known.hash), (group, hashes))
+        held = find_among((known.group, known.hash), (group, hashes))
         is_held = held != ABSENT
         events, fields = (
             store.events(slots[held[is_held]]),
@@ -174,15 +174,6 @@ def _window_rows(members: Members) -> Iterator[_WindowRows]:
 
 def _describe(place: ErrorLocator, tape: _WindowRows, row: int) -> str:
     return f", {place(tape.first_window + int(np.searchsorted(tape.stop_row, row, 'right')))}"
-
-
-def _find(rows: tuple[Ints, ...], others: tuple[Ints, ...]) -> Ints:
-    """For each row, the place of an equal one among the others, or `ABSENT`."""
-    known = Interner(len(others[0]))
-    ids, first = known.intern(*map(np.ascontiguousarray, others))
-    places = np.full(known.capacity + 1, ABSENT)
-    places[ids[first]] = first
-    return places[known.find(*map(np.ascontiguousarray, rows))]
 
 
 def _next_copies(event: Ints) -> Ints:
