@@ -1,16 +1,17 @@
 """Modules that draw charts and read them."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from udm.batching import batched
 from udm.errors import ModuleError
-from udm.events import INFINITY, Event, Window
-from udm.library._measures import by_window, elapsed, for_members, known, owners, payloads, point_at
+from udm.events import Event
+from udm.library._measures import by_window, elapsed, floats, for_members, known, length, owners, payloads, point_at
 from udm.library._parameters import Duration, column_name, finite_number
 from udm.modules import TimeSensitiveUDO
 from udm.repository import register
@@ -42,11 +43,6 @@ class M4(TimeSensitiveUDO):
         return by_window(map(point_at, *starts, payloads(events.payload, rows)), window, bounds)
 
 
-class _Quote(NamedTuple):
-    price: float
-    event: Event
-
-
 @register("double_bottom", version="1.0")
 class DoubleBottom(TimeSensitiveUDO):
     """A point where the price completes a W, by rising above the peak between two similar lows.
@@ -72,35 +68,38 @@ class DoubleBottom(TimeSensitiveUDO):
         self.within = None if within is None else Duration("within", within)
         self.reads = (column,)
 
-    def compute_result(self, events: list[Event], window: Window) -> Iterator[Event]:
-        longest = INFINITY if self.within is None else self.within.ticks(window)
-        for first, peak, second, breakout in self._breakouts(events):
-            ticks = breakout.event.start - first.event.start
-            if abs(second.price - first.price) <= self.tolerance * first.price and ticks <= longest:
-                row = (first.price, peak.price, second.price, breakout.price, elapsed(ticks, window))
-                yield point_at(breakout.event.start, window.start, dict(zip(self.output, row, strict=True)))
+    @batched
+    def compute_result(self, events: Any, bounds: Any, windows: Any) -> list[list[Event]]:
+        rows, prices = known(events.payload[self.column])
+        is_quote = ((prices := floats(prices)) > 0) & (prices < math.inf)
+        rows, prices = rows[is_quote], prices[is_quote]
+        listed, stretches = prices.tolist(), itertools.pairwise(np.searchsorted(rows, bounds).tolist())
+        shapes = [shape for first, stop in stretches for shape in self._breakouts(listed, first, stop)]
+        quotes = np.array(shapes, np.int64).reshape(-1, 4)
+        ticks = length(events.start[rows[quotes[:, 0]]], events.start[rows[quotes[:, 3]]])
+        with np.errstate(all="ignore"):
+            is_match = abs(prices[quotes[:, 2]] - prices[quotes[:, 0]]) <= self.tolerance * prices[quotes[:, 0]]
+        if self.within is not None:
+            is_match &= ticks <= self.within.ticks(windows)
+        figures = np.column_stack([prices[quotes[is_match]], elapsed(ticks[is_match], windows)])
+        rows = rows[quotes[is_match, 3]]
+        window, results = owners(bounds)[rows], (dict(zip(self.output, row, strict=True)) for row in figures.tolist())
+        starts = events.start[rows].tolist(), windows.start[window].tolist()
+        return by_window(map(point_at, *starts, results), window, bounds)
 
-    def _breakouts(self, events: list[Event]) -> Iterator[tuple[_Quote, _Quote, _Quote, _Quote]]:
-        """Yield each low, peak and low, with the quote at which the next rise first passes that peak."""
-        turns: list[_Quote] = []
+    def _breakouts(self, prices: list[float], first: int, stop: int) -> Iterator[tuple[int, ...]]:
+        """The places of each low, peak and low, and of the quote at which the next rise first passes that peak."""
+        swing = self.swing * (1 - 1e-9)  # so that rounding doesn't reject a move of exactly `swing`
+        turns: list[int] = []
         # Starting on a rise means that the first low must be reached by a fall.
-        rising, extreme = True, None
-        for quote in self._quotes(events):
-            if extreme is None or (quote.price > extreme.price if rising else quote.price < extreme.price):
-                extreme = quote
-            elif max(quote.price, extreme.price) / min(quote.price, extreme.price) - 1 >= self._least_swing:
+        rising, extreme = True, first
+        for place in range(first + 1, stop):
+            price, furthest = prices[place], prices[extreme]
+            if price > furthest if rising else price < furthest:
+                extreme = place
+            elif (furthest / price if rising else price / furthest) - 1 >= swing:
                 turns = [*turns[-2:], extreme]
-                rising, extreme = not rising, quote
-            if rising and len(turns) == 3 and quote.price > turns[1].price:
-                yield turns[0], turns[1], turns[2], quote
+                rising, extreme = not rising, place
+            if rising and len(turns) == 3 and price > prices[turns[1]]:
+                yield *turns, place
                 turns = turns[2:]
-
-    @property
-    def _least_swing(self) -> float:
-        return self.swing * (1 - 1e-9)  # so that rounding doesn't reject a move of exactly `swing`
-
-    def _quotes(self, events: list[Event]) -> Iterator[_Quote]:
-        for event in events:
-            price = event.payload[self.column]
-            if price is not None and 0 < float(price) < math.inf:
-                yield _Quote(float(price), event)
