@@ -7,11 +7,12 @@ import attrs
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.compiled import Bools, Ints, MutableInts, helper, kernel
-from temporal.model.time import INFINITY
+from temporal.model.time import BEGINNING, INFINITY
 
 SortKey: TypeAlias = tuple[pa.Array, bool]
 """A column, and whether it sorts descending."""
@@ -117,60 +118,64 @@ def _bit_length(value: np.uint64) -> int:
 
 
 @helper
-def _digit(value: int, least: int, most: int, shift: np.uint64, mask: np.uint64) -> np.uint64:
-    return ((np.uint64(min(value, most)) - np.uint64(least)) >> shift) & mask
+def _finite_extent(values: Ints) -> tuple[int, int]:
+    least, most = INFINITY, BEGINNING - 1
+    for row in range(len(values)):
+        least, most = min(least, values[row]), max(most, values[row] if values[row] != INFINITY else BEGINNING - 1)
+    return least, most
 
 
 @helper
-def _distribute(
-    values: Ints, least: int, most: int, shift: int, places: MutableInts, order: Ints, into: MutableInts
-) -> None:
-    """One stable counting sort, on the digit that starts at `shift`."""
-    by, mask = np.uint64(shift), np.uint64(len(places) - 1)
-    for digit in range(len(places)):
-        places[digit] = 0
-    for row in range(len(values)):
-        places[_digit(values[row], least, most, by, mask)] += 1
+def _is_sorted(values: Ints, order: Ints) -> bool:
+    for place in range(1, len(values)):
+        before, row = (order[place - 1], order[place]) if len(order) else (place - 1, place)
+        if values[np.uint64(row)] < values[np.uint64(before)]:
+            return False
+    return True
+
+
+@helper
+def _distribute(digits: NDArray[np.uint16], places: MutableInts, order: Ints, into: MutableInts) -> None:
+    """One stable counting sort. `places` has a zero for each digit value. An empty `order` is the rows as they lie."""
+    for digit in digits:
+        places[digit] += 1
     total = 0
-    for digit in range(len(places)):
-        places[digit], total = total, total + places[digit]
-    for row in order:
-        found = _digit(values[np.uint64(row)], least, most, by, mask)
-        into[np.uint64(places[found])] = row
-        places[found] += 1
+    for value in range(len(places)):
+        places[value], total = total, total + places[value]
+    for place in range(len(digits)):
+        row = order[place] if len(order) else place
+        digit = digits[np.uint64(row)]
+        at = places[digit]
+        into[np.uint64(at)], places[digit] = row, at + 1
 
 
 @kernel
 def _radix_sort(groups: Ints, times: Ints) -> Ints:
     """NumPy's own sorts are several times slower for this, and much more so on some processors."""
-    order, spare = np.arange(len(times)), np.empty(len(times), np.int64)
-    in_order = len(groups) > 0
+    count, in_order = len(times), len(groups) > 0
     for row in range(1, len(groups)):
         if groups[row] < groups[row - 1] or (groups[row] == groups[row - 1] and times[row] < times[row - 1]):
             in_order = False
             break
     if in_order:
-        return order
-    widest = min(max(_bit_length(np.uint64(len(times))) - 1, 4), 16)
+        return np.arange(count)
+    order, digits = np.empty(0, np.int64), np.empty(count, np.uint16)  # which fit the cache where the values do not
+    widest = min(max(_bit_length(np.uint64(count)) - 1, 4), 16)
     for values in (times, groups):
-        least, most, is_sorted = INFINITY, -INFINITY - 1, True
-        for row in range(len(values)):
-            least, most = min(least, values[row]), max(most, values[row] if values[row] != INFINITY else most)
-        for place in range(1, len(values)):
-            if values[order[place]] < values[order[place - 1]]:
-                is_sorted = False
-                break
-        if is_sorted:
+        if _is_sorted(values, order):
             continue
+        least, most = _finite_extent(values)
         most += 1  # open ends sort as this, so that they cost no further digits
         bits = _bit_length(np.uint64(most) - np.uint64(least))
         passes = (bits + widest - 1) // widest
         width = (bits + passes - 1) // passes
-        places = np.empty(1 << width, np.int64)
         for shift in range(0, bits, width):
-            _distribute(values, least, most, shift, places, order, spare)
-            order, spare = spare, order
-    return order
+            by, mask, into = np.uint64(shift), np.uint64((1 << width) - 1), np.empty(count, np.int64)
+            for row in range(count):
+                digits[row] = (np.uint64(min(values[row], most)) - np.uint64(least)) >> by & mask
+            _distribute(digits, np.zeros(1 << width, np.int64), order, into)
+            order = into
+    return order if len(order) else np.arange(count)
 
 
 @kernel

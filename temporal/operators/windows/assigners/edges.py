@@ -13,13 +13,14 @@ import numpy as np
 from temporal.model.batch import extent
 from temporal.model.calendar import LocalCalendar
 from temporal.model.columns import gather
-from temporal.model.compiled import Ints, IntTable, MutableIntTable, kernel
+from temporal.model.compiled import Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
 from temporal.model.time import BEGINNING, INFINITY
 
 Recurrence: TypeAlias = tuple[int, int]
 """Edges at equal distances: that distance, and the first that is not negative."""
 
 UNCOUNTED = np.zeros((0, 0), np.int64)
+_MOST_DIVIDED = 2**31 - 1
 
 
 class Edges:
@@ -102,26 +103,59 @@ def _between(recurrences: IntTable, least: int, most: int, limit: int) -> Ints |
 def refined(coarse: Ints, times: Ints, cells: Ints, least: int, most: int, counts: MutableIntTable) -> Ints:
     """Each time's place among the cells, plus their number times its `coarse` one. A time after `most` is in the last.
 
-    A table of every `2**shift`th tick's place leaves little to search. The numbers are counted in the rows of `counts`
-    by turns, so that a count need not wait for the one before.
+    The numbers are counted in the rows of `counts` by turns, so that a count need not wait for the one before.
     """
-    shift, at, width = np.uint64(0), 0, np.uint64(len(cells))
-    while (most - least) >> shift > len(times) // 64 + 4 * len(cells):
-        shift += np.uint64(1)
-    following, near = np.full(len(cells), ~np.uint64(0)), np.empty(((most - least) >> shift) + 2, np.uint32)
-    for place in range(len(cells) - 1):  # as offsets from `least`
-        following[place] = np.uint64(cells[place + 1]) - np.uint64(least)
-    for step in range(len(near) - 1):
-        while following[at] <= np.uint64(step) << shift:
+    numbers, length = np.empty_like(times), _even_length(cells, most)
+    if length > 0:
+        _divide(coarse, times, cells, most, length, numbers)
+    else:
+        _search(coarse, times, cells, least, most, np.empty(len(times) // 64 + 4 * len(cells) + 2, np.int64), numbers)
+    for row in range(len(times) if len(counts) else 0):
+        counts[np.uint64(row & (len(counts) - 1)), np.uint64(numbers[row])] += 1
+    return numbers
+
+
+@helper
+def _even_length(cells: Ints, most: int) -> int:
+    """The one length of the cells up to `most`, or 0 if they differ or span more ticks than `_divide` can take."""
+    if np.uint64(most) - np.uint64(cells[0]) >= np.uint64(_MOST_DIVIDED):
+        return 0
+    length = cells[1] - cells[0] if len(cells) > 1 and cells[1] <= most else most - cells[0] + 1
+    for place in range((most - cells[0]) // length + 1):
+        if place == len(cells) or cells[place] != cells[0] + place * length:
+            return 0
+    return int(length) if place + 1 == len(cells) or cells[place + 1] > most else 0
+
+
+@helper
+def _divide(coarse: Ints, times: Ints, cells: Ints, most: int, length: int, numbers: MutableInts) -> None:
+    """Multiplies by a reciprocal of 32 bits, which the processor does for several rows at once.
+
+    That is exact for offsets below 2**31: rounding it up adds less than `1 / length` to their quotients.
+    """
+    first, width, shift = cells[0], len(cells), 31
+    while 1 << (shift - 31) < length:
+        shift += 1
+    reciprocal = np.uint64(np.uint32((1 << shift) // length + 1))
+    for row in range(len(times)):
+        cell = np.int64(np.uint64(np.uint32(times[row] - first)) * reciprocal >> np.uint64(shift))
+        numbers[row] = coarse[row] * width + (cell if times[row] <= most else width - 1)
+
+
+@helper
+def _search(
+    coarse: Ints, times: Ints, cells: Ints, least: int, most: int, near: MutableInts, numbers: MutableInts
+) -> None:
+    """`near` becomes a table of every `2**shift`th tick's place, which leaves little to search."""
+    shift, at, last = 0, 0, len(cells) - 1
+    while (most - least) >> shift >= len(near):
+        shift += 1
+    for step in range(((most - least) >> shift) + 1):
+        while at < last and cells[at + 1] <= least + (step << shift):
             at += 1
         near[step] = at
-    near[-1], numbers, beyond = len(cells) - 1, np.empty_like(times), np.uint64(len(near) - 1) << shift
     for row in range(len(times)):
-        offset = min(np.uint64(times[row]) - np.uint64(least), beyond)
-        cell = np.uint64(near[offset >> shift])
-        while following[cell] <= offset:
-            cell += np.uint64(1)
-        numbers[row] = number = np.uint64(coarse[row]) * width + cell
-        if len(counts):
-            counts[np.uint64(row & (len(counts) - 1)), number] += 1
-    return numbers
+        cell = near[np.uint64(times[row] - least) >> np.uint64(shift)] if times[row] <= most else last
+        while cell < last and cells[np.uint64(cell + 1)] <= times[row]:
+            cell += 1
+        numbers[row] = coarse[row] * len(cells) + cell
