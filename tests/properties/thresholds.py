@@ -22,6 +22,7 @@ LOW_VALUES = {
     "MOST_RETRACTABLE": (1, 2),
     "RUN_BYTES": (16, 200),
     "MERGE_FROM": (2,),
+    "MERGE_ONE_IN": (1000,),
     "PARK_FROM": (1,),
     "PARK_FOR_STEPS": (0,),
 }

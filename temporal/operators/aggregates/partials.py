@@ -85,7 +85,8 @@ class TablePartials(Partials):
         self._table = np.empty((0, len(self._nothing)), self._nothing.dtype)
 
     def reserve(self, slots: int) -> None:
-        self._table = grown(self._table, slots, 0)
+        if slots > len(self._table):  # with some to spare, or a step with a little more scratch would double it again
+            self._table = grown(self._table, slots + slots // 4, 0)
 
     def clear(self, slots: Ints) -> None:
         _fill(self._table.view(np.int64), slots, self._nothing.view(np.int64))

@@ -68,6 +68,11 @@ class EventLog:
     def nbytes(self) -> int:
         return self.records.nbytes + self._index.nbytes + self._payloads.nbytes
 
+    @property
+    def keeps_arrays(self) -> bool:
+        """Whether it refers to some of the payload columns that it is given."""
+        return self._payloads.keeps_arrays
+
     def index(self) -> Ints:
         """For each hash value, the number of the newest row. Row n is at the position n modulo the capacity."""
         if not len(self._index):

@@ -38,6 +38,8 @@ PARK_FOR_STEPS = 16
 """A slice is parked if it would outlast this many steps like the last."""
 MERGE_FROM = 4
 """A key's settled slices are merged when it has this many, and again whenever that number has doubled."""
+MERGE_ONE_IN = 8
+"""Merging renews the tree over a key's slices, which is worth it if at least one in this many goes."""
 
 Outlooks = dict[WindowReader, tuple[Ints, Outlook]]
 """For each reader that has visited some keys: how far each is settled, and what is left after that."""
@@ -52,7 +54,7 @@ class SlicingOperator(Operator):
         keys = map(store.keys.schema.field, columns.visible(store.keys.names))
         self.shape = Shape(pa.schema([*keys, *calculator.schema]), store.clock)
         self.store, self.calculator, self._prepare = store, calculator, prepare
-        self.keeps_input = store.log is not None or store.index is not None
+        self.keeps_input = store.index is not None or (store.log is not None and store.log.keeps_arrays)
         self.readers: list[WindowReader] = []
         self._assigners: dict[Subscription, WindowAssigner] = {}
         self._families: dict[tuple[Policy, str], WindowReader] = {}
@@ -209,7 +211,7 @@ class SlicingOperator(Operator):
                 for each in reader.assigner.distinctions(slices, group, rows, settled[reader])
             ]
             joins = ~run_starts(group, np.where(is_apart, rows, ABSENT), *labels)
-            if joins.any():
+            if MERGE_ONE_IN * np.count_nonzero(joins) >= len(joins):
                 is_involved = joins | np.roll(joins, -1)
                 self.store.merge(slots[is_involved], joins[is_involved])
         self._merge_at[keys] = 2 * self.store.order.sizes(keys) + MERGE_FROM // 2

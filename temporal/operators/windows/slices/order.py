@@ -69,9 +69,9 @@ class SliceOrder:
             self._runs.reserve(len(self._keys))
 
     def insert(self, slots: Ints, keys: Ints, start: Ints, end: Ints) -> None:
-        """It keeps these arrays. The caller goes on to `note_changes`."""
+        """It keeps these arrays. The caller goes on to `note_changes`, and so `refresh` fills in the totals."""
         self.longest = max(self.longest, _longest(start, end))
-        self._runs.insert(keys, start, end, *[slots] * (2 + (self._rank_by != UNRANKED)))
+        self._runs.insert(keys, start, end, slots)
 
     def note_changes(self, slots: Ints, *, only_ends: bool = False) -> None:
         """For slices that have come, changed or been emptied. A new end alone leaves the totals and the tree valid."""

@@ -37,6 +37,10 @@ class SliceEvents:
     def nbytes(self) -> int:
         return self._log.nbytes + self._slices.nbytes
 
+    @property
+    def keeps_arrays(self) -> bool:
+        return self._log.keeps_arrays
+
     def add(self, slots: Ints, events: Batch, names: Ints) -> None:
         """`names` has a hash of each event and its key, or is empty if none will be retracted."""
         self._relink(self._log.make_room(len(slots)))
