@@ -33,6 +33,8 @@ def local_path(given: str | os.PathLike[str]) -> Path:
     text = os.fspath(given)
     if is_remote(text):
         raise tp.QueryError(f"{without_credentials(text)!r} is a URL, which can only be read whole. Give a local path.")
+    if _URL.match(text) and urlsplit(text).netloc not in ("", "localhost"):
+        raise tp.QueryError(f"{without_credentials(text)!r} names a host. Give a local path, or file:///PATH.")
     return Path(url2pathname(urlsplit(text).path) if _URL.match(text) else text).expanduser()
 
 

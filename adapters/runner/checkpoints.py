@@ -19,6 +19,7 @@ from adapters.runner.ports import Position, Staged
 FORMAT_VERSION = 2
 ONLY_QUERY = "output"
 """The name of a query that was given without one."""
+_MARK = ".spanwise"
 
 
 class Output(NamedTuple):
@@ -45,7 +46,7 @@ class CheckpointFolder:
         """The system frees the lock however its process ends."""
         lock = filelock.FileLock(self.folder / "lock", timeout=0)
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self._claim()
             lock.acquire()
         except filelock.Timeout:
             raise tp.TemporalError(
@@ -59,6 +60,19 @@ class CheckpointFolder:
             yield
         finally:
             lock.release()
+
+    def _claim(self) -> None:
+        """Marks the folder before anything else is put there, so that it is known even without a checkpoint."""
+        if self._path.exists() or (self.folder / _MARK).exists():
+            return
+        files = (path.relative_to(self.folder) for path in self.folder.rglob("*") if not path.is_dir())
+        if other := next((each for each in files if not each.parts[0].startswith(".") and each.name != "lock"), None):
+            raise tp.SnapshotError(
+                f"{str(self.folder)!r} holds no checkpoint of a runner, but other files, such as {str(other)!r}. It "
+                "may be another program's, or Spark's. Give a folder that is new or empty."
+            )
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / _MARK).touch()
 
     def save(self, checkpoint: Checkpoint) -> None:
         manifest = {

@@ -10,7 +10,7 @@ import pyarrow as pa
 import temporal as tp
 from adapters.files import rendering
 from adapters.files.blocks import Unreadable
-from adapters.runner.file_sinks import Appender
+from adapters.runner.appender import Appender
 from adapters.runner.ports import PARTITION, Staged
 
 

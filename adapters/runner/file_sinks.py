@@ -1,61 +1,27 @@
 """Output to files, exactly once. It goes into a checkpoint first, so nothing that a reader saw is ever taken back."""
 
+import csv
 import gzip
+import io
 import os
-from pathlib import Path
 
 import pyarrow as pa
 
 import temporal as tp
 from adapters.batches import output_rows
-from adapters.files.replacing import DRAFTS, replacing, sync_folder
+from adapters.files.replacing import DRAFTS, replacing
 from adapters.files.writing import layout_of
 from adapters.files.zones import with_zones, zones_in
+from adapters.runner.appender import Appender
 from adapters.runner.ports import Sink, Staged
-
-
-class Appender:
-    """A file that grows by what each checkpoint holds."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self.length = path, 0
-
-    def open(self, staged: Staged | None) -> None:
-        size = self._path.stat().st_size if self._path.exists() else 0
-        if staged is None:
-            if size or not self._path.parent.is_dir():
-                fault = "is there already, and no checkpoint accounts for it" if size else "is in no folder that exists"
-                raise tp.DataError(f"{str(self._path)!r} {fault}. Move it away, or choose another path.")
-            return
-        offset = staged.position.get("offset", -1)
-        if not 0 <= offset <= size <= offset + len(staged.data):
-            raise tp.DataError(
-                f"{str(self._path)!r} is not the file that the checkpoint's runner wrote, or has been changed since. "
-                "Put that file back, or start again with an empty checkpoint folder."
-            )
-        self.publish(staged)
-
-    def stage(self, data: bytes) -> Staged:
-        return Staged({"offset": self.length}, data)
-
-    def publish(self, staged: Staged) -> None:
-        offset = staged.position["offset"]
-        if staged.data:
-            with self._path.open("r+b" if self._path.exists() else "xb") as file:
-                file.seek(offset)
-                file.write(staged.data)
-                file.flush()
-                os.fsync(file.fileno())
-            if not offset:
-                sync_folder(self._path.parent)
-        self.length = offset + len(staged.data)
 
 
 class FileSink(Sink):
     """CSV, TSV or JSON Lines in one growing file. For Parquet or Arrow, `path` is a folder of numbered files.
 
     The options are those of `files.write`. Final output is written as a CHT, and any other as changes. When a
-    source widens, so do the types of the numbered files from then on.
+    source widens, so do the types of the numbered files from then on. A file that is moved away or emptied begins
+    afresh.
     """
 
     def __init__(
@@ -75,7 +41,7 @@ class FileSink(Sink):
         return f"FileSink({str(self._path)!r})"
 
     def open(self, staged: Staged | None, emit: str) -> None:
-        self._emit = emit
+        self._emit, self._header = emit, b""
         if self._is_text:
             self._appender.open(staged)
             # A file that release 0.1 began goes on in UTC, so that a retraction is spelt like its insert.
@@ -95,7 +61,7 @@ class FileSink(Sink):
     def stage(self, changes: pa.Table | None) -> Staged:
         rows = None if changes is None else output_rows(changes, self._emit)
         if self._is_text:
-            staged = self._appender.stage(b"" if rows is None else self._as_text(rows))
+            staged = self._appender.stage(b"") if rows is None else self._stage_text(rows)
             return Staged(staged.position | {"keeps_zones": self._keeps_zones}, staged.data)
         return Staged({"part": self._parts}, b"" if rows is None else self._as_part(rows))
 
@@ -104,18 +70,38 @@ class FileSink(Sink):
             self._appender.publish(staged)
             return
         if staged.data:
+            self._path.mkdir(parents=True, exist_ok=True)  # it may have been moved away
             with replacing(self._path / f"part-{staged.position['part']:09}.{self._layout.format}") as file:
                 file.write(staged.data)
         self._parts = staged.position["part"] + bool(staged.data)
 
-    def _as_text(self, rows: pa.Table) -> bytes:
+    def _stage_text(self, rows: pa.Table) -> Staged:
         if not self._keeps_zones:
             kind = pa.struct(rows.schema)
             rows = rows.cast(pa.schema(with_zones(kind, (zone and "UTC" for zone in zones_in(kind)))))
-        lines = [self._layout.lines(batch) for batch in rows.to_batches(1 << 16)]
-        if not self._appender.length:
-            lines.insert(0, self._layout.header(rows.schema))
-        return gzip.compress(b"".join(lines), 6, mtime=0) if self._layout.is_gzip else b"".join(lines)
+        header = bytes(self._layout.header(rows.schema))
+        lines = b"".join(self._layout.lines(batch) for batch in rows.to_batches(1 << 16))
+        staged = self._appender.stage(self._stored(lines), self._stored(header))
+        if header and staged.position["offset"] and header != self._header:
+            self._require_header(header)
+        self._header = header
+        return staged
+
+    def _stored(self, text: bytes) -> bytes:
+        return gzip.compress(text, 6, mtime=0) if text and self._layout.is_gzip else text
+
+    def _require_header(self, header: bytes) -> None:
+        opener = gzip.open if self._layout.is_gzip else open
+        with opener(self._path, "rt", encoding="utf-8", errors="replace", newline="") as file:
+            written, wanted = (
+                next(csv.reader(text, delimiter=self._layout.delimiter or ","), [])
+                for text in (file, io.StringIO(header.decode(), newline=""))
+            )
+        if written != wanted:
+            raise tp.DataError(
+                f"{str(self._path)!r} has the columns {written}, but the query now gives {wanted}, and a file has only "
+                "one header. Move the file away, and a new one begins. JSON Lines and Parquet take other columns."
+            )
 
     def _as_part(self, rows: pa.Table) -> bytes:
         stream = pa.BufferOutputStream()

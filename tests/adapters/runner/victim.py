@@ -31,7 +31,7 @@ def run_until_signal(folder, emit, point, number):
                 os.kill(os.getpid(), number)
             return on_line
 
-        watched = ("running.py", "pipeline.py", "checkpoints.py", "replacing.py", "file_sinks.py")
+        watched = ("running.py", "pipeline.py", "checkpoints.py", "replacing.py", "file_sinks.py", "appender.py")
         sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename.endswith(watched) else None)
         try:
             run(folder, emit, "stopped")
