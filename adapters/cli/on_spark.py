@@ -24,7 +24,7 @@ from adapters.cli.outputs import Target
 from adapters.cli.reporting import UsageError, progress
 from adapters.cli.running import Request
 from adapters.files.locating import visible_files
-from adapters.files.storage import is_remote, local_path, without_credentials
+from adapters.files.storage import DISK, is_remote, local_path, without_credentials
 from adapters.runner import Summary
 from temporal import hosting
 
@@ -93,7 +93,8 @@ def _follow(stream: tp.Stream, inputs: Inputs, target: Target, request: Request)
     assert target.path is not None
     sources, table, written = hosting.declarations(stream), spark.TableSink(target.path), 0
     for place in itertools.filterfalse(is_remote, itertools.chain(*inputs.places.values())):
-        visible_files(local_path(place))  # refuses a table, whose superseded files Spark would read as Parquet
+        folder = local_path(place)
+        visible_files(folder, DISK.files_below(folder))  # refuses a table, whose superseded files Spark would read
 
     def apply(changes: DataFrame, number: int) -> None:
         nonlocal written

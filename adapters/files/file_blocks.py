@@ -53,17 +53,25 @@ def _decoded(location: Location, name: str, options: Options, source: hosting.De
         text = Transcoder(options.encoding)
         if json_documents.is_document(waiting[: 1 << 12].decode(text.learn(waiting, is_start=True), "replace")):
             splitter = JsonSplitter(name, declared_decimals(options, source))
-            yield from _document(location, name, _texts(location, text, itertools.chain([waiting], parts)), splitter)
+            unread = _after(location.start, itertools.chain([waiting], parts))
+            yield from _document(location, name, _texts(location, text, unread), splitter)
             return
-    decoder = Decoder(name, location.format, options, source)
+    decoder, passed = Decoder(name, location.format, options, source), location.start
     for part in itertools.chain(parts, [b""]):
         while True:
-            block, used = decoder.decode(waiting, is_final=not part)
-            yield from [block] if block is not None else []
-            waiting = waiting[used:]
+            # What was read before is still split, for the header, the encoding and the line numbers.
+            block, used = decoder.decode(waiting[: passed or None], is_final=not part or 0 < passed <= len(waiting))
+            yield from [block] if block is not None and not passed else []
+            waiting, passed = waiting[used:], max(passed - used, 0)
             if not used or (part and len(waiting) <= decoder.limit):
                 break
         waiting += part
+
+
+def _after(start: int, parts: Iterable[bytes]) -> Iterator[bytes]:
+    for part in parts:
+        yield part[start:]
+        start = max(start - len(part), 0)
 
 
 def _one_ahead(blocks: Iterator[Block]) -> Iterator[Block]:

@@ -12,8 +12,8 @@ import temporal as tp
 from adapters.files.storage import Storage
 
 DELTA, SPARK_SINK, ICEBERG = "a Delta table", "a Spark sink", "an Iceberg table"
-DELTA_LOG, _SINK_LOG = "_delta_log", "_spark_metadata"
-_LOGS = {DELTA_LOG: DELTA, ".hoodie": "a Hudi table", "metadata": ICEBERG, _SINK_LOG: SPARK_SINK}
+DELTA_LOG, SINK_LOG = "_delta_log", "_spark_metadata"
+_LOGS = {DELTA_LOG: DELTA, ".hoodie": "a Hudi table", "metadata": ICEBERG, SINK_LOG: SPARK_SINK}
 """A table that keeps several logs is taken for the first kind."""
 
 
@@ -68,7 +68,7 @@ class Lakes:
 
         Each micro-batch has a log of its own, and one named `N.compact` also repeats all that came before.
         """
-        files = (each for each in self._storage.files_below(root / _SINK_LOG) if re.fullmatch(r"\d+", each.stem))
+        files = (each for each in self._storage.files_below(root / SINK_LOG) if re.fullmatch(r"\d+", each.stem))
         logs = {int(each.stem): each for each in files if each.suffix in ("", ".compact")}
         first = max((number for number, log in logs.items() if log.suffix), default=0)
         entries: list[dict[str, str]] = []
@@ -79,7 +79,7 @@ class Lakes:
                 entries += map(json.loads, lines)
             actions = {Path(unquote(entry["path"])).parts: entry["action"] for entry in entries}
         except (KeyError, ValueError, TypeError, OSError):
-            log = self._storage.shown(root / _SINK_LOG)
+            log = self._storage.shown(root / SINK_LOG)
             raise tp.DataError(f"{log} is damaged or incomplete, so the committed files are unknown.") from None
         added = (parts for parts, action in actions.items() if action == "add")
         return {parts[start:]: place for place, parts in enumerate(added) for start in range(len(parts))}

@@ -8,7 +8,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -53,6 +53,8 @@ class Location:
     """Its name inside a zip archive."""
     is_gzip: bool = False
     storage: Storage = DISK
+    start: int = 0
+    """How many bytes of its text give no rows, because they were read before it grew."""
 
     def __str__(self) -> str:
         return self.storage.shown(self.path / self.member if self.member else self.path)
@@ -86,10 +88,10 @@ def locate(paths: Any, format: str | None) -> list[Location]:
         raise tp.QueryError(f"Expected the path of a file or a folder, or a glob, not {shown}.")
     lakes, found = functools.cache(Lakes), []
     for storage, path in map(storage_of, given):
-        matches = sorted(storage.matches(path), key=_natural)
+        matches = sorted(storage.matches(path), key=natural_order)
         # A shell turns a glob into a list, so only a file that is named alone is read whatever its lake's log says.
         if len(given) == 1 and matches == [path] and not storage.is_folder(path):
-            return _locations(Location(path, "", {}, storage=storage), format)
+            return with_format(Location(path, "", {}, storage=storage), format)
         matches = [each for each in matches if each == path or not each.name.startswith("_SUCCESS")]
         if not (locations := _expanded(storage, matches, format, lakes(storage))):
             raise tp.DataError(_nothing_at(storage, path))
@@ -102,7 +104,7 @@ def _expanded(storage: Storage, matches: list[Path], format: str | None, lakes: 
     for match in matches:
         entries = [match]
         if storage.is_folder(match):
-            entries = _in_folder(storage, match, lakes)
+            entries = _in_folder(match, storage.files_below(match), lakes)
             files = [each for each in entries if not lakes.table_of(each)]
             left_out = set(files) - set(_with_formats(files, storage.shown(match), format))
             entries = [each for each in entries if each not in left_out]
@@ -111,7 +113,7 @@ def _expanded(storage: Storage, matches: list[Path], format: str | None, lakes: 
     for entry in lakes.committed(constants):
         location, table = Location(entry, "", constants[entry], storage=storage), lakes.table_of(entry)
         if table is None:
-            found += _locations(location, format)
+            found += with_format(location, format)
         elif table.kind != DELTA or table.root not in constants:
             raise _refusal(storage, table, "Give the table's own folder, since only its log tells which files count.")
         elif table.root == entry:
@@ -119,22 +121,24 @@ def _expanded(storage: Storage, matches: list[Path], format: str | None, lakes: 
     return found
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """The files of a folder that is followed, in the order in which to read them."""
+def visible_files(folder: Path, among: Iterable[Path]) -> list[Path]:
+    """Those that count among these files of a folder that is followed, in the order in which to read them."""
     lakes = Lakes(DISK)
-    files = _in_folder(DISK, folder, lakes)
+    files = _in_folder(folder, among, lakes)
     if table := next(filter(None, map(lakes.table_of, files)), None):
         raise _refusal(DISK, table, "It can be read whole, but not followed: its new files may repeat old rows.")
     return files
 
 
-def _in_folder(storage: Storage, folder: Path, lakes: Lakes) -> list[Path]:
+def _in_folder(folder: Path, files: Iterable[Path], lakes: Lakes) -> list[Path]:
     """The committed files that are not hidden. The root of a table that lies in the folder stands for its files."""
     entries = set()
-    for file in storage.files_below(folder):
+    for file in files:
         table = lakes.table_of(file)
         entries.add(table.root if table and table.root.is_relative_to(folder) else file)
-    return lakes.committed(sorted((each for each in entries if not _is_hidden(each.relative_to(folder))), key=_natural))
+    return lakes.committed(
+        sorted((each for each in entries if not is_hidden(each.relative_to(folder))), key=natural_order)
+    )
 
 
 def _refusal(storage: Storage, table: Lake, advice_for_delta: str) -> tp.DataError:
@@ -142,7 +146,7 @@ def _refusal(storage: Storage, table: Lake, advice_for_delta: str) -> tp.DataErr
     return tp.DataError(f"{storage.shown(table.root)} is the folder of {table.kind}. {advice}")
 
 
-def _is_hidden(path: Path) -> bool:
+def is_hidden(path: Path) -> bool:
     """Spark's markers and unfinished output, and what macOS and Excel leave beside a file."""
     return any(part.startswith((".", "~$")) or (part.startswith("_") and "=" not in part) for part in path.parts)
 
@@ -163,7 +167,7 @@ def _constants(relative: Path) -> dict[str, str | None]:
     return {unquote(name): None if value == _NULL_FOLDER else unquote(value) for name, value in pairs}
 
 
-def _locations(location: Location, format: str | None) -> list[Location]:
+def with_format(location: Location, format: str | None) -> list[Location]:
     """The file with its format, or those in it if it is a zip archive."""
     try:
         whole = _recognised(location, format)
@@ -175,7 +179,7 @@ def _locations(location: Location, format: str | None) -> list[Location]:
             return [whole]
         if "mimetype" in names or "[Content_Types].xml" in names:
             raise whole.error("this kind of document is not read. Save it as CSV or xlsx.")
-        files = {Path(name): name for name in sorted(names, key=_natural) if not _is_hidden(Path(name))}
+        files = {Path(name): name for name in sorted(names, key=natural_order) if not is_hidden(Path(name))}
         if not (chosen := list(files) if len(files) == 1 else _with_formats(list(files), str(whole), format)):
             raise whole.error("this archive has no data files.")
         return [_recognised(attrs.evolve(location, member=files[file]), format) for file in chosen]
@@ -198,7 +202,7 @@ def _recognised(location: Location, format: str | None) -> Location:
     return attrs.evolve(location, format=found)
 
 
-def _natural(path: Path | str) -> list[str | int]:
+def natural_order(path: Path | str) -> list[str | int]:
     """Files are read as one feed, so part-2 must come before part-10."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", str(path)))]
 

@@ -35,6 +35,11 @@ class Pipe(Feed):
     def is_caught_up(self) -> bool:
         return self._has_ended
 
+    def lag(self) -> dict[str, int]:
+        """What has come through the pipe and is not read yet. Its writer may have more."""
+        with self._arrived.mutex:
+            return {"bytes": len(self._data) + sum(map(len, self._arrived.queue))}
+
     def poll(self, until: Until) -> Delivery | None:
         for _ in range(self._arrived.qsize() if len(self._data) < _MOST_WAITING_BYTES else 0):
             part = self._arrived.get()

@@ -13,3 +13,8 @@ def saved(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture(autouse=True)
+def _files_are_still_at_once(monkeypatch):
+    monkeypatch.setattr("adapters.runner.listing.STILL_SECONDS", 0)

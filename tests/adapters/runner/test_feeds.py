@@ -111,9 +111,9 @@ def test_files_of_any_format_arrive_in_a_folder_and_each_is_read_once(tmp_path):
     (inbox / "torn.parquet").write_bytes(b"PAR1")
     (inbox / "part-10.csv").write_text("t,v\n3,3\n8,8\n")
     found, letters = drained(tmp_path, Folder(inbox))
-    assert [row["v"] for row in found] == [4, 5, 7]
+    assert [row["v"] for row in found] == [8, 4, 5, 7]
     places = [each["place"].removeprefix(f"{inbox}{os.sep}") for each in letters]
-    assert places == ["part-10.csv", "misfit.csv, line 3", "torn.parquet, from row 1 on"]
+    assert places == ["misfit.csv, line 3", "torn.parquet, from row 1 on"]
     assert drained(tmp_path, Folder(inbox)) == ([], letters)
 
 

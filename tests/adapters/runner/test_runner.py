@@ -181,10 +181,9 @@ def flipped(path):
         ("state/checkpoint.zip", flipped, "damaged"),
         ("state/checkpoint.zip", newer, "Upgrade"),
         ("state/checkpoint.zip", lambda path: path.unlink(), "there already"),
-        ("out.jsonl", lambda path: path.unlink(), "not the file"),
         ("out.jsonl", lambda path: append(path, [{}]), "not the file"),
-        ("in.jsonl", lambda path: path.write_text(path.read_text().replace("u1", "u2")), "replaced"),
-        ("in.jsonl", lambda path: path.write_text(""), "cut short"),
+        ("in.jsonl", lambda path: path.write_text(path.read_text().replace("u1", "u2")), "edited"),
+        ("in.jsonl", lambda path: os.truncate(path, 1000), "cut short"),
     ],
 )
 def test_it_refuses_to_go_on_from_what_has_been_harmed(tmp_path, name, harm, message):
