@@ -58,6 +58,9 @@ def run(
         Path | None, typer.Option("--output", "-o", help="A file, whose extension tells the format.")
     ] = None,
     to_kafka: Annotated[str | None, typer.Option(metavar="kafka://…", help="Send the results to a topic.")] = None,
+    kafka_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="librdkafka's settings, such as TLS and SASL, as name=value.")
+    ] = None,
     format: Annotated[Format | None, typer.Option(help="Default: a table on a terminal, and CSV in a pipe.")] = None,
     emit: Mode = Emit.final,
     live: Annotated[
@@ -80,9 +83,9 @@ def run(
         from adapters.cli import outputs, running, scripts
 
         stream = scripts.stream_in(query, load or [])
-        target = outputs.Target(output, to_kafka, format, escapes_formulas=not raw)
+        target = outputs.Target(output, to_kafka, format, escapes_formulas=not raw, kafka_config=kafka_config)
         request = running.Request(emit.value, live, follow, checkpoint, spark, rejects)
-        summary = running.run(stream, given.Inputs(stream, inputs or [], reading), target, request)
+        summary = running.run(stream, given.Inputs(stream, inputs or [], reading, kafka_config), target, request)
     raise typer.Exit(3 if strict and summary.rejected else 0)
 
 

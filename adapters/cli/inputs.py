@@ -13,8 +13,9 @@ from typing import Any
 import pyarrow as pa
 
 import temporal as tp
-from adapters import files, kafka
+from adapters import files
 from adapters.batches import BatchData
+from adapters.cli import topics
 from adapters.cli.reporting import UsageError
 from adapters.files.storage import local_path
 from adapters.runner import Folder, GrowingFile
@@ -37,18 +38,13 @@ def time(text: str | None) -> int | str | None:
     return int(text) if text and re.fullmatch(r"-?\d+", text) else text
 
 
-def topic_at(address: str) -> tuple[str, str]:
-    """The servers and the topic."""
-    if not (found := re.fullmatch(r"kafka://([^/]+)/([^/]+)", address)):
-        raise UsageError(f"Write a topic as kafka://HOST:PORT/TOPIC, not {address!r}.")
-    return found[1], found[2]
-
-
 class Inputs:
-    def __init__(self, stream: tp.Stream, arguments: Sequence[str], flags: Mapping[str, Any]) -> None:
+    def __init__(
+        self, stream: tp.Stream, arguments: Sequence[str], flags: Mapping[str, Any], kafka_config: Path | None = None
+    ) -> None:
         self._sources, self._options = hosting.declarations(stream), _reading_options(flags)
         self.places: dict[str, list[str]] = {name: [] for name in self._sources}
-        self.rows_read = 0
+        self.rows_read, self._kafka_config = 0, kafka_config
         for argument in arguments or ([] if sys.stdin.isatty() else [STANDARD_INPUT]):
             name, has_name, place = argument.partition("=")
             if has_name and name in self.places:
@@ -118,7 +114,7 @@ class Inputs:
         if len(places) > 1:
             raise UsageError(f"The source {name!r} can follow only one file, folder or topic.")
         if places[0].startswith("kafka://"):
-            return kafka.Topic(*topic_at(places[0]))
+            return topics.feed_at(places[0], self._kafka_config)
         if local_path(places[0]).is_dir():
             return Folder(places[0], **self._options)
         if places[0] == STANDARD_INPUT:

@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from adapters import files, kafka
+from adapters import files
 from adapters.batches import count_events, output_rows, result_batches, shown
-from adapters.cli.inputs import topic_at
+from adapters.cli import topics
 from adapters.cli.reporting import UsageError, printable
 from adapters.files.writing import Layout, layout_of
 from adapters.runner import FileSink
@@ -25,14 +25,22 @@ _NO_SECONDS = re.compile(r"^(.{16}):00(?!\.)")
 
 
 class Target:
-    def __init__(self, path: Path | None, topic: str | None, format: str | None, *, escapes_formulas: bool) -> None:
+    def __init__(
+        self,
+        path: Path | None,
+        topic: str | None,
+        format: str | None,
+        *,
+        escapes_formulas: bool,
+        kafka_config: Path | None = None,
+    ) -> None:
         if path and topic:
             raise UsageError("Give either --output or --to-kafka.")
         if path and str(path).startswith("kafka:"):
             raise UsageError("Results go to a topic with --to-kafka.")
         self.path, self.topic = None if str(path) == "-" else path, topic
         self._format, self._escapes = format and str(format), escapes_formulas
-        self.rows_written = 0
+        self.rows_written, self._kafka_config = 0, kafka_config
         if self.path:
             layout_of(self.path, self._format)  # refuses before the work is done
         elif format in ("parquet", "arrow"):
@@ -55,7 +63,7 @@ class Target:
 
     def sink(self) -> Sink:
         if self.topic:
-            return kafka.TopicSink(*topic_at(self.topic))
+            return topics.sink_at(self.topic, self._kafka_config)
         if self.path:
             return FileSink(self.path, format=self._format, escape_formulas=self._escapes)
         return _Printer(_GrowingTable() if self._is_table else self._lines())

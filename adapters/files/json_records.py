@@ -43,9 +43,12 @@ class JsonSplitter:
 
     def messages(self, values: list[bytes | None], place_of: Callable[[int], str]) -> Block:
         """Each is one record, whatever lines it has. An empty one is bad, since it is no mere blank line."""
-        records = pc.replace_substring(pa.array(values, pa.binary()).fill_null(b""), "\n", " ")
-        is_empty = pc.match_substring_regex(records, r"^\s*$")
-        problems = dict.fromkeys(np.flatnonzero(is_empty).tolist(), _NO_OBJECT)
+        records = pa.array(values, pa.binary()).fill_null(b"")
+        if b"\n" in joined(records).to_pybytes():
+            records = pc.replace_substring(records, "\n", " ")
+        odd = np.flatnonzero(pc.invert(pc.starts_with(records, "{")).to_numpy(zero_copy_only=False))
+        is_empty = pc.match_substring_regex(records.take(odd), r"^\s*$").to_numpy(zero_copy_only=False)
+        problems = dict.fromkeys(odd[is_empty].tolist(), _NO_OBJECT)
         records = pc.binary_join_element_wise(records, b"\n", b"")
         damaged = hosting.bisect_errors(
             lambda first, stop: records[first:stop].cast(TEXT), 0, len(records), (pa.ArrowInvalid,)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 import temporal as tp
 from adapters.runner.dead_letters import DeadLetters
-from adapters.runner.ports import PARTITION, Delivery, Feed
+from adapters.runner.ports import PARTITION, Delivery, Feed, PartitionStates
 from temporal import hosting
 
 
@@ -19,6 +19,7 @@ class Intake:
         self.name, self.feed, self._source, self._dead_letters = name, feed, source, dead_letters
         self.read = 0
         self._heartbeat: tp.Heartbeat | None = None
+        self._partitions: PartitionStates | None = None
 
     def fitted(self, stream: tp.Stream) -> tp.Stream:
         """The query as it runs over this feed."""
@@ -27,11 +28,14 @@ class Intake:
         return hosting.with_partitions(stream, self.name, PARTITION, self.feed.partitions, self.feed.idle)
 
     def connect(self, engine: hosting.DurableEngine, heartbeat: str | datetime.timedelta | None) -> None:
-        self._engine = engine
-        self._heartbeat = None if heartbeat is None else tp.Heartbeat(engine, self.name, heartbeat)
+        self._engine, self._delay = engine, heartbeat
+        self._restart_heartbeat()
 
     def take(self, delivery: Delivery) -> None:
         rows, before = delivery.rows, delivery.history_until
+        if (states := delivery.partitions) and states != self._partitions and self._source.follows_starts:
+            hosting.follow_partitions(self._engine, self.name, states.present, states.backlogged)
+            self._partitions = states
         for unreadable in delivery.unreadable:
             self._dead_letters.add_unreadable(self.name, unreadable)
         self.read += len(delivery.unreadable) + (0 if rows is None else len(rows))
@@ -46,9 +50,15 @@ class Intake:
             self._push(lambda part: self._engine.push(self.name, part), rows)
 
     def beat(self) -> None:
-        """Called while no feed has anything."""
+        """Called while no feed has anything. Time in which this one is not caught up is no silence."""
         if self._heartbeat and self.feed.is_caught_up:
             self._heartbeat.beat()
+        else:
+            self._restart_heartbeat()
+
+    def _restart_heartbeat(self) -> None:
+        if self._delay is not None:
+            self._heartbeat = tp.Heartbeat(self._engine, self.name, self._delay)
 
     def _push(self, push: Callable[[pa.Table], None], rows: pa.Table) -> None:
         """A refused push changes nothing, so the rows that it was refused for can be looked for, and set aside."""

@@ -88,6 +88,8 @@ class Pipeline:
         """Takes from the feed that is furthest behind, of those that have something, so that joins stay small."""
         for name in hosting.in_order_of_progress(self.engine, list(self.intakes)):
             if (delivery := self.intakes[name].feed.poll(until)) is not None:
+                if self.is_finished and not (delivery.rows or delivery.unreadable):
+                    continue
                 if self.is_finished:
                     raise tp.DataError(
                         f"Source {name!r} has more input, but this checkpoint's query ran to its end, and its windows "

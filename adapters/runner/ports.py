@@ -22,11 +22,21 @@ class Until(enum.Enum):
     END = "end"
 
 
+class PartitionStates(NamedTuple):
+    present: tuple[int, ...]
+    backlogged: frozenset[int]
+    """Those that may have rows yet to come in, and so are not idle however far behind they are."""
+
+
 class Delivery(NamedTuple):
+    """One without records says that the feed's position or its partitions have changed."""
+
     rows: pa.Table | None
     unreadable: list[Unreadable]
     history_until: Any = None
     """Says that the rows are of a history before this time, in any order. Without rows, that the history is over."""
+    partitions: PartitionStates | None = None
+    """How they stand before these rows."""
 
 
 class Feed(abc.ABC):

@@ -22,6 +22,7 @@ from temporal.hosting.describing import describe
 from temporal.hosting.feeding import (
     declarations,
     evaluated_in_parts,
+    follow_partitions,
     in_order_of_progress,
     named_inputs,
     outermost,
@@ -56,6 +57,7 @@ __all__ = [
     "declarations",
     "describe",
     "evaluated_in_parts",
+    "follow_partitions",
     "in_common_types",
     "in_order_of_progress",
     "named_inputs",

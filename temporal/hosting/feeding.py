@@ -1,9 +1,10 @@
 """For a host that feeds an engine itself: what a query declares about its sources, and how far each has come."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 import pyarrow as pa
 
 from temporal.model.time import Duration, DurationLike
@@ -61,3 +62,13 @@ def with_partitions(
         return Transform(node, (steps.Drop((column,)),))
 
     return Stream(replace_all(plan_of(stream), Source, partitioned))
+
+
+def follow_partitions(engine: Engine, source: str, partitions: Sequence[int], backlogged: Collection[int]) -> None:
+    """Says which partitions a source of `with_partitions` has now, without a change to the query.
+
+    Time waits for all of them, and `idle` leaves out none that is `backlogged`. Say it again after a restore.
+    """
+    values, is_backlogged = pa.array(partitions, pa.int64()), np.isin(partitions, list(backlogged))
+    with engine._lock:
+        engine._dispatcher.dispatch(source, engine._source(source).prepare_partitions(values, is_backlogged))

@@ -147,6 +147,15 @@ class Ingress:
         self._advance(push, INFINITY if time is None else self._reading(push.decoder.time, time))
         return push
 
+    def prepare_partitions(self, values: pa.Array, is_backlogged: Bools) -> Push:
+        """Takes a host's word on which partitions there are. One that is no longer backlogged may be idle at once."""
+        push, pace = self._begin(), self._pace(self.decoder.clock)
+        push.partitions = Partitions.listed(push.partitions, values, is_backlogged, pace.idle)
+        if pace.lateness != NO_LATENESS:
+            push.partitions, cti = push.partitions.without_idle(pace.lateness, pace.idle)
+            self._advance(push, cti)
+        return push
+
     def report(self, push: Push, on_reject: Callable[[Rejected], object] | None) -> None:
         """Comes before the commit, so that a callback that raises refuses the push and loses nothing."""
         for rejected in push.rejected:
