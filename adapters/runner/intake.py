@@ -18,14 +18,15 @@ class Intake:
     def __init__(self, name: str, feed: Feed, source: hosting.Declaration, dead_letters: DeadLetters) -> None:
         self.name, self.feed, self._source, self._dead_letters = name, feed, source, dead_letters
         self.read = 0
+        self._follows_partitions = feed.partitions is not None and source.follows_starts
         self._heartbeat: tp.Heartbeat | None = None
         self._partitions: PartitionStates | None = None
 
     def fitted(self, stream: tp.Stream) -> tp.Stream:
         """The query as it runs over this feed."""
-        if self.feed.partitions is None or not self._source.follows_starts:
+        if not self._follows_partitions:
             return stream
-        return hosting.with_partitions(stream, self.name, PARTITION, self.feed.partitions, self.feed.idle)
+        return hosting.with_partitions(stream, self.name, PARTITION, self.feed.partitions or (), self.feed.idle)
 
     def connect(self, engine: hosting.DurableEngine, heartbeat: str | datetime.timedelta | None) -> None:
         self._engine, self._delay = engine, heartbeat
@@ -33,7 +34,7 @@ class Intake:
 
     def take(self, delivery: Delivery) -> None:
         rows, before = delivery.rows, delivery.history_until
-        if (states := delivery.partitions) and states != self._partitions and self._source.follows_starts:
+        if (states := delivery.partitions) and states != self._partitions and self._follows_partitions:
             hosting.follow_partitions(self._engine, self.name, states.present, states.backlogged)
             self._partitions = states
         for unreadable in delivery.unreadable:
@@ -43,6 +44,8 @@ class Intake:
             if before is not None:
                 self._engine.end_history(self.name, before)
         elif before is not None:
+            if self._follows_partitions:  # the source has this column, although no partition's time moves here
+                rows = rows.append_column(PARTITION, pa.repeat(0, len(rows)))
             self._push(lambda part: self._engine.push_history(self.name, part, before), rows)
         else:
             is_partitioned = self.feed.partitions is not None
