@@ -18,11 +18,6 @@ SortKey: TypeAlias = tuple[pa.Array, bool]
 """A column, and whether it sorts descending."""
 
 
-def sort_order(groups: Ints, times: Ints) -> Ints:
-    """The stable permutation that sorts rows by group, and then by time. Empty `groups` are all one."""
-    return _radix_sort(groups, times)
-
-
 def sort_with_ties(groups: Ints, times: Ints, tie_breakers: Callable[[Ints], Iterable[SortKey]]) -> Ints:
     """`sort_order`, with ties settled by columns that are fetched for the tied rows alone."""
     order = sort_order(groups, times)
@@ -150,8 +145,11 @@ def _distribute(digits: NDArray[np.uint16], places: MutableInts, order: Ints, in
 
 
 @kernel
-def _radix_sort(groups: Ints, times: Ints) -> Ints:
-    """NumPy's own sorts are several times slower for this, and much more so on some processors."""
+def sort_order(groups: Ints, times: Ints) -> Ints:
+    """The stable permutation that sorts rows by group, and then by time. Empty `groups` are all one.
+
+    It is a radix sort. NumPy's own are several times slower for this, and much more so on some processors.
+    """
     count, in_order = len(times), len(groups) > 0
     for row in range(1, len(groups)):
         if groups[row] < groups[row - 1] or (groups[row] == groups[row - 1] and times[row] < times[row - 1]):
