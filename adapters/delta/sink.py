@@ -8,7 +8,7 @@ from typing import Any
 
 import deltalake
 import pyarrow as pa
-from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.fs import DeltaStorageHandler
 from pyarrow import fs
 
@@ -52,6 +52,7 @@ class DeltaSink(HistorySink):
         self._shown = os.fspath(path) if self._folder else without_credentials(self._address)
         self._options = dict(storage_options or {})
         self._table: Any = None
+        self._own_version: int | None = None
         super().__init__(f"The Delta table {self._shown!r}", retry_for=retry_for, allow_gap=allow_gap)
 
     def __repr__(self) -> str:
@@ -60,17 +61,17 @@ class DeltaSink(HistorySink):
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[Receipt | None]:
         """The log is read afresh, since a table that was loaded earlier would not notice that it was replaced."""
-        self._table = None
-        if self._folder and not self._folder.exists():
-            yield None
-        elif self._folder and self._folder.is_file():
-            yield FOREIGN
-        elif deltalake.DeltaTable.is_deltatable(self._address, self._options):
+        yield self._load()
+
+    def _load(self) -> Receipt | None:
+        if self._folder and not self._folder.is_dir():
+            return FOREIGN if self._folder.exists() else None
+        try:
             self._table = deltalake.DeltaTable(self._address, storage_options=self._options)
-            yield self._receipt()
-        else:  # a vacuum would delete whatever else is there
+        except TableNotFoundError:  # a vacuum would delete whatever else is there
             found = self._storage().get_file_info(fs.FileSelector("", allow_not_found=True))
-            yield FOREIGN if any(each.base_name != "_delta_log" for each in found) else None
+            return FOREIGN if any(each.base_name != "_delta_log" for each in found) else None
+        return self._receipt()
 
     def _receipt(self) -> Receipt:
         table = self._table
@@ -89,7 +90,7 @@ class DeltaSink(HistorySink):
 
     def _is_intact(self) -> bool:
         """A restore or an overwrite takes rows back, but leaves the application transactions as they were."""
-        for commit in self._table.history():
+        for commit in () if self._table.version() == self._own_version else self._table.history():
             if _SEQUENCE in commit:
                 break
             operation, mode = commit.get("operation", ""), (commit.get("operationParameters") or {}).get("mode")
@@ -114,11 +115,19 @@ class DeltaSink(HistorySink):
         files, rows = self._files(), (layouts.conformed(each, schema) for each in difference)
         actions, missed = files.retyped(*rows) if is_retyped else files.rewritten(*rows)
         mode, version = "overwrite" if is_retyped else "append", self._table.version() + 1
-        self._table.create_write_transaction(actions, mode, schema, commit_properties=self._commit(after))
+        self._table.create_write_transaction(
+            actions,
+            mode,
+            schema,
+            commit_properties=self._commit(after),
+            post_commithook_properties=deltalake.PostCommitHookProperties(cleanup_expired_logs=False),  # it is slow
+        )
+        self._own_version = version
         if self._folder:
             sync(self._folder / "_delta_log" / f"{version:020}.json")
         if after.sequence % VACUUM_EVERY == 0:
             self._table.update_incremental()
+            self._table.cleanup_metadata()
             self._table.vacuum(dry_run=False, full=True)  # in full, for the files of commits that a crash cut short
         return missed
 

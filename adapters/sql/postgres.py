@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
@@ -14,6 +15,10 @@ from adapters.sql.table import RECEIPTS, SqlTable
 from adapters.tables import layouts
 
 _LONGEST_NAME, _MOST_COLUMNS = 63, 1600
+_ROW_BYTES, _INLINE_BYTES = 7900, 24
+"""What a page has for one row's values, and the size from which a value can be moved out of its row."""
+_HASHED_COLUMNS = 200
+"""An index's definition must fit in a page too."""
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 _TYPES = {
     pa.bool_(): "boolean",
@@ -56,6 +61,8 @@ class PostgresTable(SqlTable):
 
     def lock(self) -> None:
         self._run("SELECT " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in SETTINGS.items()))
+        if (encoding := self._run("SHOW server_encoding").scalar()) not in ("UTF8", "SQL_ASCII"):
+            raise tp.DataError(f"The database is in {encoding}, which cannot hold all text. Use one in UTF8.")
         self._execute(_LOCK, name=self.key)
 
     def exists(self, name: str) -> bool:
@@ -73,23 +80,24 @@ class PostgresTable(SqlTable):
 
     def delete(self, rows: pa.RecordBatch) -> int:
         query, arrays = self._unnested(rows)
-        given, held = ", ".join(f"gone.{name}" for name in arrays), self._listed(rows.schema.names, "held.")
+        gone, held = [f"gone.{name}" for name in arrays], [f"held.{self._quoted(name)}" for name in rows.schema.names]
+        given = ", ".join(gone)
         statement = f"""
             DELETE FROM {self._target} WHERE ctid = ANY(ARRAY(
                 SELECT found.ctid
                 FROM (SELECT {given}, count(*) AS copies FROM ({query}) AS gone GROUP BY {given}) AS gone,
                 LATERAL (
                     SELECT ctid FROM {self._target} AS held
-                    WHERE held._start = gone.c0 AND {_hash(held)} = {_hash(given)}
-                        AND ROW({held}) IS NOT DISTINCT FROM ROW({given})
+                    WHERE held._start = gone.c0 AND {_hash(held)} = {_hash(gone)}
+                        AND ROW({", ".join(held)}) IS NOT DISTINCT FROM ROW({given})
                     LIMIT gone.copies
                 ) AS found
             ))"""
         return self._execute(statement, **arrays).rowcount
 
     def objection(self, rows: pa.Table) -> str | None:
-        if rows.num_columns > _MOST_COLUMNS:
-            return f"PostgreSQL allows {_MOST_COLUMNS:,} columns. Drop some"
+        if rows.num_columns > _MOST_COLUMNS or _may_overflow_a_page(rows):
+            return f"{rows.num_columns:,} columns are too many for a row in PostgreSQL. Drop some"
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             if name in _SYSTEM_COLUMNS:
                 return f"PostgreSQL has a column {name!r} of its own. Rename it"
@@ -126,7 +134,7 @@ class PostgresTable(SqlTable):
 
     def _index_terms(self, layout: pa.Schema) -> str:
         """An index holds no long values, and cannot be searched for a null among others."""
-        return f"_start, {_hash(self._listed(layout.names))}"
+        return f"_start, {_hash(list(map(self._quoted, layout.names)))}"
 
     def _retype(self, fields: list[pa.Field]) -> None:
         for field in fields:
@@ -151,14 +159,27 @@ class PostgresTable(SqlTable):
         return self.connection.execute(sa.text(statement), parameters)
 
 
-def _hash(columns: str) -> str:
-    return f"hash_record_extended(ROW({columns}), 0)"
+def _hash(columns: list[str]) -> str:
+    return f"hash_record_extended(ROW({', '.join(columns[:_HASHED_COLUMNS])}), 0)"
+
+
+def _may_overflow_a_page(rows: pa.Table) -> bool:
+    if rows.num_columns * _INLINE_BYTES <= _ROW_BYTES:
+        return False
+    sizes = np.zeros(len(rows), np.int64)
+    for column in rows.columns:
+        if column.type in (pa.string(), pa.binary()):  # with a header, and padding for the next value
+            sizes += np.minimum((pc.binary_length(column).fill_null(-8).to_numpy() + 8) // 8 * 8, _INLINE_BYTES)
+        else:
+            is_word = pa.types.is_primitive(column.type) and column.type not in (pa.uint64(), pa.duration("us"))
+            sizes += column.is_valid().to_numpy() * (8 if is_word else _INLINE_BYTES)
+    return bool((sizes > _ROW_BYTES).any())
 
 
 def _array(column: pa.Array) -> str:
     """The column as an array literal."""
     kind, text = column.type, texts.as_text(column)
-    if kind in (pa.string(), pa.large_string()) or pa.types.is_nested(kind):
+    if kind == pa.string() or pa.types.is_nested(kind):
         text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"')
     opening = '"\\\\x' if kind == pa.binary() else '"'
     closing = ' microseconds"' if pa.types.is_duration(kind) else '"'

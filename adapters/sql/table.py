@@ -129,8 +129,8 @@ class SqlTable(abc.ABC):
     def _definition(self, field: pa.Field) -> str:
         return f"{self._quoted(field.name)} {self._type(field.type)}"
 
-    def _listed(self, names: Iterable[str], prefix: str = "") -> str:
-        return ", ".join(prefix + self._quoted(name) for name in names)
+    def _listed(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self._quoted, names))
 
     def _run(self, statement: str, parameters: Any = None) -> sa.CursorResult[Any]:
         return self.connection.exec_driver_sql(statement, parameters)

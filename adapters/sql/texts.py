@@ -55,7 +55,7 @@ def _in_json_types(column: pa.Array) -> pa.Array:
 
 def _strict_json(column: pa.Array) -> pa.Array:
     """JSON has no NaN or infinity, so they go in quotes."""
-    text = json_text(column)
+    text = json_text(column).cast(pa.string())
     if not pc.match_substring_regex(text, "NaN|Infinity").true_count:
         return text
     # JSON has no raw control character either. One marks each end of such a word, and two together a string.

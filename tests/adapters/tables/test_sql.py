@@ -3,6 +3,7 @@ import sqlite3
 import threading
 import traceback
 
+import psycopg
 import pyarrow as pa
 import pytest
 import sqlalchemy as sa
@@ -81,6 +82,15 @@ def test_a_table_in_a_schema(postgres):
     Writer(database.sink(schema="Live: data")).send(inserts(v=[1, 2]))
     Writer(database.sink(schema="Live: data"), 1).send(retracts(v=[1.0]))
     assert database.run('SELECT v FROM "Live: data".results') == [{"v": 2}]
+
+
+@on_postgres
+def test_a_database_that_cannot_hold_all_text_is_refused(postgres):
+    url = postgres.create_database()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    with pytest.raises(tp.DataError, match="LATIN1"):
+        Writer(SqlSink(f"{url.rpartition('/')[0]}/latin", "results"))
 
 
 MANY = {"k": pa.array(range(20_000)), "v": pa.nulls(20_000, pa.string())}

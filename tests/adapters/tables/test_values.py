@@ -123,6 +123,8 @@ def test_hostile_names_stay_names(target):
         ({"v": [["\0"], []]}, "postgresql", "NUL"),
         ({"\u00e9" * 32: [1, 2]}, "postgresql", "63 bytes"),
         ({"xmin": [1, 2]}, "postgresql", "of its own"),
+        ({f"c{n}": [n, None] for n in range(600)}, "", ""),
+        ({f"c{n}": [n, None] for n in range(1100)}, "postgresql", "too many"),
         ({"_ROWID_": [1, 1]}, "sqlite", "of its own"),
         ({"v": [1, 1], "V": [1, 2]}, "sqlite delta", "only in case"),
         ({"v": [{"a": 1, "A": 2}, None]}, "delta", "only in case"),
