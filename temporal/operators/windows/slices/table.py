@@ -91,17 +91,12 @@ class SliceTable:
 
 
 @helper
-def _take_free(in_use: MutableBools, slot: int) -> int:
+def _open(fields: MutableIntTable, in_use: MutableBools, counters: MutableInts, key: int, start: int, end: int) -> int:
+    slot = counters[0]
     while in_use[np.uint64(slot)]:
         slot = slot + 1 if slot + 1 < len(in_use) else 0
-    in_use[np.uint64(slot)] = True
-    return slot
-
-
-@helper
-def _open(fields: MutableIntTable, in_use: MutableBools, counters: MutableInts, key: int, start: int, end: int) -> int:
-    counters[0] = slot = _take_free(in_use, counters[0])
-    counters[1], at = counters[1] + 1, np.uint64(slot)
+    at = np.uint64(slot)
+    in_use[at], counters[0], counters[1] = True, slot, counters[1] + 1
     fields[KEY, at], fields[START, at], fields[END, at], fields[FIRST, at] = key, start, end, start
     fields[LAST, at], fields[NEWEST, at] = start if end == start + 1 else end, ABSENT
     return int(slot)
@@ -119,22 +114,12 @@ def _open_each(
     checksums: Ints,
 ) -> tuple[Ints, IntTable]:
     slots, opened = np.empty_like(keys), np.empty((4, len(keys)), np.int64)
-    taken, slot = opened[0], counters[0]
     for place in range(len(order)):
-        taken[place] = slots[np.uint64(order[place])] = slot = _take_free(in_use, slot)
-    counters[0], counters[1] = slot, counters[1] + len(order)
-    # A field at a time, since the processor keeps up with only a few streams of writes.
-    for number, (field, values) in enumerate(((KEY, keys), (START, start), (END, end))):
-        for place in range(len(order)):
-            fields[field, np.uint64(taken[place])] = opened[number + 1, place] = values[np.uint64(order[place])]
-    for place in range(len(order)):
-        at, first, last = np.uint64(taken[place]), opened[2, place], opened[3, place]
-        fields[FIRST, at], fields[LAST, at] = first, first if last == first + 1 else last
-    for place in range(len(order)):
-        at, first, last = np.uint64(taken[place]), opened[2, place], opened[3, place]
-        fields[CHECKSUM, at] = checksums[np.uint64(order[place])] if len(checksums) else mix(mix(1, first), last)
-    for slot in taken:
-        fields[SIZE, np.uint64(slot)], fields[NEWEST, np.uint64(slot)] = 1, ABSENT
+        row = np.uint64(order[place])
+        slots[row] = slot = _open(fields, in_use, counters, keys[row], start[row], end[row])
+        opened[0, place], opened[1, place], opened[2, place], opened[3, place] = slot, keys[row], start[row], end[row]
+        fields[SIZE, np.uint64(slot)] = 1
+        fields[CHECKSUM, np.uint64(slot)] = checksums[row] if len(checksums) else mix(mix(1, start[row]), end[row])
     return slots, opened
 
 
