@@ -23,6 +23,8 @@ from temporal import hosting
 _MOST_BYTES_OF_LETTERS, _MOST_BYTES_OF_BACKLOG = 1 << 26, 1 << 28
 _WORK_FOR_EACH_CHECKPOINT = 4
 """A checkpoint waits this many times as long as the last took, so that large state does not starve the queries."""
+_MOST_SECONDS_OF_PUBLISHING = 1.0
+"""No more than this counts toward that, or output would pause for four times a sink's outage once it is over."""
 
 
 @attrs.frozen
@@ -129,7 +131,8 @@ class Pipeline:
         for name, intake in self.intakes.items():
             intake.feed.acknowledge(positions[name])
         now, every, self._has_read = time.monotonic(), self._service.every, False
-        self._due = now + (every and max(every, _WORK_FOR_EACH_CHECKPOINT * (now - began)))
+        took = min(now - began, self.last_checkpoint.seconds + _MOST_SECONDS_OF_PUBLISHING)
+        self._due = now + (every and max(every, _WORK_FOR_EACH_CHECKPOINT * took))
 
     def _positions(self) -> dict[str, Position]:
         return {name: intake.feed.position() for name, intake in self.intakes.items()}
