@@ -15,7 +15,7 @@ PACKAGES += [f"adapters.{name}" for name in ("files", "runner", "kafka", "sql", 
 MADE_BY_US = {"Changes", "Entry", "Expr", "Query", "Rejected", "Stream", "Summary", "Timeline"}
 """Users get these from calls, so their constructors are no promise."""
 FOR_THE_ENGINE = {"sets_members", "waits_for_events", "open", "close", "poll", "position", "is_caught_up", "partitions"}
-FOR_THE_ENGINE |= {"idle", "stage", "publish", "acknowledge", "lag", "count", "index"}
+FOR_THE_ENGINE |= {"idle", "stage", "publish", "acknowledge", "is_silent", "lag", "count", "index"}
 FOR_THE_RUNNER = {"can_go_back", "connect", "check", "apply"}
 """Members through which our own parts talk to each other, and those that any tuple has."""
 

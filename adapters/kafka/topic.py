@@ -97,8 +97,12 @@ class Topic(Feed):
     def is_caught_up(self) -> bool:
         """A bounded run is caught up at the ends that it first saw, however much has come since."""
         if self._goal is None:
-            return not self._behind()
+            return self.is_silent
         return all(self._cursor.offsets[partition] >= end for partition, end in self._goal.items())
+
+    @property
+    def is_silent(self) -> bool:
+        return not self._behind()
 
     def lag(self) -> dict[str, int]:
         return self._lag
@@ -111,6 +115,7 @@ class Topic(Feed):
             self._goal = self._admin.ends(self._cursor.offsets, "READ_COMMITTED")
             self._progress_at = time.monotonic()
         if self._goal is not None and self.is_caught_up:
+            self._survey_if_due()
             self._note_progress(is_last_chance=until is Until.IDLE)
             return self._delivery(Delivery(None, []), set(), has_moved=False)
         before = self._cursor.offsets
@@ -120,8 +125,7 @@ class Topic(Feed):
         if fetched.out_of_range:
             self._survey()
             self._seek(self._cursor.offsets)
-        if time.monotonic() >= self._survey_due:
-            self._survey()
+        self._survey_if_due()
         if has_moved:
             self._progress_at = time.monotonic()
         elif self._goal is not None and time.monotonic() - self._progress_at > self._link.timeout:
@@ -172,6 +176,10 @@ class Topic(Feed):
         if self._on_loss == "error":
             raise error(f"{self}: {problem}. With on_loss='warn' it {way_on}, and keeps the query's state.")
         warnings.warn(f"{self}: {problem}. It {way_on}.", tp.TemporalWarning, stacklevel=2)
+
+    def _survey_if_due(self) -> None:
+        if time.monotonic() >= self._survey_due:
+            self._survey()
 
     def _survey(self) -> None:
         """Learns the partitions' ends, and whether the topic has grown or been replaced."""

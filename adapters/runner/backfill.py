@@ -61,6 +61,10 @@ class Backfill(Feed):
     def is_caught_up(self) -> bool:
         return self._batches is None and self._then.is_caught_up
 
+    @property
+    def is_silent(self) -> bool:
+        return self._batches is None and self._then.is_silent
+
     def lag(self) -> dict[str, int]:
         return self._then.lag()
 

@@ -53,8 +53,8 @@ class Intake:
             self._push(lambda part: self._engine.push(self.name, part), rows)
 
     def beat(self) -> None:
-        """Called while no feed has anything. Time in which this one is not caught up is no silence."""
-        if self._heartbeat and self.feed.is_caught_up:
+        """Called while no feed has anything. The delay counts anew after a time in which this one may have had rows."""
+        if self._heartbeat and self.feed.is_silent:
             self._heartbeat.beat()
         else:
             self._restart_heartbeat()

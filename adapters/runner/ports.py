@@ -63,6 +63,11 @@ class Feed(abc.ABC):
         """Whether a `poll` that gave nothing means that there is nothing."""
         return True
 
+    @property
+    def is_silent(self) -> bool:
+        """Whether nothing is known or feared to be unread, even beyond where a bounded run ends."""
+        return self.is_caught_up
+
     def lag(self) -> dict[str, int]:
         """How much is not read yet, in the feed's own units, such as "bytes". It waits for no server."""
         return {}

@@ -1,11 +1,14 @@
 """How a topic's partitions move time on, against a real broker."""
 
+import contextlib
 import time
 
 import pytest
 
 import temporal as tp
-from temporal import agg
+from adapters import kafka
+from adapters.runner.ports import Until
+from temporal import agg, hosting
 from tests.adapters.kafka.support import COUNTS, ON_THE_BROKER, Service, in_background, kept_busy, open_transaction
 
 pytestmark = ON_THE_BROKER
@@ -89,6 +92,28 @@ def test_empty_partitions_are_named_in_a_running_service(broker, tmp_path, monke
     with pytest.warns(tp.TemporalWarning) as said, in_background(service.runner(COUNTS)) as wait_until:
         wait_until(lambda: any("partition(s) [0, 2]" in str(each.message) for each in said))
     assert service.written("n") == []
+
+
+def test_a_partition_that_falls_silent_is_named(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr("adapters.kafka.silence._SILENT_SECONDS", 0.1)
+    service = Service(broker, tmp_path, 2)
+    service.send([1], 1)
+    with pytest.warns(tp.TemporalWarning) as said, in_background(runner := service.runner()) as wait_until:  # noqa: PT031
+        wait_until(lambda: runner.summary.read)
+        with kept_busy(service, 50):
+            wait_until(lambda: any("partition(s) [1]" in str(each.message) for each in said))
+
+
+def test_what_came_after_a_bounded_runs_end_is_no_silence(broker, tmp_path):
+    service = Service(broker, tmp_path)
+    with contextlib.closing(kafka.Topic(broker.servers, service.topic)) as feed:
+        feed.open(None, hosting.declarations(COUNTS)["a"])
+        feed.poll(Until.IDLE)
+        assert feed.is_silent
+        service.send([1])
+        while not feed.lag()["messages"]:
+            assert feed.poll(Until.IDLE) is None
+        assert (feed.is_caught_up, feed.is_silent) == (True, False)
 
 
 def test_an_outage_is_no_silence_for_the_heartbeat(broker, tmp_path):
