@@ -203,12 +203,15 @@ def _saved(column: Column) -> pa.Field:
     fitting = column.candidates.readings if column.candidates else []
     others = json.dumps({format.name: str(kind) for kind, format in fitting})
     metadata = {"spelling": column.reading.format.name, "fitting": others, "words": str(column.surplus_of_words)}
+    metadata |= {"unread": ""} if column.use is Use.UNREAD and column.reading.type == TEXT else {}
     return pa.field(column.name, column.reading.type, metadata=metadata)
 
 
 def _restore(column: Column, field: pa.Field) -> None:
     """Without "fitting", only the format that the column is read in is known to fit."""
     metadata = field.metadata or {}
+    if b"unread" in metadata and column.use is not Use.UNREAD:  # it was text only because nothing looked at it
+        return
     name = metadata.get(b"spelling", b"plain").decode()
     fitting = json.loads(metadata[b"fitting"]) if b"fitting" in metadata else {name: str(field.type)}
     column.resume(field.type, name, fitting)

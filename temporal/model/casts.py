@@ -19,11 +19,11 @@ def exact_cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def recast(given: columns.Columns, schema: pa.Schema, count: int) -> columns.Columns:
-    """The schema's columns in its types, by `exact_cast`. Those that are missing are null."""
+    """The schema's columns in its types, by `exact_cast`. Those that are missing, or have no type, are null."""
     found = columns.padded(given, schema, count)
     for name, kind in zip(schema.names, schema.types, strict=True):
         try:
-            found[name] = exact_cast(found[name], kind)
+            found[name] = pa.nulls(count) if kind == pa.null() else exact_cast(found[name], kind)
         except pa.ArrowInvalid as error:
             raise pa.ArrowInvalid(f"in {name.removeprefix(columns.HIDDEN)!r}, {error}") from None
     return found

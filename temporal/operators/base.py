@@ -1,7 +1,8 @@
 """The one interface that every operator has."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +10,17 @@ import pyarrow as pa
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.columns import columns_of
 from temporal.model.compiled import Ints
+from temporal.operators.failures import piecewise
 
 Saved: TypeAlias = dict[str, Any]
 """State as plain data: nested dicts of Arrow tables, bytes, and what JSON holds."""
+
+
+class Standing(NamedTuple):
+    """The events of a stream that can still be retracted, or None if they are unknown, and its progress."""
+
+    events: list[Batch] | None
+    progress: Progress
 
 
 class Operator:
@@ -38,6 +47,9 @@ class Operator:
     serves_late_starters = False
     """Whether a query that starts late may share it although it keeps state."""
 
+    relays = False
+    """Whether it keeps state, and yet `standing` needs the standing events of its inputs."""
+
     def connect(self, inputs: Sequence["Operator | None"]) -> None:
         """Called as it joins a running plan, with the operators that feed it."""
 
@@ -53,6 +65,26 @@ class Operator:
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         """A CTI of `INFINITY` is the end of time."""
         return [], inputs[0]
+
+    def standing(self, *inputs: Standing) -> list[Batch] | None:
+        """The events that it has given and may still retract, perhaps with settled ones. None if it cannot tell.
+
+        It is asked between steps, and changes nothing.
+        """
+        if not self.is_pure or any(each.events is None for each in inputs):
+            return None
+        return [
+            out for port, each in enumerate(inputs) for batch in each.events or () for out in self.given(port, batch)
+        ]
+
+    def given(self, port: int, batch: Batch) -> list[Batch]:
+        """What `receive` returns. A pure operator leaves out the rows that it fails on, if those are set aside."""
+        receive = functools.partial(self.receive, port)
+        return list(filter(None, piecewise(receive, batch) if self.is_pure else [receive(batch)]))
+
+    def kept_columns(self, port: int) -> Sequence[str] | None:
+        """The columns of an input that its state and its output depend on, if not all."""
+        return None
 
     def state_size(self) -> tuple[int, int]:
         """The rows held, and the bytes allocated for them."""

@@ -5,6 +5,7 @@ import attrs
 import udm
 import udm.modules
 from temporal.model.errors import QueryError
+from temporal.model.time import BEGINNING
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import Term
 
@@ -20,6 +21,8 @@ class Aggregate:
     quantile: float | None = None
     uda: ModuleRef | None = None
     as_tuples: bool = False
+    since: int = BEGINNING
+    """Set if an edit added it: it is null for a window with a member from before the edit, or that starts earlier."""
 
     @property
     def takes_payloads(self) -> bool:

@@ -80,6 +80,8 @@ class Join(Correlation):
     how: str = "inner"
     columns: tuple[str, ...] | None = None
     """Set by the optimizer, if not all are needed. Which side has which is known only with the data."""
+    versioned: bool = False
+    """Set by a restore if earlier rows of its table still serve their events."""
 
     def traits(self, emit: str) -> Traits:
         is_monotone = self.how == "inner" or self.right.is_static

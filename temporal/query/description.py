@@ -108,12 +108,16 @@ def aggregate_names(aggregates: Iterable[Aggregate]) -> dict[Aggregate, str]:
     """The name under which each aggregate's partial results are stored. Those that read alike are numbered."""
     names, seen = {}, Counter[str]()
     for aggregate in dict.fromkeys(aggregates):
-        modules: list[dict[str, Any]] = []
-        name = _text(aggregate, modules)
-        name += "".join(f", {k}={v}" for module in modules for k, v in sorted(module["parameters"].items()))
-        seen[name] += 1
+        seen[name := text_of(aggregate)] += 1
         names[aggregate] = name if seen[name] == 1 else f"{name} #{seen[name]}"
     return names
+
+
+def text_of(part: object) -> str:
+    """A part of a plan, such as a step or an aggregate, with the parameters of its modules."""
+    modules: list[dict[str, Any]] = []
+    text = _text(part, modules)
+    return text + "".join(f", {k}={v}" for module in modules for k, v in sorted(module["parameters"].items()))
 
 
 def given_fields(part: Any) -> dict[str, Any]:

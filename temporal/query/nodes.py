@@ -36,6 +36,11 @@ class Traits:
     def ends_move(self) -> bool:
         return self.revisions == Revisions.ANY
 
+    @property
+    def settles_by_end(self) -> bool:
+        """Whether an event can change until the CTI has passed its end, and not just its start."""
+        return self.ends_move and not self.only_points
+
     def with_fixed_ends(self, *, may_be_open: bool) -> "Traits":
         return Traits(min(self.revisions, Revisions.DELETIONS), may_be_open)
 
@@ -178,6 +183,8 @@ class Unary(Node):
 @attrs.frozen(cache_hash=True)
 class Transform(Unary):
     steps: tuple[Step, ...]
+    versioned: int = 0
+    """Set by a restore if earlier steps still serve their events. It tells apart those with different readers."""
 
     @property
     def is_static(self) -> bool:

@@ -12,8 +12,9 @@ import attrs
 import udm
 from temporal.model.errors import QueryError
 from temporal.query.binary import Join
+from temporal.query.description import text_of
 from temporal.query.modules import ModuleRef
-from temporal.query.nodes import EPISODE, Episodes, HoldEnds, Node, Source, Transform, Unary, replace_all
+from temporal.query.nodes import EPISODE, Episodes, HoldEnds, Keyed, Node, Source, Transform, Unary, replace_all
 from temporal.query.numbering import NumberRows, with_row_numbers
 from temporal.query.patterns import RANK, Match, Previous
 from temporal.query.sequences import Scan
@@ -35,11 +36,12 @@ def resolve(plan: Node, repository: udm.Repository | None) -> Node:
     return resolved
 
 
-def prepare(resolved: Node, emit: str, *, optimize: bool) -> Node:
+def prepare(resolved: Node, emit: str, *, optimize: bool, pinned: frozenset[str] = frozenset()) -> Node:
+    """The filters whose text is in `pinned` stay behind the operators that have state."""
     implied = _compute_arguments, _split_episodes, _compute_previous
     plan = functools.reduce(_bottom_up, implied, with_row_numbers(resolved))
     if optimize:
-        plan = _prune(_bottom_up(plan, _push_filters))
+        plan = _prune(_bottom_up(plan, lambda each: _push_filters(each, pinned)))
         plan = _bottom_up(_bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
         plan = _without_early_results(plan) if emit == "final" else plan
     return _bottom_up(plan, lambda each: _hold_ends(each, emit))
@@ -104,22 +106,23 @@ def _without_early_results(last: Node) -> Node:
     return attrs.evolve(last, waits=True) if isinstance(last, Window) and last.strategy == "swept" else last
 
 
-def _push_filters(each: Node) -> Node:
+def _push_filters(each: Node, pinned: frozenset[str]) -> Node:
     if isinstance(each, Transform) and isinstance(each.steps[0], Where):
-        return _filtered(each.input, each.steps[0].condition)
+        condition = each.steps[0].condition
+        return _filtered(each.input, condition, is_pinned=bool(pinned) and text_of(condition) in pinned)
     return each
 
 
-def _filtered(plan: Node, condition: Term) -> Node:
+def _filtered(plan: Node, condition: Term, *, is_pinned: bool) -> Node:
     """`plan.where(condition)`, with the filter as early as it can go. Each transform still has one step."""
     if condition.reads and not condition.reads & LIFETIME:
         if isinstance(plan, Transform):
             origins = {name: plan.steps[0].input_name(name) for name in condition.reads}
             names = {name: origin for name, origin in origins.items() if origin and origin not in LIFETIME}
             if len(names) == len(origins):
-                return plan.with_inputs(_filtered(plan.input, condition.renamed(names)))
-        elif plan.passes(condition):
-            return plan.with_inputs(*(_filtered(upstream, condition) for upstream in plan.inputs))
+                return plan.with_inputs(_filtered(plan.input, condition.renamed(names), is_pinned=is_pinned))
+        elif plan.passes(condition) and not (is_pinned and isinstance(plan, Keyed)):
+            return plan.with_inputs(*(_filtered(upstream, condition, is_pinned=is_pinned) for upstream in plan.inputs))
     return Transform(plan, (Where(condition),))
 
 

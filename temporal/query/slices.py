@@ -31,7 +31,6 @@ class Slices(Keyed):
     """Whether it keeps events as points, since their ends decide nothing."""
     listed_by: windows.WindowSpec | None = None
     """A window that lists its own edges shares slices only with its like."""
-    lineage: int = 0  # keeps apart restored slices that are equal nodes, but have different state
 
     @classmethod
     def under(cls, window: Window, emit: str) -> "Slices":

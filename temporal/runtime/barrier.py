@@ -1,8 +1,10 @@
 """The last operator of every query. It hides the planner's columns, and enforces the output mode."""
 
+import numpy as np
+
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.difference import consolidated
-from temporal.model.time import INFINITY
+from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
 from temporal.operators.state.unsettled import UnsettledEvents
 
@@ -10,19 +12,37 @@ EVENTS_AT_ONCE = 1 << 16
 
 
 class Outlet(Operator):
-    """Passes on each step's net changes, so that nothing is retracted only to be inserted again."""
+    """Passes on each step's net changes, so that nothing is retracted only to be inserted again.
+
+    An edit issues the unsettled results anew from the output's CTI on. Their later changes start at that `cut` too.
+    """
 
     def __init__(self, upstream: Shape, *, is_net: bool) -> None:
         self.shape = upstream.visible
         self._names = self.shape.schema.names
         self._is_net = is_net and len(self._names) == len(upstream.schema)
         self._received: list[Batch] = []
+        self.cut, self._has_cut_some = BEGINNING, False
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
+        self._has_cut_some |= self.cut != BEGINNING and batch.extent[0] < self.cut
+        self._received.append(self.shown(batch))
+        return None
+
+    def shown(self, batch: Batch) -> Batch:
+        """The changes as the query's reader sees them."""
         if list(batch.payload) != self._names:
             batch = batch.with_payload({name: batch.payload[name] for name in self._names})
-        self._received.append(batch)
-        return None
+        if self.cut == BEGINNING or batch.extent[0] >= self.cut:
+            return batch
+        start, end, was = (np.maximum(times, self.cut) for times in (batch.start, batch.end, batch.was))
+        return Batch(start, end, None if batch.old_ends is None else was, batch.payload).where(end != was)
+
+    def save(self) -> Saved:
+        return {} if self.cut == BEGINNING else {"cut": self.cut}
+
+    def load(self, saved: Saved) -> None:
+        self.cut = saved.get("cut", BEGINNING)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         received, is_net = self._take_received()
@@ -31,7 +51,8 @@ class Outlet(Operator):
     def _take_received(self) -> tuple[list[Batch], bool]:
         """This step's batches, and whether it is certain that none of their changes undoes another."""
         received, self._received = self._received, []
-        return received, self._is_net or all(batch.old_ends is None for batch in received)
+        is_net, self._has_cut_some = self._is_net and not self._has_cut_some, False
+        return received, is_net or all(batch.old_ends is None for batch in received)
 
 
 class Barrier(Outlet):
@@ -57,11 +78,17 @@ class Barrier(Outlet):
             final.insert(0, released)
         return final, progress.with_cti(min(cti, self._withheld.earliest_start))
 
+    def withhold(self, results: list[Batch]) -> None:
+        for batch in results:
+            self._withheld.apply(batch)
+
     def state_size(self) -> tuple[int, int]:
         return len(self._withheld), self._withheld.nbytes
 
     def save(self) -> Saved:
-        return self._withheld.save()
+        return super().save() | self._withheld.save()
 
     def load(self, saved: Saved) -> None:
-        self._withheld.load(saved)
+        super().load(saved)
+        if "times" in saved:
+            self._withheld.load(saved)

@@ -6,11 +6,17 @@ there. While the others go on, each snapshot carries the paused one's state over
     snapshot 1: a, b        b fails; restore 1 with b paused        snapshot 2: a, and b as in 1 with its backlog
 """
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
+import pyarrow as pa
+
 from temporal.model.time import BEGINNING
 from temporal.operators.base import Saved, load_batch
+from temporal.query.declarations import declared_by
+from temporal.query.uses import Use
+from temporal.runtime.checkpoint.operator_states import state_references
 from temporal.runtime.engine import Engine
 from temporal.runtime.jobs import Job
 from temporal.runtime.query import Query
@@ -50,6 +56,8 @@ class DurableEngine(Engine):
 
     def _saved(self) -> Saved:
         saved = super()._saved()
+        for name, source in saved["sources"].items():
+            source["untyped"] = self._unread_text(name, source)
         entries, saved["queries"] = saved["queries"], []
         for entry in entries:
             if entry["name"] not in self._carried:
@@ -60,12 +68,14 @@ class DurableEngine(Engine):
 
     def _load(self, saved: Saved, version: int, evolve: bool, tables: Mapping[str, Any] | None) -> None:
         dispatcher, paused = self._dispatcher, self._paused()
+        for name, source in saved["sources"].items() if version > 1 else ():
+            source["retyped"] = sorted({*source.get("untyped", ())} - {*self._unread_text(name, source)})
         entries = {entry["name"]: entry for entry in saved["queries"]}
         for job in paused:
             self._carried[job.query.name] = None  # one that is new to the snapshot stays so
             if entry := entries.pop(job.query.name, None):
                 since = None if entry["graph"] is None else saved["graphs"][entry["graph"]]
-                states = {part["state"] for operator in entry["operators"] for part in operator["parts"]}
+                states = {each["state"] for each in state_references(entry["operators"])}
                 self._carried[job.query.name] = entry, {number: saved["states"][number] for number in states}, since
                 job.since = entry["since"]
                 for name, batch in entry["backlog"]:
@@ -76,6 +86,14 @@ class DurableEngine(Engine):
         for job in [job for job in dispatcher.jobs if job.graph is None and job.backlog]:
             name = job.backlog[0][0]  # it was paused before it had operators, and no push may follow to make them
             dispatcher.dispatch(name, dispatcher.sources[name].prepare_horizon(BEGINNING))
+
+    def _unread_text(self, name: str, saved: Saved) -> list[str]:
+        """A feed leaves a column as text while no query reads it. Once one does, it takes the type of its values."""
+        readers = [job.resolved for job in self._dispatcher.jobs if name in job.sources]
+        if not readers or saved["schema"] is None:
+            return []
+        declared, texts = declared_by(*readers)[name], (f.name for f in saved["schema"].schema if f.type == pa.string())
+        return [column for column in texts if declared.use_of(column) is Use.UNREAD]
 
     def _paused(self) -> list[Job]:
         return [job for job in self._dispatcher.jobs if job.is_paused]
@@ -88,8 +106,6 @@ def _filed(saved: Saved, entry: Saved, states: Mapping[int, Saved], since: int |
     numbers = {old: new for new, old in enumerate(states, len(saved["states"]))}
     saved["states"] += states.values()
     saved["graphs"].append(since)
-    operators = [
-        operator | {"parts": [part | {"state": numbers[part["state"]]} for part in operator["parts"]]}
-        for operator in entry["operators"]
-    ]
+    for each in state_references(operators := copy.deepcopy(entry["operators"])):
+        each["state"] = numbers[each["state"]]
     return entry | {"operators": operators, "graph": len(saved["graphs"]) - 1}

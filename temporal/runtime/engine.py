@@ -14,7 +14,7 @@ from temporal.query.explain import explain
 from temporal.query.nodes import EMIT_MODES
 from temporal.query.stream import Stream, plan_of
 from temporal.query.windows import require_count
-from temporal.runtime.checkpoint import container, format_2
+from temporal.runtime.checkpoint import container, format_2, opening
 from temporal.runtime.dispatch import Dispatcher
 from temporal.runtime.ingress.data import can_fit
 from temporal.runtime.ingress.refills import may_refill, owned_chunks
@@ -107,11 +107,7 @@ class Engine:
         try:
             with self._lock:
                 ingress, before = self._source(source), self._dispatcher.pushes
-                if can_fit(data):
-                    readers = [job.resolved for job in self._dispatcher.jobs if source in job.sources]
-                    data = data.fitted_to(declared_by(*readers or [ingress.source])[source])
-                elif may_refill(data):
-                    data = owned_chunks(data, lists_too=False)
+                data = self._readable(source, data)
                 self._dispatcher.dispatch(source, ingress.prepare(data, self._dispatcher.pushes, backfill=backfill))
         except BaseException as error:
             self._note_failure(error, before)
@@ -149,10 +145,11 @@ class Engine:
             return container.encode(self._saved())
 
     def restore(self, data: bytes, evolve: bool = False, *, tables: Mapping[str, Any] | None = None) -> None:
-        """Loads a snapshot into a new engine on which the same queries were started.
+        """Loads a snapshot into a new engine on which the same queries were started, or edits of them.
 
-        Named queries can be added or left out. A snapshot holds the pickled state of users' modules, so
-        restore only those that you trust.
+        Named queries can be added or left out. An edit that would mix old with new, such as an earlier filter or an
+        added aggregate, needs `evolve`. `tables` gives tables their present rows, which serve the events from now on.
+        A snapshot holds the pickled state of users' modules, so restore only those that you trust.
         """
         version, saved = container.decode(data)
         with self._lock:
@@ -202,7 +199,11 @@ class Engine:
         return format_2.save(self._dispatcher) | {"finished": self._finished}
 
     def _load(self, saved: Saved, version: int, evolve: bool, tables: Mapping[str, Any] | None) -> None:
-        format_2.restore(self._dispatcher, saved, version)
+        for name in tables or ():
+            if not self._source(name).source.is_static:
+                raise QueryError(f"Source {name!r} is no table, so tables= cannot give it rows. Push them.")
+        rows = {name: self._readable(name, given) for name, given in (tables or {}).items()}
+        opening.restore(self._dispatcher, saved, version, rows, evolve=evolve)
         self._finished = saved["finished"]
 
     def _note_failure(self, error: BaseException, before: int | None) -> None:
@@ -213,6 +214,12 @@ class Engine:
         """
         if before is not None and before != self._dispatcher.pushes and not isinstance(error, Warning):
             self._was_interrupted = True
+
+    def _readable(self, source: str, data: Any) -> Any:
+        if can_fit(data):
+            readers = [job.resolved for job in self._dispatcher.jobs if source in job.sources]
+            return data.fitted_to(declared_by(*readers or [self._dispatcher.sources[source].source])[source])
+        return owned_chunks(data, lists_too=False) if may_refill(data) else data
 
     def _stop(self, query: Query) -> None:
         with self._lock:

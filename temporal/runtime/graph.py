@@ -39,6 +39,8 @@ class Vertex:
     retractions: int = 0
     deletions: int = 0
     failure_debt: int = 0
+    origin: object = None
+    """The saved state that it was restored from. Equal nodes with different origins are not shared."""
     is_pure: bool = attrs.field(init=False)
     """Whether nothing from the sources up to here keeps state."""
 
@@ -76,7 +78,7 @@ class Graph:
         """The number of its first push. Retractions of events that came before it are kept from it."""
         self._planner = planner
         self._taps: dict[str, Vertex] = {}
-        self._shared: dict[tuple[Node, str | None, int | None], Vertex] = {}
+        self._shared: dict[tuple[Node, str | None, int | None], list[Vertex]] = {}
         self.vertices: list[Vertex] = []
         """Inputs first."""
         self._front: list[Vertex] = []  # those that have a pure input
@@ -90,22 +92,25 @@ class Graph:
     def tap(self, source: str) -> Vertex:
         return self._taps[source]
 
-    def add(self, plan: Node, emit: str, sources: Mapping[str, Shape], name: str, since: int) -> Vertex:
+    def add(
+        self, plan: Node, emit: str, sources: Mapping[str, Shape], name: str, since: int, origins: Mapping[Node, object]
+    ) -> Vertex:
         """Adds the prepared plan of a query that began at the push `since`, and returns the vertex of its output."""
         made: dict[Node, Vertex] = {}
         modes: dict[Node, str | None] = {}
         for node in plan.walk():
             modes[node] = mode = emit if node.speculates or any(modes[each] for each in node.inputs) else None
-            vertex = self._shared.get((node, mode, None)) or self._shared.get((node, mode, since))
+            inputs, origin = tuple(made[each] for each in node.inputs), origins.get(node)
+            equals = (each for key in (None, since) for each in self._shared.get((node, mode, key), ()))
+            vertex = next((v for v in equals if v.inputs == inputs and (v.is_pure or origin in (None, v.origin))), None)
             if vertex is None:
                 if isinstance(node, Source):
                     vertex = self._taps[node.name] = Vertex(node, str(node), sources[node.name], source=node.name)
                 else:
-                    inputs = tuple(made[each] for each in node.inputs)
                     operator = self._planner.operator(node, [each.shape for each in inputs], emit)
                     operator.connect([each.operator for each in inputs])
-                    vertex = Vertex(node, str(node), operator.shape, operator, inputs)
-                self._shared[node, mode, None if vertex.serves_late_starters else since] = vertex
+                    vertex = Vertex(node, str(node), operator.shape, operator, inputs, origin=origin)
+                self._shared.setdefault((node, mode, None if vertex.serves_late_starters else since), []).append(vertex)
                 self.vertices.append(vertex)
                 self._front += [vertex] if any(each.is_pure for each in vertex.inputs) else []
             made[node] = vertex
@@ -122,7 +127,9 @@ class Graph:
                 vertex.operator.disconnect()
         self.vertices = [vertex for vertex in self.vertices if vertex in needed]
         self._front = [vertex for vertex in self._front if vertex in needed]
-        self._shared = {key: vertex for key, vertex in self._shared.items() if vertex in needed}
+        self._shared = {
+            key: kept for key, equals in self._shared.items() if (kept := [v for v in equals if v in needed])
+        }
         self._taps = {name: vertex for name, vertex in self._taps.items() if vertex in needed}
 
     def dry_run(self, source: str, batches: list[Batch], progress: Progress) -> Flows:

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from temporal.model.batch import Batch, Shape
-from temporal.model.changes import Changes
 from temporal.model.errors import TemporalWarning
 from temporal.model.ownership import owned
 from temporal.model.time import BEGINNING, Clock
@@ -46,6 +45,10 @@ class Job:
     """How far its sources had come by then."""
     open_edges: dict[str, int] = attrs.field(factory=dict)
     """For each kind of edge that it was given, when the last one that it lacks ended."""
+    shared: dict[int, Missed] = attrs.field(factory=dict)
+    """The windows that it took over from an older query, by place in its description, and what they had given."""
+    pinned: frozenset[str] = frozenset()
+    """The filters that came with an edit, and so may not run ahead of an operator that has state."""
     graph: Graph | None = None
     output: Vertex | None = None
     vertices: dict[Address, Vertex] = attrs.field(factory=dict)
@@ -85,13 +88,23 @@ class Job:
         planner.check(self.resolved, shapes, self.query.emit)
         return shapes
 
-    def join(self, graph: Graph, shapes: Mapping[str, Shape], restored: Edit | None = None) -> None:
-        """Builds the query's operators in a graph. `restored` gives each node what a snapshot says of it."""
+    def join(
+        self,
+        graph: Graph,
+        shapes: Mapping[str, Shape],
+        restored: Edit | None = None,
+        origins: Mapping[Node, object] | None = None,
+    ) -> None:
+        """Builds the query's operators in a graph.
+
+        `restored` gives each node what a snapshot says of it, and notes in `origins` which saved state is the node's.
+        """
         plan = self._late_plan(self._clock(shapes)).plan if self.missed else self.prepared
         plan, nodes = file_nodes(self.resolved, plan, restored)
-        self.graph, self.output = graph, graph.add(plan, self.query.emit, shapes, self.query.name, self.since)
+        self.output = graph.add(plan, self.query.emit, shapes, self.query.name, self.since, origins or {})
+        self.graph = graph
         vertices = {vertex.node: vertex for vertex in upstream_of(self.output)}
-        self.vertices = {address: vertices[node] for address, node in nodes.items()}
+        self.vertices = {address: vertices[node] for address, node in nodes.items() if node in vertices}
         self.mailbox.shape, self.stall_watches = self.output.shape, stall_watches(self.output, self.query.name)
 
     def leave_graph(self) -> None:
@@ -126,7 +139,11 @@ class Job:
         return self._late_plan(clock).notes if clock else []
 
     def _late_plan(self, clock: Clock) -> LatePlan:
-        return LatePlan(self.prepared, self.missed, self.open_edges, clock, self.query.emit)
+        filed = file_nodes(self.resolved, self.prepared, None)[1].items() if self.shared else ()
+        shared = {
+            n: self.shared[at.operator] for at, n in filed if n and at.role == "own" and at.operator in self.shared
+        }
+        return LatePlan(self.prepared, self.missed, self.open_edges, shared, clock, self.query.emit)
 
     def _clock(self, shapes: Mapping[str, Shape]) -> Clock:
         return next(shapes[name].clock for name, source in self.sources.items() if not source.is_static)
@@ -134,7 +151,7 @@ class Job:
     def feed_sink(self) -> None:
         while self.sink and self.mailbox and self.query.error is None:
             try:
-                self.sink(Changes(self.mailbox.take(SINK_ROWS), self.mailbox.shape))
+                self.sink(self.mailbox.read(SINK_ROWS))
             except Exception as error:
                 self.query.error = error
 

@@ -83,10 +83,19 @@ class Gap:
 
 
 class LatePlan:
-    """`open_edges` has, for each `edge_kind` whose open edges the query was given, when the last other one ended."""
+    """`open_edges` has, for each `edge_kind` whose open edges the query was given, when the last other one ended.
+
+    The `shared` nodes have run all along for another query, so only their output up to the start was missed.
+    """
 
     def __init__(
-        self, prepared: Node, missed: Mapping[str, Missed], open_edges: Mapping[str, int], clock: Clock, emit: str
+        self,
+        prepared: Node,
+        missed: Mapping[str, Missed],
+        open_edges: Mapping[str, int],
+        shared: Mapping[Node, Missed],
+        clock: Clock,
+        emit: str,
     ) -> None:
         self._missed, self._open_edges, self._clock, self._emit = missed, open_edges, clock, emit
         self.notes: list[str] = []
@@ -95,9 +104,15 @@ class LatePlan:
         self._gaps: dict[Node, Gap] = {}
         self._longest: dict[Node, int] = {}
         self._first_whole: dict[Node, int] = {}  # for windows that give partial results, unless `_true_part` asks
+        late = {prepared}
+        for node in reversed(list(prepared.walk())):
+            late.update(node.inputs if node in late and node not in shared else ())
         for node in prepared.walk():
-            self._done[node] = node.with_inputs(*(self._done[each] for each in node.inputs))
             self._longest[node] = self._longest_lifetime(node)
+            if node in shared or node not in late:
+                self._done[node], self._gaps[node] = node, Gap(*shared.get(node, ()))
+                continue
+            self._done[node] = node.with_inputs(*(self._done[each] for each in node.inputs))
             is_whole = node.inputs and all(self._gaps[each] == Gap() for each in node.inputs)
             self._gaps[node] = Gap() if is_whole else self._narrowed(self._gap(node), node)
         self.plan = self._true_part(prepared)

@@ -22,6 +22,7 @@ from temporal.operators.sequences.selection import FirstWithin, Greatest
 from temporal.operators.spans import lifetimes
 from temporal.operators.spans.numbering import RowNumbering
 from temporal.operators.spans.transform import TransformOperator
+from temporal.operators.versions import Versions
 from temporal.operators.windows.build import build_slices, build_window, earliest_window_start
 from temporal.query import binary, nodes, optimizer, patterns, sequences
 from temporal.query.nodes import Node, Revisions
@@ -43,8 +44,8 @@ class Planner:
     sets_failures_aside: bool = False
     """Whether a row that an expression fails on is rejected. Otherwise it stops its query."""
 
-    def prepare(self, resolved: Node, emit: str) -> Node:
-        return optimizer.prepare(resolved, emit, optimize=self.optimize)
+    def prepare(self, resolved: Node, emit: str, pinned: frozenset[str] = frozenset()) -> Node:
+        return optimizer.prepare(resolved, emit, optimize=self.optimize, pinned=pinned)
 
     def check(self, resolved: Node, sources: Mapping[str, Shape], emit: str = "final") -> Shape:
         """The output's types. The plan is checked as written, since that is what errors speak of."""
@@ -66,6 +67,9 @@ class Planner:
     def operator(self, node: Node, inputs: Sequence[Shape], emit: str) -> Operator:
         upstream, ends_move = inputs[0], node.inputs[0].traits(emit).ends_move
         match node:
+            case nodes.Transform() | binary.Join() if node.versioned:
+                current = self.operator(attrs.evolve(node, versioned=False), inputs, emit)
+                return Versions(current, upstream, ends_move=node.inputs[0].traits(emit).settles_by_end)
             case nodes.Transform():
                 return TransformOperator(node, upstream)
             case NumberRows():
@@ -119,7 +123,7 @@ class Planner:
     def outlet(self, plan: Node, upstream: Shape, emit: str, *, is_net: bool) -> Operator:
         traits = plan.traits(emit)
         if emit == "final" and traits.revisions != Revisions.NONE:
-            return Barrier(upstream, is_net=is_net, ends_move=traits.ends_move and not traits.only_points)
+            return Barrier(upstream, is_net=is_net, ends_move=traits.settles_by_end)
         return Outlet(upstream, is_net=is_net)
 
 

@@ -31,6 +31,15 @@ class CurrentResults:
         events = Batch.empty(shape.schema) if self._events is None else self._events.all()
         return history_table(events.where((events.start <= self._now) & (events.end > self._now)), shape)
 
+    def change_columns(self, schema: pa.Schema) -> None:
+        """Results from before an edit are null in the columns that are new, or have another type."""
+        saved = self.save()
+        if events := saved["events"]:
+            events["payload"] = events["payload"].select(
+                [each.name for each in events["payload"].schema if each in schema]
+            )
+        self.load(saved, schema)
+
     def save(self) -> Saved:
         return {"now": self._now, "events": None if self._events is None else self._events.save()}
 

@@ -28,9 +28,10 @@ class Mailbox:
         self.shape = Shape(pa.schema([]), Clock())
         self.cti = BEGINNING
         self._parts: deque[Part] = deque()
+        self._earlier: list[tuple[pa.Schema, deque[Part]]] = []  # in the columns from before each edit
 
     def __bool__(self) -> bool:
-        return bool(self._parts)
+        return bool(self._parts or self._earlier)
 
     def put(self, batches: list[Batch], progress: Progress) -> None:
         if self.present:
@@ -43,30 +44,61 @@ class Mailbox:
             self._parts.append(cti)
             self.cti = cti
 
+    def change_columns(self, shape: Shape) -> None:
+        """What was put so far keeps its columns, and is read apart from what follows."""
+        if any(isinstance(part, Batch) for part in self._parts):
+            self._earlier.append((self.shape.schema, self._parts))
+            self._parts = deque()
+        if self.present:
+            self.present.change_columns(shape.schema)
+        self.shape = shape
+
+    def read(self, max_rows: int | None = None) -> Changes:
+        if not self._earlier:
+            return Changes(self.take(max_rows), self.shape)
+        schema, parts = self._earlier[0]
+        changes = Changes(_take(parts, max_rows), Shape(schema, self.shape.clock))
+        self._earlier = self._earlier if parts else self._earlier[1:]
+        return changes
+
     def take(self, max_rows: int | None = None) -> list[Part]:
-        parts: list[Part] = []
-        room = max_rows
-        while self._parts and room != 0:
-            part = self._parts.popleft()
-            if room is not None:
-                if isinstance(part, Batch) and len(part) > room:
-                    self._parts.appendleft(part.slice(room, len(part)))
-                    part = part.slice(0, room)
-                room -= len(part) if isinstance(part, Batch) else 1
-            parts.append(part)
-        return parts
+        """Of the output in the present columns."""
+        return _take(self._parts, max_rows)
 
     def save(self) -> Saved:
-        parts = [save_batch(part) if isinstance(part, Batch) else part for part in self._parts]
-        return {"cti": self.cti, "parts": parts, "present": self.present and self.present.save()}
+        earlier = [{"columns": schema.empty_table(), "parts": _saved(parts)} for schema, parts in self._earlier]
+        present = self.present and self.present.save()
+        return {"cti": self.cti, "parts": _saved(self._parts), "earlier": earlier, "present": present}
 
     def load(self, saved: Saved, schema: pa.Schema | None = None) -> None:
         """Converts the output to `schema`, if the query's types have changed."""
         self.cti = saved["cti"]
         if self.present:
             self.present.load(saved["present"], schema)
-        parts = (part if isinstance(part, int) else load_batch(part) for part in saved["parts"])
+        self._earlier = [(each["columns"].schema, _loaded(each["parts"])) for each in saved.get("earlier", ())]
+        parts = _loaded(saved["parts"])
         self._parts = deque(part.recast(schema) if schema and isinstance(part, Batch) else part for part in parts)
+
+
+def _take(waiting: deque[Part], room: int | None) -> list[Part]:
+    parts: list[Part] = []
+    while waiting and room != 0:
+        part = waiting.popleft()
+        if room is not None:
+            if isinstance(part, Batch) and len(part) > room:
+                waiting.appendleft(part.slice(room, len(part)))
+                part = part.slice(0, room)
+            room -= len(part) if isinstance(part, Batch) else 1
+        parts.append(part)
+    return parts
+
+
+def _saved(parts: deque[Part]) -> list[Saved | int]:
+    return [save_batch(part) if isinstance(part, Batch) else part for part in parts]
+
+
+def _loaded(saved: list[Saved | int]) -> deque[Part]:
+    return deque(part if isinstance(part, int) else load_batch(part) for part in saved)
 
 
 class Query:
@@ -83,6 +115,7 @@ class Query:
     def read(self, max_rows: int | None = None) -> Changes:
         """The changes since the last read, or the first `max_rows` of them, CTIs included.
 
+        After an edit of the query's columns, what is left in the old ones comes first, in a read of its own.
         If an error has stopped the query, it is raised. `salvage` gives what came before it.
         """
         if max_rows is not None:
@@ -91,7 +124,7 @@ class Query:
             if self.error is not None:
                 raise self.error
             mailbox = self._mailbox
-            return Changes(mailbox.take(max_rows), mailbox.shape) if mailbox else no_changes(mailbox.shape)
+            return mailbox.read(max_rows) if mailbox else no_changes(mailbox.shape)
 
     def current(self) -> pa.Table:
         """The results that are alive at the watermark, as a CHT. The query must be started with `current=True`."""
@@ -105,7 +138,7 @@ class Query:
     def salvage(self) -> Changes:
         """The unread changes from before an error. They are as valid as any others."""
         with self._lock:
-            return Changes(self._mailbox.take(), self._mailbox.shape)
+            return self._mailbox.read()
 
     def stop(self) -> None:
         """Ends the query and frees its state. Nothing is flushed, and unread changes can still be read."""

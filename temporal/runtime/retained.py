@@ -34,6 +34,8 @@ class _Rows:
     """The edges of the rows that it no longer has end by this time."""
     room: int = _SLACK_ROWS
     """How many more rows it takes before it is compacted, which keeps the cost for each row constant."""
+    version: int = 0
+    """How often a table has been given other rows."""
     keys: KeyTable | None = None
     """The keys that the last compaction met, if they were few."""
 
@@ -69,7 +71,7 @@ class _Rows:
     def save(self) -> Saved:
         size = sum(column.get_total_buffer_size() for batch in self.batches for column in batch.payload.values())
         batches = [Batch.concatenate(self.batches)] if self.batches and size <= RUN_BYTES else self.batches
-        return {"until": self.dropped_until, "rows": list(map(save_batch, batches))}
+        return {"until": self.dropped_until, "version": self.version, "rows": list(map(save_batch, batches))}
 
     def _deletes(self, rows: Batch, ingress: Ingress) -> Bools:
         """The rows that surely only end an edge. Missing one costs only memory."""
@@ -130,18 +132,34 @@ class Retained:
     def adopt(self, recast: dict[str, _Rows]) -> None:
         self._rows |= recast
 
+    def table(self, name: str) -> list[Batch] | None:
+        """None if its rows were not retained."""
+        return rows.batches if (rows := self._rows.get(table_label(name))) else None
+
+    def version(self, table: str) -> int:
+        return rows.version if (rows := self._rows.get(table_label(table))) else 0
+
     def save(self) -> Saved:
         return {label: rows.save() for label, rows in self._rows.items()}
 
     def restored(self, saved: Saved, sources: Mapping[str, Ingress]) -> "Retained":
         """A copy with the saved rows of the tables and edges that this engine's queries have declared."""
         twin = Retained(is_on=self._is_on)
-        for label, rows in self._rows.items():
+        tables = {table_label(name): _Rows(name) for name in sources if table_label(name) in saved}
+        for label, rows in (tables | self._rows).items():
             if state := saved.get(label):
-                twin._rows[label] = _Rows(rows.source, rows.edges, list(map(load_batch, state["rows"])), state["until"])
+                shape = sources[rows.source].decoder.shape
+                batches = [load_batch(each).recast(shape.schema) for each in state["rows"]] if shape else []
+                twin._rows[label] = _Rows(
+                    rows.source, rows.edges, batches, state["until"], version=state.get("version", 0)
+                )
             elif not sources[rows.source].counts["events_out"]:
                 twin._rows[label] = _Rows(rows.source, rows.edges)
         return twin
+
+
+def table_label(name: str) -> str:
+    return f"table {name}"
 
 
 def _wanted_by(plan: Node) -> dict[str, _Rows]:
@@ -149,7 +167,7 @@ def _wanted_by(plan: Node) -> dict[str, _Rows]:
     wanted, derived = {}, set()
     for node in plan.walk():
         if isinstance(node, Source) and node.is_static:
-            wanted[f"table {node.name}"] = _Rows(node.name)
+            wanted[table_label(node.name)] = _Rows(node.name)
         elif isinstance(node, ToEdges):
             source = node.input.input if isinstance(node.input, ToPoints) else node.input
             if isinstance(source, Source) and source.kind != "changes":

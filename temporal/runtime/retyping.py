@@ -55,16 +55,16 @@ class Retyping:
 
     def _rebuilt(self, old: Graph, jobs: list[Job], shapes: Mapping[str, Shape]) -> Graph:
         new, numbers = Graph(self._planner, old.since), {vertex: n for n, vertex in enumerate(old.vertices)}
-        loader = Loader(list(map(save_vertex, old.vertices)))
+        loader = Loader(list(map(save_vertex, old.vertices)), self._planner)
         for job in jobs:
             twin = copy.copy(job)
             twin.query = copy.copy(job.query)
             twin.query._mailbox = mailbox = Mailbox(keeps_present=job.mailbox.present is not None)
             loader.join(twin, new, shapes, save_operators(job, numbers))
             mailbox.load(job.mailbox.save(), mailbox.shape.schema)
-            for address, vertex in twin.vertices.items():
-                vertex.progress = job.vertices[address].progress
-                self._require_same_text(job, job.vertices[address], vertex)
+            for address in filter(job.vertices.__contains__, twin.vertices):
+                twin.vertices[address].progress = job.vertices[address].progress
+                self._require_same_text(job, job.vertices[address], twin.vertices[address])
             self._successors[job] = twin, mailbox
         loader.load()
         return new

@@ -57,8 +57,9 @@ def step(
 class _InnerStagePlanner(Planner):
     """Plans a stage that is not the last, whose output must go on as it would to the next operator."""
 
-    def prepare(self, resolved: Node, emit: str) -> Node:
-        return replace_all(super().prepare(resolved, emit), Window, lambda last: attrs.evolve(last, waits=False))
+    def prepare(self, resolved: Node, emit: str, pinned: frozenset[str] = frozenset()) -> Node:
+        plan = super().prepare(resolved, emit, pinned)
+        return replace_all(plan, Window, lambda last: attrs.evolve(last, waits=False))
 
     def outlet(self, plan: Node, upstream: Shape, emit: str, *, is_net: bool) -> Operator:
         return Outlet(upstream, is_net=is_net)

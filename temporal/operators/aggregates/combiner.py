@@ -1,6 +1,6 @@
 """Several aggregates that combine partial results, run side by side over the same slots."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,9 @@ from temporal.model.columns import Columns
 from temporal.model.compiled import Ints, IntTable
 from temporal.model.errors import QueryError
 from temporal.model.ordering import EventOrder
+from temporal.model.time import BEGINNING
 from temporal.operators.aggregates import partials
+from temporal.operators.aggregates.added import MissedEvents, missed_column, spread_over, whole_windows
 from temporal.operators.aggregates.algebraic import AlgebraicPartials
 from temporal.operators.aggregates.compiled_algebraic import CompiledPartials
 from temporal.operators.aggregates.holistic import DistinctCounts, Quantiles
@@ -25,6 +27,7 @@ from temporal.query.aggregates import Aggregate
 from temporal.query.description import aggregate_names
 from temporal.query.terms import Term
 
+_MISSED = "missed"
 _TWINS = (("sum(", "mean("), ("mean(", "sum("))
 
 
@@ -58,18 +61,27 @@ class Arguments:
 
 
 class Combiner:
-    """Aggregates that can be read from the same partials, such as a sum and a mean, share them."""
+    """Aggregates that can be read from the same partials, such as a sum and a mean, share them.
 
-    def __init__(self, aggregates: Mapping[str, Aggregate], arguments: Arguments) -> None:
+    For those that an edit added, also among the `others` that need events, it counts the members that they missed.
+    """
+
+    def __init__(
+        self, aggregates: Mapping[str, Aggregate], arguments: Arguments, others: Iterable[Aggregate] = ()
+    ) -> None:
+        added = [each for each in (*aggregates.values(), *others) if each.since != BEGINNING]
+        aggregates = {missed_column(each): Aggregate(_MISSED, since=each.since) for each in added} | dict(aggregates)
         shared: dict[object, Partials] = {}
         self._outputs: dict[str, tuple[Partials, str]] = {}
         for name, aggregate in aggregates.items():
             made = _partials_for(aggregate, arguments)
             is_shared = isinstance(made, partials.TablePartials | Quantiles)
-            twin = (type(made), aggregate.arguments) if is_shared else aggregate
+            twin = (type(made), aggregate.arguments, aggregate.since) if is_shared else aggregate
             function = str(aggregate.fraction) if isinstance(made, Quantiles) else aggregate.function
             self._outputs[name] = shared.setdefault(twin, made), function
         self._partials = list(shared.values())
+        self._added = {name: each for name, each in aggregates.items() if each in added}
+        self._since = {self._outputs[name][0]: each.since for name, each in self._added.items()}
         self._aggregates, self.is_commutative = aggregates, all(each.is_commutative for each in aggregates.values())
         self.is_flat = all(isinstance(each, partials.TablePartials | CompiledPartials) for each in self._partials)
         """Whether a slot is just numbers, and so keeps nothing else alive."""
@@ -94,7 +106,10 @@ class Combiner:
     def add(self, slots: Ints, events: Batch, place: ErrorLocator, sizes: tuple[Ints, Ints] | None = None) -> None:
         """`sizes` has, if they are known, distinct slots and how many of the events each gets."""
         for each in self._partials:
-            if sizes:
+            if each in self._since:  # earlier events may lack its columns
+                if len(rows := np.flatnonzero(events.start >= self._since[each])):
+                    each.add(slots[rows], events.take(rows), _among(place, rows))
+            elif sizes:
                 each.add_counted(slots, events, place, *sizes)
             else:
                 each.add(slots, events, place)
@@ -110,11 +125,10 @@ class Combiner:
 
     def fold(self, fold: Fold, place: ErrorLocator) -> Columns:
         """Each window's results."""
-        slots = {each: each.fold(fold, place) for each in self._partials}
-        return {k: each.result(function, slots[each], place) for k, (each, function) in self._outputs.items()}
+        return self._results({each: each.fold(fold, place) for each in self._partials}, place)
 
     def read(self, slots: Ints, place: ErrorLocator) -> Columns:
-        return {name: each.result(function, slots, place) for name, (each, function) in self._outputs.items()}
+        return self._results(dict.fromkeys(self._partials, slots), place)
 
     def forget(self, live_slots: int = 0) -> None:
         """Frees what the slots from `live_slots` on refer to, when none of them will be read again."""
@@ -122,14 +136,32 @@ class Combiner:
             each.collect_garbage(live_slots)
 
     def save(self, slots: Ints) -> Saved:
-        """Partials that several aggregates share are filed under the first."""
-        return {names[0]: each.save(slots) for each, names in self._names().items()}
+        """Partials that several aggregates share are filed under the first, which the others name."""
+        filed = self._names().items()
+        others = {name: names[0] for _, names in filed for name in names[1:]}
+        return others | {names[0]: each.save(slots) for each, names in filed}
 
     def load(self, slots: Ints, saved: Saved) -> None:
         """A sum and a mean may have shared their partials while their column had another type."""
         for each, names in self._names().items():
             names += [name.replace(a, b, 1) for name in names for a, b in _TWINS if name.startswith(a)]
-            each.load(slots, saved[next((name for name in names if name in saved), names[0])])
+            if (name := next((name for name in names if name in saved), None)) is not None:
+                each.load(slots, saved[saved[name]] if isinstance(saved[name], str) else saved[name])
+            elif isinstance(each, MissedEvents):  # the slices are from before the edit
+                each.count_one(slots)
+            elif each not in self._since:
+                raise KeyError(names[0])
+
+    def _results(self, slots: Mapping[Partials, Ints], place: ErrorLocator) -> Columns:
+        results: Columns = {}
+        for name, (each, function) in self._outputs.items():
+            if name in self._added:
+                whole = whole_windows(self._added[name], results)
+                values = each.result(function, slots[each][whole], _among(place, np.flatnonzero(whole)))
+                results[name] = spread_over(values, whole)
+            else:
+                results[name] = each.result(function, slots[each], place)
+        return results
 
     def _names(self) -> dict[Partials, list[str]]:
         described, found = aggregate_names(self._aggregates.values()), dict[Partials, list[str]]()
@@ -138,8 +170,14 @@ class Combiner:
         return found
 
 
+def _among(place: ErrorLocator, rows: Ints) -> ErrorLocator:
+    return lambda row: place(int(rows[row]))
+
+
 def _partials_for(aggregate: Aggregate, arguments: Arguments) -> Partials:
     function, names = aggregate.function, arguments.names(aggregate)
+    if function == _MISSED:
+        return MissedEvents(aggregate.since)
     if aggregate.uda and aggregate.uda.module.compiled:
         if aggregate.takes_payloads:
             raise QueryError(f"{aggregate} is compiled, so it takes numbers and not payload dicts. Name its columns.")

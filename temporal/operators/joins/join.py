@@ -22,7 +22,7 @@ from temporal.model.difference import consolidated
 from temporal.model.interner import ABSENT, pair_up
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved
+from temporal.operators.base import Operator, Saved, Standing
 from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
 from temporal.operators.joins.layout import JoinLayout
 from temporal.operators.joins.pairings import BandPairing, Overlap, pairs
@@ -38,9 +38,11 @@ from temporal.query.binary import BandJoin, Join
 
 class JoinOperator(KeyedState, Operator):
     _keys: SharedKeys
+    relays = True
 
     def __init__(self, node: Join, left: Shape, right: Shape, emit: str) -> None:
-        self._is_static = node.right.is_static
+        self._is_static, self._key_names = node.right.is_static, (node.left_keys, node.right_keys)
+        self._empty_twin = functools.partial(JoinOperator, node, left, right, emit)
         if not self._is_static:
             require_one_clock("the join", left, right)
         self._keys, self._layout = SharedKeys("the join", node, left, right), JoinLayout(node, left, right)
@@ -102,6 +104,30 @@ class JoinOperator(KeyedState, Operator):
             self._coverage.forget_before(settled)
         return output, left.with_cti(cti) if self._is_static else combined(left, right, cti)
 
+    def standing(self, *inputs: Standing) -> list[Batch] | None:
+        """Pairs are not stored, so a twin finds them again: among the stored events, and those that can only change."""
+        found = []
+        if self._coverage:
+            pieces = self._coverage.standing()
+            found.append(pieces.with_payload(self._layout.result(pieces.payload, len(pieces))))
+        if self._how not in ("inner", "left"):
+            return found
+        twin = self._empty_twin()
+        twin._frontier, twin._coverage = self._frontier, None
+        ctis = inputs[0].progress.cti, INFINITY if self._is_static else inputs[1].progress.cti
+        for port, (events, _) in enumerate(inputs):
+            least_end = self._pairing.least_end(port, min(ctis[1 - port], self._frontier))
+            if events is None and ctis[port] < least_end:
+                return None
+            stored = self._stored(port)
+            twin.receive(port, stored.where(stored.end >= least_end))
+            for batch in events or ():
+                twin.receive(port, batch.where((batch.end < least_end) | (least_end == INFINITY)))
+        return found + twin.advance(Progress(), Progress())[0]
+
+    def kept_columns(self, port: int) -> list[str]:
+        return [*self._key_names[port], *self._layout.names(port).values()]
+
     def state_size(self) -> tuple[int, int]:
         rows, size = super().state_size()
         covering = self._coverage.state_size() if self._coverage else (0, 0)
@@ -116,6 +142,14 @@ class JoinOperator(KeyedState, Operator):
         self._frontier = saved["frontier"]
         if self._coverage:
             self._coverage.load(saved["coverage"])
+
+    def _stored(self, port: int) -> Batch:
+        """A side's events, with its input's names."""
+        side = self._sides[port]
+        rows = side.runs.select(np.arange(side.runs.keys))
+        events, keys = side.events(rows), self._keys.values(rows.group).values()
+        payload = {name: events.payload[stored] for stored, name in self._layout.names(port).items()}
+        return events.with_payload(dict(zip(self._key_names[port], keys, strict=True)) | payload)
 
     def _apply(self, port: int, changes: Batch) -> None:
         if not len(changes):

@@ -48,6 +48,10 @@ class JoinLayout:
     def side(self, port: int, payload: Columns) -> Columns:
         return {output: payload[name] for output, name in self._sources[port].items()}
 
+    def names(self, port: int) -> dict[str, str]:
+        """The stored columns of a side, each with its name in the input."""
+        return self._sources[port]
+
     def result(self, payload: Columns, count: int) -> Columns:
         """The output's columns. Those that are missing are padded with nulls."""
         return columns.padded(payload, self.schema, count)

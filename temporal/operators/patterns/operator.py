@@ -19,7 +19,7 @@ from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import NO_INTS, Bools, Ints, grown
 from temporal.model.difference import difference
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Saved
+from temporal.operators.base import Saved, Standing
 from temporal.operators.patterns.bitmaps import packed
 from temporal.operators.patterns.matcher import Haystack, Matcher, Windows
 from temporal.operators.patterns.previous import OrderedOperator
@@ -63,6 +63,9 @@ class MatchOperator(OrderedOperator):
         if not self.busy:
             self._promised = max(self._promised, min(progress.cti, self._holds.earliest))
         return output, progress.with_cti(self._promised)
+
+    def standing(self, *inputs: Standing) -> list[Batch]:
+        return [self._emitted.events(self._emitted.runs.select(np.arange(self._emitted.runs.keys)))]
 
     def stats(self) -> dict[str, object]:
         return self._matcher.stats()

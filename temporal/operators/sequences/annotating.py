@@ -16,7 +16,7 @@ from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import Ints, kernel
 from temporal.model.difference import consolidated, difference
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved
+from temporal.operators.base import Operator, Saved, Standing
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.run_searches import first_from, rows_between
@@ -143,6 +143,13 @@ class AnnotatingOperator(Operator):
     def reserve(self) -> None:
         for part in (self.stored.runs, self.changes, self._expiries):
             part.reserve(self.keys.capacity)
+
+    def standing(self, *inputs: Standing) -> list[Batch]:
+        rows = self.stored.runs.select(np.arange(self.stored.runs.keys))
+        rows = rows.where(rows.fields[NOTE] != NO_NOTE)
+        firsts = range(0, len(rows.group), NOTES_AT_ONCE)
+        parts = (slice(first, first + NOTES_AT_ONCE) for first in firsts)
+        return [self.render(RunRows(rows.group[part], rows.fields[:, part].copy())) for part in parts]
 
     def state_size(self) -> tuple[int, int]:
         return len(self.stored) + len(self.keys), self.stored.nbytes + self.keys.nbytes + 2 * self.changes.nbytes

@@ -17,7 +17,7 @@ from temporal.model.compiled import Ints, kernel
 from temporal.model.difference import unclaimed
 from temporal.model.interner import ABSENT, pair_up
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator, Saved
+from temporal.operators.base import Operator, Saved, Standing
 from temporal.operators.spans.lifetimes import unfolded
 from temporal.operators.state.keyed_state import KeyedState
 from temporal.operators.state.keys import KeyTable
@@ -59,6 +59,10 @@ class Coverage(KeyedState):
         group, start = np.concatenate([group, old.group[ended]]), np.concatenate([start, old.start[ended]])
         end = np.concatenate([end, since[old.group[ended]]])
         return self._emit(keys, (old.group, old.start, old.end), (group, start, end))
+
+    def standing(self) -> Batch:
+        rows = self._runs["emitted"].select(np.arange(self._runs["emitted"].keys))
+        return Batch(rows.start, rows.end, None, self._keys.values(rows.group))
 
     def forget_before(self, cti: int) -> None:
         keys = self._keys.ids() if cti == INFINITY else self._due.due(max(cti - 1, BEGINNING))
@@ -117,6 +121,9 @@ class MergeOperator(Operator):
         output = [without_origin(self._coverage.update(Batch.concatenate(received)))] if received else []
         self._coverage.forget_before(inputs[0].cti)
         return output if self.gives_net_changes else list(map(unfolded, output)), inputs[0]
+
+    def standing(self, *inputs: Standing) -> list[Batch]:
+        return [without_origin(self._coverage.standing())]
 
     def state_size(self) -> tuple[int, int]:
         return self._coverage.state_size()

@@ -8,7 +8,7 @@ from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import Ints
 from temporal.model.errors import DataError, QueryError
 from temporal.model.time import INFINITY, Duration, moved, moved_exactly
-from temporal.operators.base import Operator, Saved
+from temporal.operators.base import Operator, Saved, Standing
 from temporal.operators.spans.evaluation import evaluate
 from temporal.operators.state.unsettled import UnsettledEvents
 from temporal.query import nodes
@@ -122,6 +122,8 @@ class SkipFirst(Operator):
 class HoldEnds(Operator):
     """Turns a change of end into a deletion and an insert, and holds the CTI so that both are in time."""
 
+    relays = True
+
     def __init__(self, upstream: Shape) -> None:
         self.shape = upstream
         self._lifetimes = UnsettledEvents(pa.schema([]), ends_move=True)
@@ -133,6 +135,9 @@ class HoldEnds(Operator):
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         self._lifetimes.pop_settled(inputs[0].cti)
         return [], inputs[0].with_cti(min(inputs[0].cti, self._lifetimes.earliest_start))
+
+    def standing(self, *inputs: Standing) -> list[Batch] | None:
+        return inputs[0].events
 
     def state_size(self) -> tuple[int, int]:
         return len(self._lifetimes), self._lifetimes.nbytes

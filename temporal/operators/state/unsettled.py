@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.model.batch import Batch
-from temporal.model.compiled import Ints
+from temporal.model.compiled import Bools, Ints
 from temporal.model.difference import row_hashes
 from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
@@ -57,6 +57,12 @@ class UnsettledEvents:
             positions = self._log.remove_named((batch.start[gone], batch.was[gone], hashes[gone]))
             assert ABSENT not in positions, "a retraction repeats an event that its stream has not settled"
             self._free(positions)
+
+    def remove(self, events: Batch) -> Bools:
+        """Takes out those of these events that it has, and says which they are."""
+        positions = self._log.remove_named((events.start, events.end, row_hashes(events)))
+        self._free(positions[positions != ABSENT])
+        return np.asarray(positions != ABSENT)
 
     def pop_settled(self, cti: int, limit: int = INFINITY) -> Batch | None:
         """Takes out up to `limit` settled events, in the order in which they came."""

@@ -146,7 +146,7 @@ def _indexed_store(
         revives=not (node.goes_by_starts or delimiter),
     )
     sliced = {name: each for name, each in node.aggregates if not each.needs_events}
-    return SliceStore(upstream, node.keys, Combiner(sliced, arguments), layout)
+    return SliceStore(upstream, node.keys, Combiner(sliced, arguments, dict(node.aggregates).values()), layout)
 
 
 def _invoker(

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.time import BEGINNING
-from temporal.operators.base import Operator, Saved
-from temporal.operators.state.saving import saved_events
+from temporal.operators.base import Operator, Saved, Standing, saved_ints
+from temporal.operators.state.saving import prefixed, saved_events, unprefixed
 from temporal.operators.windows.output import Subscription
 from temporal.operators.windows.reader import WindowReader
 from temporal.operators.windows.slices.saved import keyed_table, loaded_keys
@@ -68,6 +68,20 @@ class WindowOperator(Operator):
         if not self._slices.busy:
             self._promised = max(self._promised, self._reader.promise(self._assigner, progress.cti))
         return output, progress.with_cti(self._promised)
+
+    def standing(self, *inputs: Standing) -> list[Batch]:
+        keys = self._slices.store.keys
+        owners, results, _ = self._reader.output.emitted.shown(keys.ids(), self._subscription.number)
+        table = pa.table({"start": results.start, "end": results.end} | prefixed("payload", results.payload))
+        shown, first = [], 0
+        for chunk in filter(len, table.to_batches()):
+            payload = keys.values(owners[first : (first := first + len(chunk))])
+            payload |= unprefixed("payload", self._reader.calculator.schema, chunk)
+            shown.append(self._named(Batch(saved_ints(chunk, "start"), saved_ints(chunk, "end"), None, payload)))
+        return shown
+
+    def kept_columns(self, port: int) -> Sequence[str] | None:
+        return self._own.kept_columns(port) if self._own else None
 
     def state_size(self) -> tuple[int, int]:
         return self._own.state_size() if self._own else (0, 0)

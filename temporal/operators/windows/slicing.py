@@ -120,6 +120,9 @@ class SlicingOperator(Operator):
             self.busy = max(map(len, due)) >= KEYS_AT_ONCE
         return [], progress
 
+    def kept_columns(self, port: int) -> list[str]:
+        return [*self.store.keys.names, *self.store.layout.schema.names]
+
     def state_size(self) -> tuple[int, int]:
         rows, size = self.store.state_size()
         rows += self.calculator.state_rows() + sum(len(reader.output.emitted) for reader in self.readers)

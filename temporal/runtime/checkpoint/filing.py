@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from temporal.query.binary import Join
 from temporal.query.description import written_operators
-from temporal.query.nodes import Episodes, HoldEnds, Node, Transform
+from temporal.query.nodes import Episodes, HoldEnds, Node, Transform, Unary
 from temporal.query.numbering import NumberRows
 from temporal.query.patterns import Previous
 from temporal.query.slices import Slices
@@ -73,5 +73,5 @@ def file_nodes(written: Node, plan: Node, edit: Edit | None) -> tuple[Node, dict
         owner = {"row numbers": origin, "held ends": reads_end}.get(role, reader)
         return file(owner, role, node, between(reader, operator, node.inputs[0]))
 
-    plan = between(written, written, plan)
-    return plan, filed | {Address(len(places) - 1, "output", 0): None}
+    plan, output = between(written, written, plan), Address(len(places) - 1, "output", 0)
+    return edit(output, Unary(plan)).inputs[0] if edit else plan, filed | {output: None}

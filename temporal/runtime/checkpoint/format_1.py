@@ -22,6 +22,7 @@ from temporal.runtime.checkpoint.format_1_operators import translated_match, tra
 from temporal.runtime.checkpoint.format_1_windows import translated_window
 
 MEND = "Start the same queries as before, or give a new one a new name."
+RUN_FIRST = "The snapshot is from an earlier release, which stored too little for this edit. Run once unedited first."
 _State: TypeAlias = dict[str, Any]
 _LastPartialEnd: TypeAlias = Callable[[Window, int, Clock], int | None]
 _NO_STATE: _State = {"counts": [0, 0, 0, 0], "state": None}
@@ -62,7 +63,7 @@ class Translation:
         if (old := next((each for each in rivals if each["fingerprint"] == fingerprint), None)) is None:
             raise SnapshotError(
                 f"Query {name!r} is not the one in the snapshot: its plan, a module's "
-                f"parameters, its output mode or current= has changed. {MEND}"
+                f"parameters, its output mode or current= has changed. {MEND} {RUN_FIRST}"
             )
         self._unclaimed = [each for each in self._unclaimed if each is not old]
         operators: list[_State] = [each | {"parts": []} for each in describe(written)]

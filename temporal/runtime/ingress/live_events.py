@@ -144,6 +144,12 @@ class LiveEvents:
         self._log.advance(cti)
         self._log.compact_if_sparse()
 
+    def events(self, since: int) -> Batch:
+        """Those that came with this push or a later one. Without an id they have no payload."""
+        log, live = self._log, self._log.live()
+        live = live[(log.field(_BORN, live) >= since) & (log.field(_START, live) < log.field(EXPIRY, live))]
+        return Batch(log.field(_START, live), log.field(EXPIRY, live), None, log.payloads(live))
+
     def save(self) -> Saved:
         """The events, oldest first. With an id, "payload" has a row for each, and the end as named is not kept."""
         live, fields = self._log.live(), _SAVED_FIELDS | ({} if self._id else _SAVED_NAME)

@@ -121,6 +121,10 @@ class Ingress:
         starts = moved(self._greatest_start if self.source.progress_by else plausible, 1)
         return Missed(starts, max(starts, self._greatest_end))
 
+    def live_events(self, since: int) -> list[Batch]:
+        """The events from this push on that a retraction can still name. Without an id they have no payload."""
+        return [events] if self._live is not None and len(events := self._live.events(since)) else []
+
     def prepare(self, data: Any, number: int, *, backfill: bool = False) -> Push:
         push = self._begin()
         return self._taking(push, self._decoded(push, data), number, backfill=backfill)
@@ -346,6 +350,8 @@ class Ingress:
                 arrivals = arrivals.take(np.flatnonzero(kinds != CTI))
             if source.max_jump is not None and not (self._whole_history or backfill):
                 arrivals = self._without_jumps(push, arrivals)
+            elif source.max_jump is None and push.held:  # an edit has removed the option
+                arrivals, push.held = Arrivals.concatenate([push.held, arrivals]), None
             screened = self._judge(push, arrivals, number, backfill=backfill)
         push.greatest_start = max(push.greatest_start, screened.greatest_start)
         self._advance(push, screened.cti, screened.greatest_finite_cti)

@@ -101,7 +101,8 @@ def test_named_queries_can_be_added_or_left_out():
     engine.start(counted(POINTS), name="kept")
     engine.start(counted(POINTS, tp.Snapshot()), name="left out")
     engine.push("s", at(1))
-    queries = [restored.start(counted(POINTS), name=name) for name in ("added", "kept")]
+    added = POINTS.window(tp.Tumbling(10)).aggregate(n=tp.agg.count("t"))
+    queries = [restored.start(added, name="added"), restored.start(counted(POINTS), name="kept")]
     restored.restore(engine.snapshot())
     restored.push("s", at(2, 12))
     restored.finish()

@@ -14,6 +14,7 @@ from temporal.model.columns import Columns
 from temporal.model.compiled import Bools, Ints
 from temporal.model.errors import ModuleError
 from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.aggregates.added import spread_over, whole_windows
 from temporal.operators.aggregates.combiner import Arguments
 from temporal.operators.module_input import ModuleInput
 from temporal.operators.outputs import RowReader, as_list
@@ -60,16 +61,26 @@ class Aggregation(_Invoking):
         types = {field.name: field.type for field in sliced}
         types |= {name: arguments.output_type(each) for name, each in hosted.items()}
         types |= {name: pa.list_(arguments.schema.field(column).type) for name, column in self.collected.items()}
-        self.schema = pa.schema({name: types[name] for name in aggregates})
+        self.schema, self._aggregates = pa.schema({name: types[name] for name in aggregates}), aggregates
 
     def compute(self, members: Members) -> Results:
         results = combined(*members, members.place)
-        for name, column in self.collected.items():
-            results[name] = pa.concat_arrays([collected(lists, column) for lists in members.lists([column])])
-        for name, invoker in self.invokers.items():
-            kind = self.schema.field(name).type
-            results[name] = typed_results(invoker.feed.name, invoker.results(members), kind, members.place)
-        return Results(results)
+        for name in (*self.collected, *self.invokers):
+            if (aggregate := self._aggregates[name]).since == BEGINNING:
+                results[name] = self._from_events(name, members)
+            else:
+                whole = whole_windows(aggregate, results)
+                results[name] = spread_over(self._from_events(name, members.only(whole)), whole)
+        return Results({name: results[name] for name in self._aggregates})
+
+    def _from_events(self, name: str, members: Members) -> pa.Array:
+        kind = self.schema.field(name).type
+        if not len(members.windows):
+            return pa.nulls(0, kind)
+        if (column := self.collected.get(name)) is not None:
+            return pa.concat_arrays([collected(lists, column) for lists in members.lists([column])])
+        invoker = self.invokers[name]
+        return typed_results(invoker.feed.name, invoker.results(members), kind, members.place)
 
     def of_lists(self, lists: MemberLists) -> Columns:
         """The aggregates that need events, over events that no store has."""

@@ -40,7 +40,8 @@ def save_store(store: SliceStore) -> Saved:
     slots = slots[np.sort(np.unique(slots, return_index=True)[1])]
     owners, events = NO_INTS, Batch.empty(store.layout.schema)
     if store.index is not None:
-        owners, slots = slots[np.argsort(table[EVENT][slots])], NO_INTS
+        has_event = ~np.isin(slots, store.without_events)
+        owners, slots = slots[has_event][np.argsort(table[EVENT][slots[has_event]])], slots[~has_event]
         events = Batch(table[START][owners], table[END][owners], None, store.index.chunked(table[EVENT][owners]))
     elif store.log is not None:
         (owners, events), slots = store.log.saved(), slots[table[NEWEST][slots] == ABSENT]
@@ -70,6 +71,9 @@ def load_store(store: SliceStore, saved: Saved) -> None:
         loaded.append(slots)
         for field, values in zip(_FIELDS.values(), fields, strict=True):
             table[field][slots] = values
+        if store.index is not None:
+            table[EVENT][slots] = store.index.add(Batch(start, slices.end, None, {}).recast(store.layout.schema))
+            store.without_events = np.append(store.without_events, slots)
         store.order.insert(*opened)
         store.order.note_changes(slots)
         store.open_events += int(table[SIZE][slots[slices.end == INFINITY]].sum())

@@ -93,6 +93,8 @@ class SliceStore:
                 self.table, pa.schema([]) if layout.keeps_events else layout.schema, ends_move=layout.ends_move
             )
         self.open_events = 0
+        self.without_events = NO_INTS
+        """In a store that keeps events: the slices from before the edit that made it do so. Each has a blank event."""
         self.on_release: list[Callable[[Ints], None]] = []
         """Each is told of slices just before they are freed."""
         self._edges: Edges | None = None
@@ -222,6 +224,8 @@ class SliceStore:
             self.open_events -= int(table[SIZE][slots[table[END][slots] == INFINITY]].sum())
         if self.log is not None:
             self.log.forget(slots)
+        if len(self.without_events):
+            self.without_events = np.setdiff1d(self.without_events, slots)
         table.release(slots)
         if not self.combiner.is_flat:
             self.combiner.release(np.append(slots, slots + table.capacity))  # and the nodes that are filed under them

@@ -92,7 +92,7 @@ def test_an_operator_that_runs_twice_keeps_both_states():
     [
         (counted(POINTS, tp.Tumbling(5)), "final", "operator 2, the window, spec was hopping(hop=10, size=10) and is"),
         (counted(POINTS.group_by("k")), "final", "keys was [] and is now ['k']"),
-        (counted(tp.points("s", time="t", lateness=3)), "final", "the source, lateness was not given and is now 3"),
+        (counted(tp.points("s", time="t", order_by="n")), "final", "the source, order_by was not given and is now"),
         (counted(POINTS.shift_time(1)), "final", "were source, window and are now source, shift_time, window"),
         (counted(POINTS), "eager", "emit was final and is now eager"),
     ],
