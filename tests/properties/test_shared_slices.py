@@ -80,7 +80,9 @@ def test_queries_that_come_and_go_give_what_each_would_alone(seed):
         stream = build(f'a.group_by("k").window({window}).aggregate({aggregates})', tp, a=source)
         missed = max((max(batch["t"].to_pylist()) for batch in feed), default=-(2**62))
         gap = int(window[11:-1]) if "Session" in window else 0
-        runs[name] = {"stream": stream, "output": [], "whole_from": missed + gap + 1}
+        extends = any(run["window"] == window for run in runs.values())
+        runs[name] = {"stream": stream, "window": window, "output": [], "whole_from": missed + gap + 1}
+        runs[name]["may_extend"] = extends and not engine.stats()["sources"].get("a", {}).get("events_in")
         start(name)
 
     def read():
@@ -116,8 +118,11 @@ def test_queries_that_come_and_go_give_what_each_would_alone(seed):
         return sorted(zip(*table.to_pydict().values(), strict=True))
 
     for name, run in runs.items():
-        whole = [row for row in rows(tp.evaluate(run["stream"], feed, optimize=False)) if row[0] >= run["whole_from"]]
-        found = rows(tp.history(run["output"]))
+        answer, found = rows(tp.evaluate(run["stream"], feed, optimize=False)), rows(tp.history(run["output"]))
+        whole = [row for row in answer if row[0] >= run["whole_from"]]
+        if run["may_extend"]:  # added at a restore, it also has the windows that an equal query had open
+            assert set(found) <= set(answer), name
+            found = [row for row in found if row[0] >= run["whole_from"]]
         if run.get("stopped"):
             ctis = [each.time for changes in run["output"] for each in changes if isinstance(each, tp.Cti)]
             assert {row for row in whole if row[0] < max(ctis, default=-(2**62))} <= set(found) <= set(whole), name
