@@ -85,13 +85,14 @@ def test_a_bounded_run_ends_on_a_busy_topic(broker, tmp_path, until):
         assert service.run(until=until).read >= 50
 
 
-def test_empty_partitions_are_named_in_a_running_service(broker, tmp_path, monkeypatch):
+def test_empty_partitions_are_named_in_a_running_service_and_can_be_left_out(broker, tmp_path, monkeypatch):
     monkeypatch.setattr("adapters.kafka.silence._EMPTY_SECONDS", 0)
     service = Service(broker, tmp_path, 3)
     service.send(range(100), 1)
     with pytest.warns(tp.TemporalWarning) as said, in_background(service.runner(COUNTS)) as wait_until:
         wait_until(lambda: any("partition(s) [0, 2]" in str(each.message) for each in said))
     assert service.written("n") == []
+    assert service.run(COUNTS, idle=50).written == 9
 
 
 def test_a_partition_that_falls_silent_is_named(broker, tmp_path, monkeypatch):
