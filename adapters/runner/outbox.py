@@ -25,8 +25,9 @@ class Outbox:
         return bool(self._waiting)
 
     def collect(self) -> bool:
-        """Reads the query's output. False says that the batch is full, and must be staged before more is read."""
-        while self._waiting_bytes < _MOST_WAITING_BYTES:
+        """Reads the query's output. False asks for a checkpoint first: the batch is full, or other columns follow."""
+        layouts = hosting.earlier_layouts(self.query)
+        while self._waiting_bytes < _MOST_WAITING_BYTES and hosting.earlier_layouts(self.query) == layouts:
             if not (changes := self.query.read(_ROWS_AT_ONCE)):
                 return True
             self._waiting.append(table := changes.table)

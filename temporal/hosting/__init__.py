@@ -21,6 +21,7 @@ from temporal.hosting.cutting import cut
 from temporal.hosting.describing import describe
 from temporal.hosting.feeding import (
     declarations,
+    earlier_layouts,
     evaluated_in_parts,
     follow_partitions,
     in_order_of_progress,
@@ -56,6 +57,7 @@ __all__ = [
     "cut",
     "declarations",
     "describe",
+    "earlier_layouts",
     "evaluated_in_parts",
     "follow_partitions",
     "in_common_types",

@@ -15,6 +15,7 @@ from temporal.query.stream import Stream, plan_of
 from temporal.runtime.engine import Engine
 from temporal.runtime.ingress.conform import columns_from_rows
 from temporal.runtime.ingress.data import can_fit, chunks
+from temporal.runtime.query import Query
 from temporal.runtime.running import HistoryEngine, OnReject, bind_inputs, bounded, watermark_of
 
 
@@ -42,6 +43,11 @@ def outermost(streams: Mapping[str, Stream]) -> list[str]:
 def evaluated_in_parts(stream: Stream, inputs: Any, on_reject: OnReject) -> Iterator[pa.Table]:
     """As `tp.evaluate`, but results that are final early are not all held. Each part is ordered by start."""
     return HistoryEngine(on_reject=on_reject).tables(stream, inputs, None, rows_at_once=1 << 19)
+
+
+def earlier_layouts(query: Query) -> int:
+    """In how many sets of columns from before an edit the query has unread output. One read never spans two."""
+    return query._mailbox.earlier_layouts
 
 
 def in_order_of_progress(engine: Engine, sources: Sequence[str]) -> list[str]:

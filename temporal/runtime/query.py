@@ -33,6 +33,10 @@ class Mailbox:
     def __bool__(self) -> bool:
         return bool(self._parts or self._earlier)
 
+    @property
+    def earlier_layouts(self) -> int:
+        return len(self._earlier)
+
     def put(self, batches: list[Batch], progress: Progress) -> None:
         if self.present:
             self.present.follow(batches, progress, self.shape)

@@ -159,3 +159,19 @@ def test_a_first_run_with_a_mistake_leaves_nothing_in_the_way():
     with pytest.raises(tp.QueryError, match="explode"):
         run({"out": CLICKS.explode("v"), "totals": TOTALS})
     assert run({"out": TOTALS}).summary.read == 50
+
+
+def test_a_stopped_query_gets_a_table_that_was_refreshed_meanwhile():
+    named = picky(150).join(tp.table("names"), on="user")
+    for query, first, name in ((named, 0, "old"), (named, 200, "new"), (None, 400, "new")):
+        append(IN, clicks(200, first))
+        queries = {"picky": query or picky(None).join(tp.table("names"), on="user"), "totals": TOTALS}
+        inputs = {"clicks": GrowingFile(IN, batch_size=25), "names": [{"user": "u1", "name": name}]}
+        sinks = {name: FileSink(f"{name}.jsonl") for name in queries}
+        Runner(queries, inputs, sinks, "state", every=0).run("idle" if query else "end")
+    names = {row["_start"]: row["name"] for row in lines(Path("picky.jsonl"))}
+    assert (len(names), names[0], names[500]) == (
+        len(tp.evaluate(picky(None).where(col("user") == "u1"), clicks(600))),
+        "old",
+        "new",
+    )

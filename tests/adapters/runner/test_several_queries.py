@@ -112,3 +112,14 @@ def test_metrics_are_served_on_loopback_while_it_runs():
     assert found["query_cti_lag_seconds", name] > 1e9
     assert found["state_bytes",] > 0
     assert found["checkpoint_age_seconds",] >= 0
+
+
+@pytest.mark.parametrize("edited", [{"m": col("n")}, {"n": col("n").cast(str)}])
+def test_a_batch_has_the_columns_from_before_an_edit_or_from_after_it(edited):
+    counts, batches = CLICKS.window(tp.Tumbling(10)).aggregate(n=agg.count()), []
+    for query, first in ((counts, 0), (counts.select(**edited), 1)):
+        append(IN, clicks(1, first * 5))
+        Runner(query, GrowingFile(IN), batches.append, "state", emit="eager", evolve=True).run("idle")
+    events = [[(type(each), each.payload) for each in batch if not isinstance(each, tp.Cti)] for batch in batches]
+    assert events[:2] == [[(tp.Insert, {"n": 1})], [(tp.Retract, {"n": 1})]]
+    assert tp.history(batches[2:]).to_pylist() == tp.evaluate(query, clicks(1) + clicks(1, 5)).to_pylist()
