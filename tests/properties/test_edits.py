@@ -53,6 +53,7 @@ AGGREGATES = [
     'agg.median("x")',
     'agg.count_distinct("x")',
 ]
+AGGREGATES += ['agg.arg_max("x", "x")', 'agg.variance("x")']
 AGGREGATES += [
     f'agg.call({each}, "x")' for each in ("SortedListing", "IncrementalListing", "Checksum", "CompiledChecksum")
 ]

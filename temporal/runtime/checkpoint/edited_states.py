@@ -136,8 +136,7 @@ class EditedStates:
             slices |= {"state": old_keeper["state"], "since": part["since"], "edited": stored}
             part["edited"] = own | {"state": own["state"] | {"emitted": emitted}}
         else:
-            names = {*vertex.inputs[0].shape.schema.names}
-            part["edited"] = own | {"state": _padded(own["state"], names, {}) | stored["state"] | {"emitted": emitted}}
+            part["edited"] = own | {"state": own["state"] | stored["state"] | {"emitted": emitted}}
 
     def _fed(self, vertex: Vertex, old: Saved, part: Saved, saved: Saved, renames: Mapping[str, str | None]) -> Saved:
         """Gives the part's inputs their earlier versions, and returns its state in the present columns."""
@@ -164,7 +163,10 @@ class EditedStates:
                     after["edited"] = earlier | {"state": {"versions": versions}}
         names = {name for each in (vertex, *vertex.inputs) for name in each.shape.schema.names}
         names |= {f"{name}_right" for name in names} if isinstance(vertex.node, Join) else set()
-        return saved | {"state": _padded(saved["state"], names, renames)}
+        keys = {name: f"key.{name}" for name in names}
+        if isinstance(vertex.node, Join):
+            keys |= {name: f"key.{place}" for place, name in enumerate(vertex.node.left_keys)}
+        return saved | {"state": _padded(saved["state"], keys, renames)}
 
     def _with_table(self, vertex: Vertex, old: Saved, part: Saved, saved: Saved) -> Saved:
         """A join begins afresh with other rows. It keeps the earlier ones if what they were joined with can change."""
@@ -211,8 +213,8 @@ def _renamed(version: Saved, renames: Mapping[str, str | None], kept: Collection
     return version | {"recipe": version["recipe"] | {"columns": {k: v for k, v in names.items() if v in kept}}}
 
 
-def _padded(state: Any, names: Collection[str], renames: Mapping[str, str | None]) -> Any:
-    """The state with these columns in each table of events."""
+def _padded(state: Any, names: Mapping[str, str], renames: Mapping[str, str | None]) -> Any:
+    """The state with these columns in each table of events. `names` says where each is stored if it is a key."""
     if isinstance(state, dict):
         return {key: _padded(value, names, renames) for key, value in state.items()}
     if isinstance(state, list):
@@ -220,6 +222,7 @@ def _padded(state: Any, names: Collection[str], renames: Mapping[str, str | None
     if not (isinstance(state, pa.Table) and "start" in state.column_names):
         return state
     found = {f"{prefix}.{name}": pa.nulls(len(state)) for prefix in ("key", "payload") for name in names}
+    found |= {f"payload.{name}": state[key] for name, key in names.items() if key in state.column_names}
     for name, column in zip(state.column_names, state.columns, strict=True):
         stored = name.removeprefix("payload.")
         found[f"payload.{renames[stored]}" if stored in renames else name] = column

@@ -159,6 +159,23 @@ def test_a_join_has_nulls_in_a_column_that_it_did_not_store():
     assert finished(engine, query, changes) == [(3, 4, 6)]
 
 
+def test_a_join_has_a_key_that_it_did_not_give():
+    joined = POINTS.with_duration(9).join(tp.points("r", time="t"), on="k")
+    engine, _ = started(joined.select("v"))
+    engine.push("s", at(1, k=7, v=5))
+    engine.push("r", at(2, k=0))
+    engine, query = edited(engine, joined.select(v=col("k")))
+    engine.push("r", at(3, k=7))
+    assert finished(engine, query) == [(3, 4, 7)]
+
+
+def test_an_added_aggregate_that_orders_whole_rows_still_finds_retracted_events():
+    window = NAMED.group_by("k").window(tp.Tumbling(10))
+    engine = after(window.aggregate(n=agg.count()), [Insert(1, 2, {"id": n, "k": 1, "v": n}) for n in range(2)])
+    engine, query = edited(engine, window.aggregate(n=agg.count(), v=agg.first("v")), evolve=True)
+    assert finished(engine, query, [Retract(1, 2, 1, {"id": 0})]) == [(0, 10, 1, 1, None)]
+
+
 def test_earlier_steps_serve_their_events_and_then_go():
     def total(stream):
         return stream.window(tp.Snapshot()).aggregate(s=agg.sum("v"))
