@@ -114,3 +114,13 @@ def test_old_rows_may_be_deleted(target):
     target.table.delete("_start < 2") if target.kind == "delta" else target.run("DELETE FROM results WHERE _start < 2")
     Writer(target.sink(), 1).send(retracts(2, v=[2]), inserts(2, v=[3]))
     assert held(target, "v") == [3]
+
+
+def test_an_edit_keeps_final_rows_and_replaces_those_that_were_only_shown(target, tmp_path):
+    windows = CLICKS.window(tp.Tumbling(10))
+    old, new = windows.aggregate(n=agg.count()), windows.aggregate(n=agg.count(), top=agg.max("v"))
+    for query, times, until in ((old, (1, 12, 21), "idle"), (new, (19, 35), "end")):
+        append(tmp_path / "in.jsonl", [{"t": t, "v": t} for t in times])
+        feed = GrowingFile(tmp_path / "in.jsonl")
+        Runner(query, feed, target.sink(), tmp_path / "state", emit="eager", evolve=True).run(until)
+    assert held(target, "_start", "n", "top") == [(0, 1, None), (10, 2, None), (20, 1, None), (30, 1, 35)]
