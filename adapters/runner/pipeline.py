@@ -17,7 +17,6 @@ from adapters.runner.dead_letters import DeadLetters
 from adapters.runner.intake import Intake
 from adapters.runner.outbox import Outbox
 from adapters.runner.ports import Feed, Position, Sink, Staged, Until
-from adapters.runner.renaming import former_names
 from temporal import hosting
 
 _MOST_BYTES_OF_LETTERS, _MOST_BYTES_OF_BACKLOG = 1 << 26, 1 << 28
@@ -156,7 +155,8 @@ class Pipeline:
         for name, intake in itertools.product(streams, self.intakes.values()):
             streams[name] = intake.fitted(streams[name])
         saved = dict(last.outputs) if last else {}
-        former = former_names(streams, service.emit, saved, last.engine, **service.engine_options) if last else {}
+        repository = service.engine_options["repository"]
+        former = hosting.former_names(streams, service.emit, saved, last.engine, repository) if last else {}
         queries = {
             name: self.engine.start(stream, service.emit[name], name=former.get(name, name))
             for name, stream in streams.items()

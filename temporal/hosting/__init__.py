@@ -30,6 +30,7 @@ from temporal.hosting.feeding import (
     record_batches,
     with_partitions,
 )
+from temporal.hosting.renaming import former_names
 from temporal.hosting.running import run_stage
 from temporal.hosting.shuffle import SHUFFLE_BLOCKS
 from temporal.hosting.stages import SourceFeed, Stage
@@ -60,6 +61,7 @@ __all__ = [
     "earlier_layouts",
     "evaluated_in_parts",
     "follow_partitions",
+    "former_names",
     "in_common_types",
     "in_order_of_progress",
     "named_inputs",

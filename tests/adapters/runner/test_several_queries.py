@@ -52,9 +52,10 @@ def test_a_query_that_gains_a_name_and_a_neighbour_keeps_its_state():
     assert [row["t"] for row in lines(Path("new.jsonl"))] == [100, 200]
 
 
-def test_a_query_is_replaced_only_if_that_is_asked_for():
+@pytest.mark.parametrize("first", [TOTALS, CLICKS])
+def test_a_query_is_replaced_only_if_that_is_asked_for(first):
     append(IN, clicks(100))
-    Runner({"totals": TOTALS}, GrowingFile(IN), sinks("totals"), "state").run("idle")
+    Runner({"totals": first}, GrowingFile(IN), sinks("totals"), "state").run("idle")
     with pytest.raises(tp.SnapshotError, match=r"'totals'.*evolve"):
         Runner({"large": LARGE}, GrowingFile(IN), sinks("large"), "state").run("idle")
     with pytest.warns(tp.TemporalWarning, match="'totals' is gone"):

@@ -10,7 +10,7 @@ import pytest
 
 import temporal as tp
 from adapters import files
-from adapters.runner import FileSink
+from adapters.runner import FileSink, GrowingFile, Runner
 from temporal import agg, col
 from tests.temporal.support import CHANGES, POINTS, at, counted, quiet, refused, rows, series, started
 
@@ -229,9 +229,7 @@ def test_a_typed_file_that_has_rows_refuses_to_round(tmp_path):
 
 
 def test_a_file_sink_widens(tmp_path):
-    sink = FileSink(tmp_path / "out.parquet")
-    sink.open(None, "final")
-    for changes in tp.run(POINTS, one_by_one(None, 1, 2.5)):
-        sink.write(changes)
-    sink.publish(sink.stage())
+    (tmp_path / "in.jsonl").write_text("".join(f'{{"t": 1, "x": {x}}}\n' for x in ("null", 1, 2.5)))
+    feed = GrowingFile(tmp_path / "in.jsonl", batch_size=1)
+    Runner(POINTS, feed, FileSink(tmp_path / "out.parquet"), tmp_path / "state", every="1h").run("end")
     assert pq.read_table(tmp_path / "out.parquet")["x"].to_pylist() == [None, 1, 2.5]

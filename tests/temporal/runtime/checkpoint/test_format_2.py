@@ -198,6 +198,6 @@ def test_a_row_store_never_makes_an_array_far_beyond_its_limit(monkeypatch):
 
 def test_a_checkpoint_may_pass_the_size_of_a_plain_zip_file(monkeypatch, tmp_path):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
-    checkpoint = Checkpoint(bytes(1000), {}, Staged({}, b""), Staged({}, b""), {}, False)
+    checkpoint = Checkpoint(bytes(1000), {}, {}, Staged({}, b""), 0, 0, False)
     CheckpointFolder(tmp_path).save(checkpoint)
     assert CheckpointFolder(tmp_path).load() == checkpoint
