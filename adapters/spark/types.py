@@ -1,16 +1,54 @@
 """Column names and types on their way between Spark and Arrow."""
 
+import inspect
 import re
+import zoneinfo
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import DataType, StructField, StructType
 
 import temporal as tp
+from adapters.files.zones import with_zones, zones_in
 
 _LIFETIME = ("_start", "_end", "_new_end")
+_IN_UTC = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_type).parameters else {}
+"""PySpark takes the zone from 4.2 on. Until then it was always UTC."""
+_JAVA_ZONES = {
+    "ACT": "Australia/Darwin",
+    "AET": "Australia/Sydney",
+    "AGT": "America/Argentina/Buenos_Aires",
+    "ART": "Africa/Cairo",
+    "AST": "America/Anchorage",
+    "BET": "America/Sao_Paulo",
+    "BST": "Asia/Dhaka",
+    "CAT": "Africa/Harare",
+    "CNT": "America/St_Johns",
+    "CST": "America/Chicago",
+    "CTT": "Asia/Shanghai",
+    "EAT": "Africa/Addis_Ababa",
+    "ECT": "Europe/Paris",
+    "EST": "-05:00",
+    "HST": "-10:00",
+    "IET": "America/Indiana/Indianapolis",
+    "IST": "Asia/Kolkata",
+    "JST": "Asia/Tokyo",
+    "MIT": "Pacific/Apia",
+    "MST": "-07:00",
+    "NET": "Asia/Yerevan",
+    "NST": "Pacific/Auckland",
+    "PLT": "Asia/Karachi",
+    "PNT": "America/Phoenix",
+    "PRT": "America/Puerto_Rico",
+    "PST": "America/Los_Angeles",
+    "SST": "Pacific/Guadalcanal",
+    "UT": "UTC",
+    "VST": "Asia/Ho_Chi_Minh",
+    "Z": "UTC",
+}
+"""What Spark takes for a zone besides its name: Java's `ZoneId.SHORT_IDS`, and two words for UTC."""
 _WIDER = {
     pa.uint8(): pa.int16(),
     pa.uint16(): pa.int32(),
@@ -49,7 +87,7 @@ def arrow_schema(frame: DataFrame) -> pa.Schema:
     zone, fields = str(frame.sparkSession.conf.get("spark.sql.session.timeZone")), []
     for field in frame.schema:
         try:
-            fields.append((field.name, to_arrow_type(field.dataType, timezone=_arrow_zone(zone))))
+            fields.append((field.name, _arrow_type(field.dataType, zone)))
         except PySparkException:
             raise tp.DataError(
                 f"The column {field.name!r} is {field.dataType.simpleString()}, which Spark cannot hand to "
@@ -65,13 +103,13 @@ def spark_schema(schema: pa.Schema) -> tuple[StructType, pa.Schema]:
         # A point ends one nanosecond after it starts, which Spark's timestamps cannot tell apart.
         is_too_fine = field.name in _LIFETIME and getattr(field.type, "unit", None) == "ns"
         try:
-            kind = from_arrow_type(pa.int64() if is_too_fine else _storable(field.type))
+            kind = from_arrow_type(pa.int64() if is_too_fine else _storable(field.type), prefer_timestamp_ntz=True)
         except PySparkException:
             raise tp.QueryError(
                 f"The column {field.name!r} is {field.type}, for which Spark has no type. Cast it or drop it."
             ) from None
         fields.append(StructField(field.name, kind))
-    return StructType(fields), pa.schema([(f.name, to_arrow_type(f.dataType, timezone="UTC")) for f in fields])
+    return StructType(fields), pa.schema([(f.name, _arrow_type(f.dataType, "UTC")) for f in fields])
 
 
 def converted(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -102,8 +140,21 @@ def _storable(kind: pa.DataType) -> pa.DataType:
     return pa.time64("ns") if pa.types.is_time32(kind) else _WIDER.get(kind, kind)
 
 
-def _arrow_zone(zone: str) -> str:
-    """Java also writes a fixed offset as "Z", "+8" or "GMT+08:00"."""
-    if offset := re.fullmatch(r"(?:GMT|UTC|UT)?([+-])(\d\d?):?(\d\d)?", zone):
-        return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
-    return "UTC" if zone in ("Z", "UT") else zone
+def _arrow_type(kind: DataType, zone: str) -> pa.DataType:
+    in_utc = to_arrow_type(kind, **_IN_UTC)  # type: ignore[arg-type]
+    return with_zones(in_utc, (each and arrow_zone(zone) for each in zones_in(in_utc)))
+
+
+def arrow_zone(zone: str) -> str:
+    """Java also writes a fixed offset as "+8", "+0830" or "GMT+08:00"."""
+    if offset := re.fullmatch(r"(?:GMT|UTC|UT)?([+-])(\d\d?)(?::?(\d\d?)(?::?00)?)?", zone):
+        return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '':0>2}"
+    if zone in _JAVA_ZONES:
+        return _JAVA_ZONES[zone]
+    try:
+        return zoneinfo.ZoneInfo(zone).key
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError):
+        raise tp.QueryError(
+            f"Only Java knows the session's time zone {zone!r}. Set spark.sql.session.timeZone to a name such as "
+            "'Europe/Paris', or to an offset in whole minutes."
+        ) from None
