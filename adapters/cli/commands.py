@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from adapters.cli.reading_flags import with_reading_flags
-from adapters.cli.reporting import reported
+from adapters.cli.reporting import UsageError, reported
 
 app = typer.Typer(
     help="Runs temporal queries over files, pipes and Kafka.",
@@ -22,7 +22,7 @@ modules_app = typer.Typer(help="List, describe and check modules.")
 app.add_typer(modules_app, name="modules")
 
 Emit = enum.StrEnum("Emit", "final speculative eager")
-Format = enum.StrEnum("Format", "table csv tsv jsonl parquet arrow")
+Format = enum.StrEnum("Format", "table csv tsv jsonl parquet arrow delta")
 
 
 Query = Annotated[
@@ -55,14 +55,29 @@ def run(
     query: Query,
     inputs: Inputs = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A file, whose extension tells the format.")
+        list[str] | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="[QUERY=]OUTPUT",
+            help="A file, whose extension tells the format, a database's URL, NAME.delta or kafka://HOST:PORT/TOPIC. "
+            "Repeat it to run several of the script's queries.",
+        ),
+    ] = None,
+    table: Annotated[
+        list[str] | None, typer.Option(metavar="[QUERY=]NAME", help="The database's table. Default: the query's name.")
     ] = None,
     to_kafka: Annotated[str | None, typer.Option(metavar="kafka://…", help="Send the results to a topic.")] = None,
     kafka_config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="librdkafka's settings, such as TLS and SASL, as name=value.")
     ] = None,
     format: Annotated[Format | None, typer.Option(help="Default: a table on a terminal, and CSV in a pipe.")] = None,
-    emit: Mode = Emit.final,
+    emit: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[QUERY=]MODE", help="How early results are given: final (default), speculative or eager."
+        ),
+    ] = None,
     live: Annotated[
         bool, typer.Option("--live", help="Take the rows as a feed, in their order: some may be late.")
     ] = False,
@@ -70,6 +85,22 @@ def run(
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep state here, and take up from it.")
     ] = None,
+    evolve: Annotated[
+        bool, typer.Option("--evolve", help="Keep the checkpoint's state under an edit that mixes old with new.")
+    ] = False,
+    backfill: Annotated[
+        list[str] | None, typer.Option(metavar="[SOURCE=]INPUT", help="Read this history first, in any order.")
+    ] = None,
+    backfill_until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Where the history ends and the live input takes over.")
+    ] = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(metavar="PORT", min=0, max=65535, help="Serve Prometheus metrics here.")
+    ] = None,
+    metrics_host: Annotated[str, typer.Option(metavar="HOST", help="The address to serve them on.")] = "127.0.0.1",
+    allow_gap: Annotated[
+        bool, typer.Option("--allow-gap", help="Go on with a table that has lost earlier results.")
+    ] = False,
     spark: Annotated[str | None, typer.Option(metavar="MASTER", help="Run on Spark, such as 'local[*]'.")] = None,
     rejects: Annotated[Path | None, typer.Option(help="Write rejected rows here, as JSON Lines.")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if any row is rejected.")] = False,
@@ -77,15 +108,20 @@ def run(
     load: Load = None,
     **reading: Any,
 ) -> None:
-    """Run a query, once or continuously."""
+    """Run one query or several, once or continuously."""
     with reported(query):
         from adapters.cli import inputs as given
-        from adapters.cli import outputs, running, scripts
+        from adapters.cli import jobs, outputs, running, scripts
 
-        stream = scripts.stream_in(query, load or [])
-        target = outputs.Target(output, to_kafka, format, escapes_formulas=not raw, kafka_config=kafka_config)
-        request = running.Request(emit.value, live, follow, checkpoint, spark, rejects)
-        summary = running.run(stream, given.Inputs(stream, inputs or [], reading, kafka_config), target, request)
+        if to_kafka and not to_kafka.startswith("kafka://"):
+            raise UsageError("Write a topic as kafka://HOST:PORT/TOPIC.")
+        places = [*(output or []), *filter(None, [to_kafka])]
+        writing = outputs.Writing(format and format.value, not raw, allow_gap, kafka_config)
+        chosen = jobs.jobs_of(scripts.Script(query, load or []), places, emit or [], table or [], writing)
+        sources = given.Inputs((job.stream for job in chosen.values()), inputs or [], reading, kafka_config)
+        sources.begin_with(backfill or [], backfill_until)
+        request = running.Request(live, follow, checkpoint, spark, rejects, evolve, metrics_port, metrics_host)
+        summary = running.run(chosen, sources, request)
     raise typer.Exit(3 if strict and summary.rejected else 0)
 
 
@@ -119,7 +155,7 @@ def trace(
         from adapters.cli import reporting, scripts
 
         stream = scripts.stream_in(query, load or [])
-        sources, chosen = given.Inputs(stream, inputs or [], reading), given.pairs("--key", key or [])
+        sources, chosen = given.Inputs([stream], inputs or [], reading), given.pairs("--key", key or [])
         sources.require_untouched(output)
         with reporting.progress(lambda: "tracing"), sources.whole() as data:
             first, stop = map(given.time, (since, until))

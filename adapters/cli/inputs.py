@@ -2,11 +2,12 @@
 
 import contextlib
 import datetime
+import functools
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from adapters.batches import BatchData
 from adapters.cli import topics
 from adapters.cli.reporting import UsageError
 from adapters.files.storage import local_path
-from adapters.runner import Folder, GrowingFile
+from adapters.runner import Backfill, Folder, GrowingFile
 from adapters.runner.decoding import feed_options
 from adapters.runner.pipe import Pipe
 from temporal import hosting
@@ -40,31 +41,52 @@ def time(text: str | None) -> int | str | None:
 
 class Inputs:
     def __init__(
-        self, stream: tp.Stream, arguments: Sequence[str], flags: Mapping[str, Any], kafka_config: Path | None = None
+        self,
+        streams: Iterable[tp.Stream],
+        arguments: Sequence[str],
+        flags: Mapping[str, Any],
+        kafka_config: Path | None = None,
     ) -> None:
-        self._sources, self._options = hosting.declarations(stream), _reading_options(flags)
-        self.places: dict[str, list[str]] = {name: [] for name in self._sources}
-        self.rows_read, self._kafka_config = 0, kafka_config
-        for argument in arguments or ([] if sys.stdin.isatty() else [STANDARD_INPUT]):
-            name, has_name, place = argument.partition("=")
-            if has_name and name in self.places:
-                self.places[name].append(place)
-            elif has_name and name.isidentifier() and not Path(argument).exists():
-                raise hosting.unknown_name("source", name, self.places)
-            elif len(self.places) == 1:
-                next(iter(self.places.values())).append(argument)
-            else:
-                example = " ".join(f"{each}=FILE" for each in self.places)
-                raise UsageError(f"The query has several sources, so name the input of each: {example}")
+        self._sources, self._options = hosting.declarations(*streams), _reading_options(flags)
+        self.places = self._by_source(arguments or ([] if sys.stdin.isatty() else [STANDARD_INPUT]), self._sources)
+        self.histories: dict[str, list[str]] = {}
+        self._kafka_config, self._rows_of = kafka_config, dict[str, int]()
         for name, places in self.places.items():
             if not places:
                 raise UsageError(f"The source {name!r} has no input. Give a file after the script, as in {name}=FILE.")
         if self._all.count(STANDARD_INPUT) > 1:
             raise UsageError("Standard input can be read only once.")
 
+    def begin_with(self, histories: Sequence[str], until: str | None) -> None:
+        """Each history comes before its source's feed, up to that time."""
+        if bool(histories) != (until is not None):
+            raise UsageError("Give both --backfill and --backfill-until, the time at which the live input takes over.")
+        found = self._by_source(histories, [name for name, source in self._sources.items() if source.kind != "table"])
+        self.histories, self._cut = {name: places for name, places in found.items() if places}, time(until)
+
+    def _by_source(self, arguments: Sequence[str], sources: Iterable[str]) -> dict[str, list[str]]:
+        places: dict[str, list[str]] = {name: [] for name in sources}
+        for argument in arguments:
+            name, has_name, place = argument.partition("=")
+            if has_name and name in places:
+                places[name].append(place)
+            elif has_name and name.isidentifier() and not Path(argument).exists():
+                raise hosting.unknown_name("source", name, places)
+            elif len(places) == 1:
+                next(iter(places.values())).append(argument)
+            else:
+                example = " ".join(f"{each}=FILE" for each in places)
+                raise UsageError(f"The query has several sources, so name the input of each: {example}")
+        return places
+
+    @property
+    def rows_read(self) -> int:
+        """A source's rows count once, however many queries read them."""
+        return sum(list(self._rows_of.values()))
+
     @property
     def _all(self) -> list[str]:
-        return [place for places in self.places.values() for place in places]
+        return [place for places in (*self.places.values(), *self.histories.values()) for place in places]
 
     @property
     def has_topics(self) -> bool:
@@ -99,16 +121,19 @@ class Inputs:
                 raise
 
     def feeds(self) -> dict[str, Any]:
-        return {
+        feeds: dict[str, Any] = {
             name: self._read(name, places) if self._sources[name].kind == "table" else self._feed(name, places)
             for name, places in self.places.items()
         }
+        for name, places in self.histories.items():
+            feeds[name] = Backfill(_Unopened(functools.partial(self._read, name, places)), feeds[name], self._cut)
+        return feeds
 
     def _read(self, name: str, paths: Sequence[str | Path]) -> BatchData:
         options, source = dict(self._options), self._sources[name]
         if len(self.places) > 1 and "schema" in options:  # each column is in only some of the files
             options["schema"] = {column: kind for column, kind in options["schema"].items() if column in source.named}
-        return _Counted(files.read(paths, **options).fitted_to(source), self)
+        return _Counted(files.read(paths, **options).fitted_to(source), name, self._rows_of)
 
     def _feed(self, name: str, places: list[str]) -> Any:
         if len(places) > 1:
@@ -125,17 +150,33 @@ class Inputs:
 
 
 class _Counted(BatchData):
-    def __init__(self, data: BatchData, inputs: Inputs) -> None:
-        self._data, self._inputs = data, inputs
+    def __init__(self, data: BatchData, source: str, counts: dict[str, int]) -> None:
+        self._data, self._source, self._counts = data, source, counts
 
     @property
     def schema(self) -> pa.Schema:
         return self._data.schema
 
     def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        rows = 0
         for batch in self._data:
-            self._inputs.rows_read += len(batch)
+            rows += len(batch)
+            self._counts[self._source] = max(self._counts.get(self._source, 0), rows)
             yield batch
+
+
+class _Unopened(BatchData):
+    """A history is not looked at once a checkpoint is past it, and so may be deleted by then."""
+
+    def __init__(self, read: Callable[[], BatchData]) -> None:
+        self._read = functools.cache(read)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._read().schema
+
+    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        return iter(self._read())
 
 
 def _reading_options(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,25 +20,31 @@ import temporal as tp
 from adapters import files, spark
 from adapters.batches import BatchData
 from adapters.cli.inputs import Inputs
+from adapters.cli.jobs import Job
 from adapters.cli.outputs import Target
 from adapters.cli.reporting import UsageError, progress
 from adapters.cli.running import Request
 from adapters.files.locating import visible_files
 from adapters.files.storage import DISK, is_remote, local_path, without_credentials
 from adapters.runner import Summary
+from adapters.runner.checkpoints import CheckpointFolder
 from temporal import hosting
 
 
-def run_on_spark(stream: tp.Stream, inputs: Inputs, target: Target, request: Request) -> Summary:
+def run_on_spark(jobs: list[Job], inputs: Inputs, request: Request) -> Summary:
     assert request.spark is not None
-    is_continuous = request.follow or request.checkpoint
+    is_continuous, (stream, emit, target) = request.follow or request.checkpoint, jobs[0]
+    if len(jobs) > 1 or request.evolve or request.metrics_port is not None or inputs.histories:
+        raise UsageError("--spark runs one query, without --evolve, --metrics-port or --backfill.")
+    if request.checkpoint and CheckpointFolder(local_path(request.checkpoint)).has_checkpoint:
+        raise UsageError(f"{str(request.checkpoint)!r} holds the checkpoint of a run without --spark. Give another.")
     if request.rejects or target.topic or inputs.has_topics or request.spark.startswith("sc://"):
         raise UsageError("--spark does not go with --rejects, Kafka or Spark Connect. Use adapters.spark in a script.")
     if is_continuous and not (request.checkpoint and target.path):
         raise UsageError(
             "To follow on Spark, give folders of Parquet files, --checkpoint DIR and --output DIR.parquet."
         )
-    if not is_continuous and (request.live or request.emit != "final"):
+    if not is_continuous and (request.live or emit != "final"):
         raise UsageError("On Spark, --live and --emit need --checkpoint.")
     if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
         raise UsageError("Spark needs Java 17 or later. Install it, or leave out --spark.")
@@ -46,7 +52,7 @@ def run_on_spark(stream: tp.Stream, inputs: Inputs, target: Target, request: Req
     try:
         with progress(lambda: "running on Spark"):
             if is_continuous:
-                return _follow(stream, inputs, target, request)
+                return _follow(jobs[0], inputs, request)
             return _once(stream, inputs, target, request.spark)
     except PySparkException as error:
         ours = re.findall(r"^(?:temporal|udm)\.[\w.]+Error: (.*)", str(error), re.MULTILINE)
@@ -88,7 +94,8 @@ def _once(stream: tp.Stream, inputs: Inputs, target: Target, master: str) -> Sum
             return Summary(inputs.rows_read, rejected.value, target.rows_written)
 
 
-def _follow(stream: tp.Stream, inputs: Inputs, target: Target, request: Request) -> Summary:
+def _follow(job: Job, inputs: Inputs, request: Request) -> Summary:
+    stream, emit, target = job
     assert request.spark is not None
     assert target.path is not None
     sources, table, written = hosting.declarations(stream), spark.TableSink(target.path), 0
@@ -105,7 +112,7 @@ def _follow(stream: tp.Stream, inputs: Inputs, target: Target, request: Request)
         frames = {name: session.read.parquet(*places) for name, places in inputs.places.items()}
         for name in (each for each in frames if sources[each].kind != "table"):
             frames[name] = session.readStream.schema(frames[name].schema).parquet(inputs.places[name][0])
-        writer = spark.run(stream, frames, request.emit).writeStream.foreachBatch(apply)
+        writer = spark.run(stream, frames, emit).writeStream.foreachBatch(apply)
         writer = writer.option("checkpointLocation", str(local_path(request.checkpoint or "")))
         reports = _reports((writer if request.follow else writer.trigger(availableNow=True)).start())
     rejected = sum((row.late or 0) + (row.invalid or 0) for each in reports for row in each.observedMetrics.values())

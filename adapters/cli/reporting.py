@@ -19,6 +19,9 @@ _FLAGS = {
     r"\b(decimal|quote|repeated_hour)=('.*?')": r"--\1 \2",
     r"\b(delimiter|encoding|missing|sheet|skip_rows)=": r"--\1",
     r"--(repeated|skip)_": r"--\1-",
+    r"\bevolve=True": "--evolve",
+    r"\ballow_gap=True": "--allow-gap",
+    r"\bmetrics_(port|host)\b=?": r"--metrics-\1",
     r" This is said once.*": " --rejects FILE keeps all such rows.",
     r", such as \{.* on_reject= receives.*": ".",
 }
@@ -98,6 +101,8 @@ def place_in(script: str | None, error: BaseException) -> str:
 
 
 def _with_flags(message: str) -> str:
+    """Also drops the password of a URL, which may have been given in the wrong place."""
+    message = re.sub(r"(\w\w:/+)[^\s/:@]*:\S*@", r"\1", message)
     for option, flag in _FLAGS.items():
         message = re.sub(option, flag, message)
     return message

@@ -1,10 +1,10 @@
-"""Runs the user's script, and finds the query in it."""
+"""Runs the user's script, and finds the queries in it."""
 
 import contextlib
 import re
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,25 +24,41 @@ def load_modules(places: Sequence[str]) -> list[udm.Entry]:
     return entries
 
 
-def stream_in(script: str, modules: Sequence[str]) -> "tp.Stream":
-    """The one that is named, or else the variable `query`, or else the only stream that no other builds on."""
-    import temporal as tp
-    from temporal import hosting
+class Script:
+    """`given` is its path, perhaps with `:NAME` to pick a stream."""
 
-    load_modules(modules)
-    path, name = found.groups() if (found := re.fullmatch(r"(.+\.py):(\w+)", script)) else (script, None)
-    variables = _variables(Path(path))
-    streams = {each: value for each, value in variables.items() if isinstance(value, tp.Stream)}
-    if name is None and "query" not in streams:
-        last = hosting.outermost(streams)
-        if len(last) != 1:
-            example = "query = tp.points(...).window(...).aggregate(...)"
-            mend = f"Choose one of {last}, as in {path}:{last[-1]}." if last else f"Write one, such as: {example}"
-            raise UsageError(f"{path} has {'several queries' if last else 'no finished query'}. {mend}")
-        name = last[0]
-    if (name := name or "query") not in streams:
-        raise hosting.unknown_name("stream", name, streams)
-    return streams[name]
+    def __init__(self, given: str, modules: Sequence[str]) -> None:
+        import temporal as tp
+
+        load_modules(modules)
+        self.picked: str | None
+        path, self.picked = found.groups() if (found := re.fullmatch(r"(.+\.py):(\w+)", given)) else (given, None)
+        self.path = Path(path)
+        self.streams = {name: value for name, value in _variables(self.path).items() if isinstance(value, tp.Stream)}
+
+    def main(self, leaving_out: Collection[str] = ()) -> str:
+        """The stream that is picked, or else the variable `query`, or else the only one that no other builds on."""
+        from temporal import hosting
+
+        name, path = self.picked, self.path
+        streams = {each: stream for each, stream in self.streams.items() if each not in leaving_out}
+        if name is None and "query" not in streams:
+            last = hosting.outermost(streams)
+            if len(last) != 1:
+                example = "query = tp.points(...).window(...).aggregate(...)"
+                mend = f"Write one, such as: {example}"
+                if last:
+                    mend = f"Choose one of {last}, as in {path}:{last[-1]}, or run each with -o NAME=OUTPUT."
+                raise UsageError(f"{path} has {'several queries' if last else 'no finished query'}. {mend}")
+            name = last[0]
+        if (name := name or "query") not in self.streams:
+            raise hosting.unknown_name("stream", name, self.streams)
+        return name
+
+
+def stream_in(given: str, modules: Sequence[str]) -> "tp.Stream":
+    script = Script(given, modules)
+    return script.streams[script.main()]
 
 
 def _variables(path: Path) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def layout_of(
 
 def write_file(result: Any, layout: Layout) -> None:
     with replacing(layout.path) as file:
-        tables = _gathered(result_batches(result))
+        tables = gathered(result_batches(result))
         tables = itertools.chain([first := next(tables)], tables)
         if layout.is_text:
             with gzip.GzipFile("", "wb", 6, file) if layout.is_gzip else contextlib.nullcontext(file) as stream:
@@ -87,7 +87,7 @@ def write_file(result: Any, layout: Layout) -> None:
                     writer.write_table(in_types_of(first.schema, table))
 
 
-def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     """A live query gives a few rows at a time, which would each make a row group of their own."""
     waiting: list[pa.Table] = []
     rows = 0

@@ -41,6 +41,10 @@ class CheckpointFolder:
     def __init__(self, folder: Path) -> None:
         self.folder, self._path = folder, folder / "checkpoint.zip"
 
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._path.exists()
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The system frees the lock however its process ends."""
@@ -63,7 +67,7 @@ class CheckpointFolder:
 
     def _claim(self) -> None:
         """Marks the folder before anything else is put there, so that it is known even without a checkpoint."""
-        if self._path.exists() or (self.folder / _MARK).exists():
+        if self.has_checkpoint or (self.folder / _MARK).exists():
             return
         files = (path.relative_to(self.folder) for path in self.folder.rglob("*") if not path.is_dir())
         if other := next((each for each in files if not each.parts[0].startswith(".") and each.name != "lock"), None):
@@ -94,7 +98,7 @@ class CheckpointFolder:
             archive.writestr("dead_letters", checkpoint.dead_letters.data)
 
     def load(self) -> Checkpoint | None:
-        if not self._path.exists():
+        if not self.has_checkpoint:
             return None
         content = self._path.read_bytes()
         try:
