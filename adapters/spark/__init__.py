@@ -11,11 +11,14 @@ import temporal as tp
 import udm
 from adapters.batches import BatchData
 from temporal import hosting
+from temporal.hosting import live
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-__all__ = ["TableSink", "evaluate", "explain", "read", "run", "write"]
+    from adapters.spark.rejects import BatchSink
+
+__all__ = ["SplitSink", "TableSink", "evaluate", "explain", "read", "rejected", "run", "write"]
 
 _BUCKETS = 16  # a checkpoint depends on it, so it cannot follow the cluster's size
 
@@ -54,6 +57,10 @@ def run(
     *,
     repository: udm.Repository | None = None,
     buckets: int = _BUCKETS,
+    evolve: bool = False,
+    rejected: bool = False,
+    backlog: bool = True,
+    cache_bytes: int = live.CACHE_BYTES,
     on_reject: Callable[[tp.Rejected], object] | None = None,
     optimize: bool = True,
     max_windows: int | None = None,
@@ -62,12 +69,23 @@ def run(
 
     A `table` source takes a static DataFrame, which is read now. A row whose column `_kind` is "cti" is a CTI, and
     with a null time it ends its source. `buckets` is how many engines share the keys, for the life of a checkpoint.
-    `on_reject` is called in the executors. The other options are those of `tp.run`.
+    `evolve` allows the edits that mix old state with new. With `rejected`, the stream also has the rejected rows, for
+    a `SplitSink`. With `backlog`, files that wait now are history, and none of their rows makes another late.
+    `cache_bytes` bounds the state that each Python worker keeps between micro-batches. `on_reject` is called in the
+    executors. The other options are those of `tp.run`.
     """
     from adapters.spark import streaming
-    from adapters.spark.executor import Settings
+    from adapters.spark.executor import LiveSettings, Settings
 
-    return streaming.build(stream, inputs, emit, repository, buckets, Settings(on_reject, optimize, max_windows))
+    settings = Settings(on_reject, optimize, max_windows), LiveSettings(evolve, rejected, backlog, cache_bytes)
+    return streaming.build(stream, inputs, emit, repository, buckets, *settings)
+
+
+def rejected(stream: tp.Stream, inputs: "DataFrame | Mapping[str, DataFrame]") -> "DataFrame":
+    """The rows that `evaluate` drops, as a lazy DataFrame: `source`, `reason`, `detail`, and the `row` as JSON."""
+    from adapters.spark import screening
+
+    return screening.rejected_rows(stream, hosting.named_inputs(stream, inputs))
 
 
 def explain(
@@ -111,6 +129,23 @@ class TableSink:
         from adapters.spark import sink
 
         return sink.history(session, self._path)
+
+
+class SplitSink:
+    """For `foreachBatch` after `run(..., rejected=True)`: hands the changes and the rejected rows to a sink each.
+
+    A sink is what `foreachBatch` takes. `rejected` may also be a folder, which gets each row once, as Parquet.
+    """
+
+    def __init__(self, changes: "BatchSink", rejected: "BatchSink | str | os.PathLike[str]") -> None:
+        if not (callable(changes) and (callable(rejected) or isinstance(rejected, str | os.PathLike))):
+            raise tp.QueryError("SplitSink takes a sink such as spark.TableSink(...), and then a sink or a folder.")
+        self._changes, self._rejected = changes, rejected if callable(rejected) else os.fspath(rejected).rstrip("/")
+
+    def __call__(self, batch: "DataFrame", batch_id: int) -> None:
+        from adapters.spark import rejects
+
+        rejects.split(batch, batch_id, self._changes, self._rejected)
 
 
 def read(frame: "DataFrame", order_by: str | Sequence[str] | None = None) -> BatchData:

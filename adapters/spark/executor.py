@@ -1,6 +1,7 @@
 """What runs in Spark's Python workers."""
 
 import contextlib
+import numbers
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 import temporal as tp
 from adapters.spark.notices import Notices
+from adapters.spark.rejects import with_letters
 from adapters.spark.shipping import shipped
 from adapters.spark.types import converted
 from temporal import hosting
@@ -33,6 +35,21 @@ class Settings:
         if feed is None:
             return ()
         return tuple(feed.schema.names) if self.on_reject else feed.columns
+
+
+@attrs.frozen
+class LiveSettings:
+    """The options that only `spark.run` has."""
+
+    evolve: bool
+    rejected: bool
+    backlog: bool
+    cache_bytes: int = attrs.field()
+
+    @cache_bytes.validator
+    def _require_size(self, _: object, size: object) -> None:
+        if not isinstance(size, numbers.Integral) or int(size) < 0:
+            raise tp.QueryError(f"cache_bytes must be a whole number of bytes, or 0 for no cache, not {size!r}.")
 
 
 @attrs.frozen(eq=False)
@@ -67,16 +84,18 @@ class _Task:
                 warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
 
     def _reject(self, rejected: tp.Rejected) -> None:
-        shown = [name for name in rejected.rows.schema.names if name in self.settings.columns_of(self.feed)]
-        example = str(rejected.rows.select(shown).slice(0, 1).to_pylist()[0])[:300]
+        self._warn(rejected)
+        if self.settings.on_reject:
+            self.settings.on_reject(rejected)
+
+    def _warn(self, rejected: tp.Rejected) -> None:
+        """Logs are read by more people than the data, so no row is shown."""
         self.notices.post(
             f"{rejected.source} {rejected.detail}",
             f"Source {rejected.source!r} rejected at least {rejected.rows.num_rows:,} {rejected.reason} "
-            f"row(s) on Spark; each {rejected.detail}, such as {example}. on_reject= receives them all in "
-            f"the executors, and {rejected.reason}='error' fails the job instead.",
+            f"row(s) on Spark; each {rejected.detail}. spark.rejected, or rejected=True for spark.run, keeps them all, "
+            f"and {rejected.reason}='error' fails the job instead.",
         )
-        if self.settings.on_reject:
-            self.settings.on_reject(rejected)
 
 
 @attrs.frozen(eq=False)
@@ -91,16 +110,24 @@ class HistoryTask(_Task):
 @attrs.frozen(eq=False)
 class LiveTask(_Task):
     stage: live.Stage
+    live_settings: LiveSettings
+    backlog: live.Position | None = None
 
     def address(self, batches: Batches) -> Batches:
-        return live.address(self.stage, _partition(), self._named(batches))
+        """Spark sends a source's columns under other names."""
+        assert self.feed is not None
+        files = [pa.field(name, pa.int64()) for name in ("rank", "file") if self.backlog]
+        schema = pa.schema([*map(self.feed.schema.field, self.feed.columns), *files])
+        return live.address(self.stage, _partition(), (converted(batch, schema) for batch in batches), self.backlog)
 
-    def step(self, bucket: int, state: bytes | None, messages: Batches) -> tuple[bytes, list[pa.RecordBatch]]:
+    def step(self, bucket: int, store: live.Store, messages: Batches) -> list[pa.RecordBatch]:
+        evolve, cache_bytes = self.live_settings.evolve, self.live_settings.cache_bytes
         with self._reporting() as options:
-            return live.step(self.stage, bucket, state, messages, **options)
+            return live.step(self.stage, bucket, store, messages, evolve=evolve, cache_bytes=cache_bytes, **options)
 
     def changes(self, messages: Batches) -> Batches:
-        return live.changes(self.stage, messages)
+        for part in live.changes(self.stage, messages):
+            yield with_letters(part, self.stage.change_schema) if self.live_settings.rejected else part
 
 
 def _partition() -> int:

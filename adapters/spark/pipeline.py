@@ -25,7 +25,7 @@ def build(last: hosting.Stage, frames: Mapping[str, DataFrame], settings: Settin
 
     def output_of(stage: hosting.Stage) -> DataFrame:
         if feed := stage.source:
-            rows = selected(_arranged(frames[feed.name], feed, stage), feed, settings)
+            rows = selected(arranged(frames[feed.name], feed, stage), feed, settings)
         else:
             rows = _shuffled(functools.reduce(lambda a, b: a.union(b), map(output_of, stage.inputs)), stage)
         spark_schema, arrow_schema = types.spark_schema(stage.schema)
@@ -92,7 +92,7 @@ def _default_partitions(session: SparkSession) -> int:
     return context.defaultParallelism if context else 200
 
 
-def _arranged(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) -> DataFrame:
+def arranged(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) -> DataFrame:
     rows = types.numbered(frame)
     if feed.combining:
         rows = types.numbered(combining.combined(rows, frame.columns, feed.combining))

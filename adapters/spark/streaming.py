@@ -9,18 +9,21 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
-from pyspark.sql.streaming.stateful_processor import StatefulProcessor, StatefulProcessorHandle
-from pyspark.sql.types import BinaryType, StructField, StructType
+from pyspark.sql.streaming.stateful_processor import MapState, StatefulProcessor, StatefulProcessorHandle, ValueState
+from pyspark.sql.types import BinaryType, StringType, StructField, StructType
 
 import temporal as tp
 import udm
 from adapters.spark import types
-from adapters.spark.executor import LiveTask, Settings, mapper
+from adapters.spark.backlog import backlog_of
+from adapters.spark.executor import LiveSettings, LiveTask, Settings, mapper
 from adapters.spark.notices import Notices
-from adapters.spark.pipeline import context_of, own_interpreter, selected
+from adapters.spark.pipeline import context_of, own_interpreter
+from adapters.spark.rejects import LETTER
 from adapters.spark.shipping import shipped
 from temporal import hosting
 from temporal.hosting import live
@@ -30,21 +33,42 @@ _STORES = "org.apache.spark.sql.execution.streaming.state."
 
 
 def build(
-    stream: tp.Stream, inputs: Any, emit: str, repository: udm.Repository | None, buckets: int, settings: Settings
+    stream: tp.Stream,
+    inputs: Any,
+    emit: str,
+    repository: udm.Repository | None,
+    buckets: int,
+    settings: Settings,
+    own: LiveSettings,
 ) -> DataFrame:
     settings.check()
     frames = hosting.named_inputs(stream, inputs)
-    last = cut(stream, frames, emit, buckets, repository, reads_tables=True)
+    last = cut(
+        stream,
+        frames,
+        emit,
+        buckets,
+        repository,
+        reads_tables=True,
+        whole_rows=settings.on_reject is not None,
+        rejected=own.rejected,
+    )
     session = next(iter(frames.values())).sparkSession
     _prepare(session)
     notices = Notices(context_of(session))
     message_type, message_schema = types.spark_schema(live.MESSAGES)
+    backlogs = functools.cache(lambda name: backlog_of(name, frames[name]))
 
     def output_of(stage: live.Stage) -> DataFrame:
-        task = LiveTask(settings, notices, stage.source, stage)
+        task = LiveTask(settings, notices, stage.source, stage, own)
         if feed := stage.source:
-            rows = selected(types.numbered(frames[feed.name]), feed, settings)
-            messages = rows.mapInArrow(mapper(task.address, message_schema), message_type)
+            frame, backlog = frames[feed.name], backlogs(feed.name) if own.backlog and stage.has_lateness else None
+            rows = types.numbered(frame.select("*", *backlog.columns) if backlog else frame)
+            places = [*map(feed.schema.names.index, feed.columns), *range(len(feed.schema), len(rows.columns))]
+            address = attrs.evolve(task, backlog=backlog and backlog.end).address
+            messages = rows.select([rows.columns[place] for place in places]).mapInArrow(
+                mapper(address, message_schema), message_type
+            )
         else:
             messages = functools.reduce(lambda a, b: a.union(b), map(output_of, stage.inputs))
         sent = messages.groupBy("bucket").transformWithStateInPandas(_processor(task), message_type, "Append", "None")
@@ -52,11 +76,15 @@ def build(
             return sent
         return sent.observe(f"spanwise.{feed.name}", *(functions.sum(name).alias(name) for name in live.REJECTIONS))
 
-    change_type, change_schema = types.spark_schema(last.change_schema)
+    change_type, change_schema = types.spark_schema(
+        last.change_schema.insert(0, LETTER) if own.rejected else last.change_schema
+    )
     with own_interpreter(session):
         # The buckets' CTIs must meet, for the least of them to go out.
         messages = output_of(last) if last.buckets == 1 else output_of(last).repartition("bucket")
-        return messages.mapInArrow(mapper(LiveTask(settings, notices, None, last).changes, change_schema), change_type)
+        return messages.mapInArrow(
+            mapper(LiveTask(settings, notices, None, last, own).changes, change_schema), change_type
+        )
 
 
 def cut(
@@ -67,6 +95,7 @@ def cut(
     repository: udm.Repository | None,
     *,
     reads_tables: bool,
+    **options: bool,
 ) -> live.Stage:
     inputs = {}
     for name, declared in hosting.declarations(stream).items():
@@ -76,7 +105,7 @@ def cut(
         if is_table:
             batches = types.numbered(frame).toArrow().to_batches() if reads_tables else []
             inputs[name] = pa.Table.from_batches([types.converted(batch, schema) for batch in batches], schema)
-    return live.cut(stream, inputs, emit, buckets, repository)
+    return live.cut(stream, inputs, emit, buckets, repository, **options)
 
 
 def _prepare(session: SparkSession) -> None:
@@ -105,21 +134,44 @@ def _prepare(session: SparkSession) -> None:
         )
 
 
+class _BucketStore:
+    """A `live.Store` in Spark's state of the key at hand."""
+
+    def __init__(self, head: ValueState, pieces: MapState) -> None:
+        self._head, self._pieces = head, pieces
+
+    def get(self, name: str) -> bytes | None:
+        stored = self._head.get() if name == live.HEAD else self._pieces.getValue((name,))
+        return None if stored is None else bytes(stored[0])
+
+    def __setitem__(self, name: str, value: bytes) -> None:
+        if name == live.HEAD:
+            self._head.update((value,))
+        else:
+            self._pieces.updateValue((name,), (value,))
+
+    def clear(self) -> None:
+        self._head.clear()
+        self._pieces.clear()
+
+
 def _processor(task: LiveTask) -> StatefulProcessor:
-    receive, schema = shipped(task), live.MESSAGES
+    receive, schema = shipped((task, _BucketStore)), live.MESSAGES
 
     # A local class is sent by value, so an executor that lacks Spanwise gets as far as saying so.
     class Buckets(StatefulProcessor):
         def init(self, handle: StatefulProcessorHandle) -> None:
-            # The key, this name and this type are in Spark's checkpoint.
-            self._state = handle.getValueState("spanwise", StructType([StructField("state", BinaryType())]))
-            self._task = functools.cache(receive)
+            # The key, these names and these types are in Spark's checkpoint.
+            name, value = (
+                StructType([field]) for field in (StructField("name", StringType()), StructField("state", BinaryType()))
+            )
+            self._states = handle.getValueState("spanwise", value), handle.getMapState("spanwise_pieces", name, value)
+            self._received = functools.cache(receive)
 
         def handleInputRows(self, key: Any, rows: Iterator[Any], timerValues: Any) -> Iterator[Any]:
             messages = (pa.RecordBatch.from_pandas(each, schema, preserve_index=False) for each in rows)
-            stored = self._state.get()
-            state, sent = self._task().step(int(key[0]), None if stored is None else bytes(stored[0]), messages)
-            self._state.update((state,))
+            received, store = self._received()
+            sent = received.step(int(key[0]), store(*self._states), messages)
             return (pd.DataFrame(each.to_pydict()) for each in sent if len(each))
 
         def close(self) -> None:

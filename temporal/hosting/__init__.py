@@ -28,6 +28,7 @@ from temporal.hosting.feeding import (
     named_inputs,
     outermost,
     record_batches,
+    source_streams,
     with_partitions,
 )
 from temporal.hosting.renaming import former_names
@@ -69,6 +70,7 @@ __all__ = [
     "record_batches",
     "run_stage",
     "seconds",
+    "source_streams",
     "unknown_name",
     "with_partitions",
 ]

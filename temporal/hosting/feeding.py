@@ -19,6 +19,12 @@ from temporal.runtime.query import Query
 from temporal.runtime.running import HistoryEngine, OnReject, bind_inputs, bounded, watermark_of
 
 
+def source_streams(stream: Stream) -> dict[str, Stream]:
+    """Each source that a query reads, other than a table, as a query of its own."""
+    nodes = plan_of(stream).walk()
+    return {node.name: Stream(node) for node in nodes if isinstance(node, Source) and not node.is_static}
+
+
 def declarations(*streams: Stream) -> dict[str, Declaration]:
     return declared_by(*map(plan_of, streams))
 

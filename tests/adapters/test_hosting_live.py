@@ -1,4 +1,4 @@
-"""Continuous queries in micro-batches, held to `evaluate` and to one engine. Every step is also a restart."""
+"""Continuous queries in micro-batches, held to `evaluate` and to one engine."""
 
 from collections import Counter
 
@@ -8,7 +8,7 @@ import pytest
 
 import temporal as tp
 from temporal.hosting import declarations
-from tests.adapters.micro_batches import Host, cti, with_kinds
+from tests.adapters.micro_batches import Host, cti, log_small_states, with_kinds
 from tests.adapters.queries import OPERATORS, POINTS, QUERIES, TWO_INPUTS, counted, multiset, several_inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:A tie between events", "ignore:Source .* rejected")
@@ -46,7 +46,8 @@ def history_of(output):
 
 @pytest.mark.parametrize("emit", MODES)
 @pytest.mark.parametrize("name", EVERY_QUERY)
-def test_micro_batches_give_what_one_engine_gives_as_soon_as_it_does(name, emit):
+def test_micro_batches_give_what_one_engine_gives_as_soon_as_it_does(name, emit, monkeypatch):
+    log_small_states(monkeypatch, entries=2)
     query, sources = EVERY_QUERY[name], declarations(EVERY_QUERY[name])
     data = {source: table.slice(0, 90) for source, table in several_inputs().items() if source in sources}
     data |= {
@@ -56,7 +57,10 @@ def test_micro_batches_give_what_one_engine_gives_as_soon_as_it_does(name, emit)
     }
     tables = {source: data[source] for source in data if sources[source].kind == "table"}
     feeds = {source: with_kinds(data[source]) for source in data.keys() - tables.keys()}
-    host, engine = Host(query, tables | {source: feed.schema for source, feed in feeds.items()}, emit), tp.Engine()
+    host, engine = (
+        Host(query, tables | {source: feed.schema for source, feed in feeds.items()}, emit, cache_bytes=0),
+        tp.Engine(),
+    )
     reference, seen = engine.start(query, emit), []
     for source, table in (tables | {source: data[source].slice(0, 0) for source in feeds}).items():
         engine.push(source, table)

@@ -10,6 +10,7 @@ import pytest
 
 import temporal as tp
 from adapters import files
+from temporal.hosting import live
 from temporal.runtime.checkpoint.container import FORMAT_VERSION
 from tests.adapters.micro_batches import Host, cti, with_kinds
 from tests.stored.queries import CASES, HALF, HERE, IN_HOURS, QUERIES, feed, halves, inputs, runner, started_together
@@ -130,8 +131,10 @@ def test_a_runner_takes_up_from_its_checkpoint(folder, tmp_path):
 @pytest.mark.parametrize("name", ["join", "tied-edges", "utc-days", "local-days"])
 def test_the_buckets_in_a_spark_checkpoint_carry_on(folder, name):
     with zipfile.ZipFile(folder / ("buckets.zip" if name == "join" else f"buckets-{name}.zip")) as archive:
-        states = {place: archive.read(place) for place in archive.namelist()}
-    earlier = pa.ipc.open_stream(states.pop("output")).read_all()
+        earlier, states = pa.ipc.open_stream(archive.read("output")).read_all(), {}
+        for file in set(archive.namelist()) - {"output"}:
+            place, _, piece = file.partition(":")
+            states.setdefault(place, {})[piece or live.HEAD] = archive.read(file)
     rest = {source: with_kinds(rows) for source, rows in halves(QUERIES[name])[1].items()}
     query = as_stored(name, folder)
     host = Host(query, {source: rows.schema for source, rows in rest.items()}, "eager", 3, states)

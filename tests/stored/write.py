@@ -5,11 +5,13 @@ import lzma
 import zipfile
 
 import pyarrow as pa
+import pytest
 
 import temporal as tp
 from adapters import files
+from temporal.hosting import live
 from temporal.runtime.checkpoint.container import FORMAT_VERSION
-from tests.adapters.micro_batches import Host, with_kinds
+from tests.adapters.micro_batches import Host, log_small_states, with_kinds
 from tests.stored.queries import CASES, HALF, HERE, QUERIES, feed, halves, inputs, runner, started_together
 
 
@@ -44,10 +46,14 @@ def write_runner_folder(path):
 def write_buckets(path, name):
     first = {source: with_kinds(rows) for source, rows in halves(QUERIES[name])[0].items()}
     host = Host(QUERIES[name], {source: rows.schema for source, rows in first.items()}, "eager", buckets=3)
-    output = host.run(first)
+    with pytest.MonkeyPatch.context() as patch:
+        log_small_states(patch, entries=int(name == "join"))
+        parts = [{source: rows[part] for source, rows in first.items()} for part in (slice(1), slice(1, None))]
+        output = pa.concat_tables(map(host.run, parts))
     with zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as archive:
-        for place, state in host.states.items():
-            archive.writestr(place, state)
+        for place, store in host.states.items():
+            for piece, value in store.items():
+                archive.writestr(place if piece == live.HEAD else f"{place}:{piece}", value)
         with archive.open("output", "w") as file, pa.ipc.new_stream(file, output.schema) as writer:
             writer.write_table(output)
 

@@ -9,17 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.hosting import packing
+from temporal.hosting.live.backlog import FileCounter, Position
 from temporal.hosting.live.messages import Message
 from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.columns import HIDDEN
 from temporal.model.interner import Interner
 from temporal.model.ordering import sort_order
-from temporal.model.time import BEGINNING, Clock
+from temporal.model.time import BEGINNING, Clock, moved
+from temporal.operators.base import Saved
 from temporal.operators.state.keys import identities
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import RETRACT, Arrivals
-from temporal.runtime.ingress.screening import LATE, UNMATCHED, Screened, WatermarkState
+from temporal.runtime.ingress.screening import LATE, NO_LATENESS, UNMATCHED, Screened, WatermarkState
 from temporal.runtime.ingress.source import Ingress, Push
 from temporal.runtime.ingress.strays import Plausibility
 
@@ -46,6 +48,8 @@ def progress_samples(arrivals: Arrivals, source: Source, clock: Clock) -> Batch:
 
 
 class BucketIngress(Ingress):
+    _files_read = Position()
+
     def prepare_messages(self, messages: Sequence[Message], number: int) -> Push:
         push, told = self._begin(), [message for message in messages if message["is_progress"]]
         self._admitted: list[Batch] = []
@@ -54,9 +58,20 @@ class BucketIngress(Ingress):
         # A row that has jumped must not move time, and only this bucket knows which have.
         ahead = [packing.unpacked(each["events"]) for each in told] if self.source.max_jump is None else self._admitted
         cti = self._follow(push, Batch.concatenate(ahead)) if any(map(len, ahead)) else BEGINNING
-        self._advance(push, cti)
+        lateness = self._pace(push.decoder.clock).lateness
+        if lateness != NO_LATENESS and self.source.progress_by is None:  # a backlog need not end with its latest rows
+            cti = moved(push.front.time, -lateness)
+        self._files_read, is_history = FileCounter.after(self._files_read, (each["files"] for each in told))
+        self._advance(push, BEGINNING if is_history else cti)
         self._advance(push, max(each["cti"] for each in told), max(each["horizon"] for each in told))
         return push
+
+    def save(self) -> Saved:
+        return super().save() | {"files_read": self._files_read}
+
+    def load(self, saved: Saved) -> None:
+        super().load(saved)
+        self._files_read = Position(*saved.get("files_read", ()))
 
     def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
         if self.source.max_jump is not None:

@@ -1,151 +1,142 @@
-"""Takes one bucket of a stage through one micro-batch."""
+"""Takes one bucket of a stage through one micro-batch, at the cost of what that touches.
 
-import itertools
-import operator
-from collections.abc import Iterable, Sequence
+A large state is a snapshot and a log of the messages since. A worker keeps the engine, and catches up from the log on
+what other workers have done. Once the log outweighs the snapshot, a new snapshot replaces both.
+
+    micro-batch    1           2        3        4        5
+    stored         snapshot    log 0    log 1    log 2    snapshot
+    worker A       runs 1      runs 2            replays log 1, runs 4
+    worker B                            restores, replays log 0, runs 3
+
+A replay must give what was sent the first time, down to the rounding of a sum. So every engine that writes to a log
+began by restoring its snapshot, and a stage that runs users' code, which a restart may change, has no log.
+"""
+
+import contextlib
+import pickle
+import warnings
+from collections.abc import Iterable, Iterator
 
 import attrs
 import pyarrow as pa
 
-from temporal.hosting import packing
-from temporal.hosting.live import states
-from temporal.hosting.live.bucket_ingress import BucketIngress
-from temporal.hosting.live.messages import REJECTIONS, Message, Sender, in_order
+from temporal.hosting.live.bucket_engine import BucketEngine, Options
+from temporal.hosting.live.cache import CACHE_BYTES, ENGINES, Cached
+from temporal.hosting.live.identity import NEW_CHECKPOINT, RUN_FIRST
+from temporal.hosting.live.messages import REJECTED_PORT, Sender, in_order
 from temporal.hosting.live.stages import Stage
-from temporal.hosting.running import numberings
-from temporal.hosting.stages import Exchange, sources_by_port
-from temporal.model.batch import Batch, Progress, Shape
-from temporal.model.difference import consolidated
-from temporal.model.time import BEGINNING
-from temporal.operators.base import Operator, Saved
-from temporal.query.nodes import Node, Source, replace_all
-from temporal.query.stream import Stream
-from temporal.query.window_node import Window
-from temporal.runtime.barrier import Outlet
-from temporal.runtime.dispatch import Dispatcher
-from temporal.runtime.engine import Engine
-from temporal.runtime.ingress.source import Ingress, Push
-from temporal.runtime.planner import MAX_WINDOWS, Planner
-from temporal.runtime.running import OnReject, final_events
+from temporal.hosting.live.states import State, Store
+from temporal.model.errors import SnapshotError, TemporalWarning
+from temporal.runtime.planner import MAX_WINDOWS
+from temporal.runtime.running import OnReject
 
 
 def step(
     stage: Stage,
     bucket: int,
-    state: bytes | None,
+    store: Store,
     messages: Iterable[pa.RecordBatch],
     *,
     on_reject: OnReject = None,
     optimize: bool = True,
     max_windows: int | None = None,
-) -> tuple[bytes, list[pa.RecordBatch]]:
-    """Takes a bucket's state, None at first, and all its messages. Returns its new state and the messages it sends.
+    evolve: bool = False,
+    cache_bytes: int = CACHE_BYTES,
+) -> list[pa.RecordBatch]:
+    """Takes a bucket's store, empty at first, and all its messages. Updates the store, and returns what it sends.
 
-    The options are those of `tp.run`.
+    This process keeps engines of up to `cache_bytes` as they are stored, or else one. `evolve` is that of
+    `Engine.restore`, and the other options are those of `tp.run`.
     """
-    limit = MAX_WINDOWS if max_windows is None else max_windows
-    engine = _BucketEngine(stage, on_reject if stage.reports else None, optimize, limit)
-    if state is None:
-        engine.begin()
+    state, options = State(store), Options(optimize, MAX_WINDOWS if max_windows is None else max_windows)
+    is_same_run = state.head.get("run") == stage._run
+    if is_same_run:
+        engine = _caught_up(stage, state, options, ENGINES.take((stage._run, bucket)))
     else:
-        engine.restore(states.snapshot_in(state, stage._identity))
-    sent = engine.answer(bucket, in_order(messages))
-    return states.encode(stage._identity, engine.snapshot()), sent
+        engine = _restarted(stage, state, options, evolve=evolve)
+    received = in_order(messages)
+    taken = [each for each in received if each["port"] != REJECTED_PORT]
+    answer = engine.answer(taken)
+    if on_reject:
+        for rejected in answer.rejected:
+            on_reject(rejected)
+
+    sent = answer.messages(stage, bucket)
+    # What a step gives counts too, since a replay works it out again.
+    size = sum(len(each["events"]) for each in taken) + sum(each.nbytes for each in sent)
+    if is_same_run and not stage._runs_modules and state.has_room(size):
+        state.append(taken, answer.checksum, size)
+        ENGINES.put((stage._run, bucket), Cached(engine, state.stamp, state.entries, state.size), cache_bytes)
+    else:
+        head = stage._identity.saved() | {"run": stage._run, "plan": stage._plan_digest, "tables": stage._tables_digest}
+        state.replace(head, engine.snapshot(), b"" if stage._runs_modules else pickle.dumps(_alone(stage)))
+
+    # A host may not be able to branch a stream, so rejected rows go on from stage to stage.
+    rejects = [each["events"] for each in received if each["port"] == REJECTED_PORT]
+    onward = bucket % stage._cut._route.buckets if stage._cut._route else bucket
+    return [*sent, *Sender(bucket, REJECTED_PORT).rejected(onward, answer.rejected * stage._sends_rejected, rejects)]
 
 
-@attrs.frozen
-class _InnerStagePlanner(Planner):
-    """Plans a stage that is not the last, whose output must go on as it would to the next operator."""
-
-    def prepare(self, resolved: Node, emit: str, pinned: frozenset[str] = frozenset()) -> Node:
-        plan = super().prepare(resolved, emit, pinned)
-        return replace_all(plan, Window, lambda last: attrs.evolve(last, waits=False))
-
-    def outlet(self, plan: Node, upstream: Shape, emit: str, *, is_net: bool) -> Operator:
-        return Outlet(upstream, is_net=is_net)
-
-
-class _ExchangeIngress(Ingress):
-    """Takes an earlier stage's output. Its columns follow from the plan, even where stored state has fewer."""
-
-    def load(self, saved: Saved) -> None:
-        assert isinstance(self.source, Exchange)
-        super().load(saved | {"schema": self.source.shape.schema.empty_table()})
-
-
-class _BucketDispatcher(Dispatcher):
-    def new_ingress(self, source: Source) -> Ingress:
-        return _ExchangeIngress(source) if isinstance(source, Exchange) else BucketIngress(source)
+def _caught_up(stage: Stage, state: State, options: Options, cached: Cached | None) -> BucketEngine:
+    """An engine in the stored state. One that a failed attempt left has a stamp that the store never got."""
+    if cached and cached.stamp == state.stamp:
+        return cached.engine
+    if cached and cached.entries < state.entries and state.entry(cached.entries).follows == cached.stamp:
+        engine, first = cached.engine, cached.entries
+    else:
+        del cached  # so that memory need not hold both
+        engine, first = BucketEngine(stage, options), 0
+        engine.restore(state.snapshot())
+    for entry in map(state.entry, range(first, state.entries)):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", TemporalWarning)  # they were given the first time
+            answer = engine.answer(entry.messages)
+        if stage._may_retract and answer.checksum != entry.output:
+            raise SnapshotError(
+                "The checkpoint's latest micro-batches now give other results than they did, so those could not be "
+                f"corrected. Run one micro-batch with the release and the machines that wrote it, or {NEW_CHECKPOINT}."
+            )
+    return engine
 
 
-class _BucketEngine(Engine):
-    def __init__(self, stage: Stage, on_reject: OnReject, optimize: bool, max_windows: int) -> None:
-        super().__init__(optimize, max_windows=max_windows, workers=1)  # the host spreads the work
-        self._stage, self._route, self._inputs = stage, stage._cut._route, sources_by_port(stage._cut._plan)
-        planner = (_InnerStagePlanner if self._route else Planner)(optimize, max_windows)
-        self._dispatcher = _BucketDispatcher(planner, on_reject, whole_history=False)
-        self._query = self.start(Stream(stage._cut._plan), stage._emit)
-        self._dispatcher.jobs[0].silent_pushes = None  # one bucket's silence tells nothing
+def _restarted(stage: Stage, state: State, options: Options, *, evolve: bool) -> BucketEngine:
+    """The engine for a run's first step. The query may have been edited, and its tables may have other rows."""
+    engine = BucketEngine(stage, options)
+    if not state.head:
+        engine.begin()
+        return engine
+    stage._identity.require_fit(state.head, state.version, evolve=evolve)
+    is_edited = state.version > 1 and state.head["plan"] != stage._plan_digest
+    if state.entries or state.version == 1:  # a log must be replayed, and format 1 translated, as the query was
+        earlier = _stored_stage(state) if is_edited else stage
+        snapshot = _caught_up(earlier, state, options, None).snapshot()
+    else:
+        snapshot = state.snapshot()
+    has_new_tables = is_edited or state.head.get("tables") != stage._tables_digest
+    with _in_a_checkpoint():
+        engine.restore(snapshot, evolve, tables=engine.table_rows() if has_new_tables else None)
+    return engine
 
-    def begin(self) -> None:
-        """Settles the types and loads the tables."""
-        if feed := self._stage._cut.source:
-            self.push(feed.name, feed.schema.empty_table())
-            return
-        for exchange in self._inputs:
-            assert isinstance(exchange, Exchange)
-            decoder = self._source(exchange.name).decoder
-            decoder.schema, decoder.clock = exchange.shape.schema, exchange.shape.clock
-        for port, rows in self._stage._tables.items():
-            self._take(port, rows, Progress())
 
-    def answer(self, bucket: int, messages: list[Message]) -> list[pa.RecordBatch]:
-        previous_cti, counts = self._query._mailbox.cti, {}
-        if self._stage.source:
-            ingress = self._source(self._stage.source.name)
-            assert isinstance(ingress, BucketIngress)
-            push = ingress.prepare_messages(messages, self._dispatcher.pushes)
-            graph = self._dispatcher.jobs[0].graph
-            assert graph is not None
-            # Every bucket moves on by all the micro-batch's rows, so that those of the next come after them.
-            rows = sum(each["rows"] for each in messages)
-            following = {each: each.next_number + rows for each in numberings(graph)}
-            self._dispatcher.dispatch(ingress.source.name, push)
-            for numbering, number in following.items():
-                numbering.next_number = max(numbering.next_number, number)
-            counts = {name: push.counts[name] for name in REJECTIONS if self._stage.reports}
-        else:
-            for port, sent in itertools.groupby(messages, operator.itemgetter("port")):
-                self._receive_messages(port, list(sent))
-        changes = final_events(self._query)
-        if any(batch.old_ends is not None for batch in changes):
-            changes = [consolidated(Batch.concatenate(changes))]
+def _alone(stage: Stage) -> Stage:
+    return attrs.evolve(stage, inputs=(), tables={}, cut=attrs.evolve(stage._cut, inputs=()))
 
-        output, sender = self._dispatcher.jobs[0].output, Sender(bucket, self._route.port if self._route else 0)
-        assert output is not None
-        if self._route:
-            return [
-                *sender.routed(changes, self._route),
-                sender.progress(self._route.buckets, output.progress, counts),
-            ]
-        events = [sender.events([(bucket, batch)]) for batch in packing.gathered(changes)]
-        return [
-            *events,
-            sender.progress(1, Progress(self._query._mailbox.cti), {"previous_cti": previous_cti} | counts),
-        ]
 
-    def _receive_messages(self, port: int, messages: list[Message]) -> None:
-        """Takes one input's messages. In a micro-batch, all of that stage's buckets send progress or none does."""
-        told = [Progress(*(each[name] for name in Progress._fields)) for each in messages if each["is_progress"]]
-        ctis, horizons, watermarks = zip(*told, strict=True)
-        assert len(told) == self._stage.inputs[port - len(self._stage._tables)].buckets
-        events = [each["events"] for each in messages if not each["is_progress"]]
-        self._take(port, events, Progress(min(ctis), max(horizons), min(watermarks)))
+def _stored_stage(state: State) -> Stage:
+    try:
+        stage: Stage = pickle.loads(state.plan())
+        if stage._plan_digest != state.head["plan"]:
+            raise ValueError("it has changed its meaning")
+    except Exception as error:
+        raise SnapshotError(
+            f"The query is edited, and this release cannot load the checkpoint's: {error}. {RUN_FIRST}."
+        ) from error
+    return stage
 
-    def _take(self, port: int, packed: Sequence[bytes], progress: Progress) -> None:
-        exchange = self._inputs[port]
-        assert isinstance(exchange, Exchange)
-        batches = list(packing.gathered(packing.received(data, exchange.shape.schema) for data in packed))
-        self._dispatcher.dispatch(
-            exchange.name, Push(self._source(exchange.name).decoder, progress, BEGINNING, batches)
-        )
+
+@contextlib.contextmanager
+def _in_a_checkpoint() -> Iterator[None]:
+    try:
+        yield
+    except SnapshotError as error:
+        raise SnapshotError(f"{error} Here, to start anew is to {NEW_CHECKPOINT}.") from error

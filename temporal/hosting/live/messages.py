@@ -1,5 +1,6 @@
-"""What passes between the stages of a continuous query within one micro-batch. None of it is stored."""
+"""What passes between the stages of a continuous query within one micro-batch. A bucket's log stores it."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -9,15 +10,21 @@ from temporal.hosting import packing
 from temporal.hosting.stages import Route
 from temporal.model.batch import Batch, Progress
 from temporal.model.time import BEGINNING
+from temporal.runtime.checkpoint.container import table_bytes
+from temporal.runtime.ingress.rejections import Rejected
 
 REJECTIONS = ("late", "invalid", "adjusted")
 """The columns that count, when summed over a source stage's messages, the rows that it did not take as they were."""
 
+REJECTED_PORT = -1
+"""The port of messages that hold rejected rows."""
+
+_REJECTED_AT_ONCE = 1 << 16
 _NUMBERS = dict.fromkeys((*Progress._fields, "previous_cti"), BEGINNING) | dict.fromkeys((*REJECTIONS, "rows"), 0)
 
 MESSAGES = pa.schema(
     dict.fromkeys(("bucket", "port", "sender", "sequence"), pa.int32())
-    | {"is_progress": pa.bool_(), "events": pa.binary()}
+    | {"is_progress": pa.bool_(), "events": pa.binary(), "files": pa.string()}
     | dict.fromkeys(_NUMBERS, pa.int64())
 )
 """A message holds changes, or its sender's progress after them. No value is null, which pandas would spoil."""
@@ -39,16 +46,32 @@ class Sender:
         return (self.events(packing.by_bucket(events, route)) for events in packing.gathered(batches))
 
     def progress(
-        self, buckets: int, progress: Progress, once: Mapping[str, int], events: bytes = b"", rows: int = 0
+        self, buckets: int, progress: Progress, once: Mapping[str, int], **of_a_source: object
     ) -> pa.RecordBatch:
         """A progress message for each bucket. The counts in `once` go only to the first."""
-        told = {"is_progress": True, "events": events, "rows": rows, **progress._asdict()}
+        told = {"is_progress": True, "events": b"", **progress._asdict(), **of_a_source}
         return self._batch([told | {"bucket": bucket} | ({} if bucket else dict(once)) for bucket in range(buckets)])
+
+    def rejected(self, bucket: int, own: Iterable[Rejected], passed_on: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+        for data in (*passed_on, *(data for each in own for data in _packed_rejected(each))):
+            yield self._batch([{"bucket": bucket, "is_progress": False, "events": data}])
 
     def _batch(self, messages: list[Message]) -> pa.RecordBatch:
         self._sequence += 1
-        shared = _NUMBERS | self._heading | {"sequence": self._sequence}
+        shared = _NUMBERS | self._heading | {"sequence": self._sequence, "files": ""}
         return pa.RecordBatch.from_pylist([shared | message for message in messages], MESSAGES)
+
+
+def _packed_rejected(rejected: Rejected) -> Iterator[bytes]:
+    heading = {"rejected": json.dumps([rejected.source, rejected.reason, rejected.detail])}
+    for first in range(0, len(rejected.rows), _REJECTED_AT_ONCE):
+        yield table_bytes(rejected.rows.slice(first, _REJECTED_AT_ONCE).replace_schema_metadata(heading)).to_pybytes()
+
+
+def unpacked_rejected(data: bytes) -> Rejected:
+    rows = pa.ipc.open_stream(data).read_all()
+    source, reason, detail = json.loads(rows.schema.metadata[b"rejected"])
+    return Rejected(source, reason, detail, rows.replace_schema_metadata())
 
 
 def in_order(batches: Iterable[pa.RecordBatch]) -> list[Message]:

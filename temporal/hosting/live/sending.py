@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from temporal.hosting import packing
+from temporal.hosting.live.backlog import FileCounter, Position
 from temporal.hosting.live.bucket_ingress import KINDS, progress_samples
 from temporal.hosting.live.messages import Sender
 from temporal.hosting.live.stages import KIND, Stage
@@ -20,10 +21,13 @@ from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.runtime.ingress.decoder import CTI, Arrivals, Decoder
 
 
-def address(stage: Stage, partition: int, data: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def address(
+    stage: Stage, partition: int, data: Iterable[pa.RecordBatch], backlog: Position | None = None
+) -> Iterator[pa.RecordBatch]:
     """Takes batches with at least `stage.source.columns`, and yields messages. It keeps no state.
 
-    Where the order of rows matters, those of a lower `partition` come first.
+    Where the order of rows matters, those of a lower `partition` come first. `backlog` is the end of the files
+    that waited when the run began. With it, each batch ends in two more columns: the rank and a hash of a row's file.
     """
     assert stage.source is not None
     assert stage._cut.source is not None
@@ -32,11 +36,16 @@ def address(stage: Stage, partition: int, data: Iterable[pa.RecordBatch]) -> Ite
     decoder.decode(pa.RecordBatch.from_pylist([], stage._cut.source.schema))
     ahead: list[Batch] = []
     cti, finite_cti, rows = BEGINNING, BEGINNING, 0
+    files = FileCounter()
+
+    def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        files.add(*batch.columns[-2:])
+        return batch.select(range(batch.num_columns - 2))
 
     def events() -> Iterator[Batch]:
         nonlocal cti, finite_cti, rows
         assert stage.source is not None
-        for batch in widened(data, stage.source.schema):
+        for batch in widened(map(counted, data) if backlog else data, stage.source.schema):
             try:
                 arrivals, ctis = _decoded(decoder, batch)
             except DataError as error:
@@ -51,9 +60,8 @@ def address(stage: Stage, partition: int, data: Iterable[pa.RecordBatch]) -> Ite
 
     yield from sender.routed(events(), stage._intake)
     if ahead:
-        yield sender.progress(
-            stage.buckets, Progress(cti, finite_cti), {}, packing.packed(Batch.concatenate(ahead)), rows
-        )
+        told = {"events": packing.packed(Batch.concatenate(ahead)), "rows": rows, "files": files.told(backlog)}
+        yield sender.progress(stage.buckets, Progress(cti, finite_cti), {}, **told)
 
 
 def _decoded(decoder: Decoder, batch: pa.RecordBatch) -> tuple[Arrivals, np.ndarray]:

@@ -1,6 +1,7 @@
 """The stages of a continuous query."""
 
-import hashlib
+import json
+import uuid
 from collections.abc import Mapping
 
 import attrs
@@ -9,9 +10,9 @@ import pyarrow as pa
 import udm
 from temporal.hosting import stages
 from temporal.hosting.cutting import Cutter, hosted_plan
-from temporal.hosting.live.states import Identity
+from temporal.hosting.live.identity import COLUMNS, Identity, bucket_count, columns_digest, digest_of, layout_of
 from temporal.hosting.running import run_stage
-from temporal.hosting.stages import Route, SourceFeed, Spread, sources_by_port
+from temporal.hosting.stages import Exchange, Route, SourceFeed, Spread, sources_by_port
 from temporal.model.batch import Shape
 from temporal.model.changes import Changes
 from temporal.model.errors import require_choice
@@ -41,11 +42,39 @@ class Stage:
     _tables: Mapping[int, list[bytes]]
     """The packed rows for each port that reads a table."""
     _identity: Identity
+    _sends_rejected: bool
+    _run: str = attrs.field(factory=lambda: uuid.uuid4().hex)
+    """State that another run wrote may be that of another query, or of other tables."""
+    _runs_modules: bool = attrs.field(init=False)
+    _tables_digest: str = attrs.field(init=False)
+
+    @_tables_digest.default
+    def _digest_tables(self) -> str:
+        return digest_of(data for rows in self._tables.values() for data in (*rows, b"end"))
+
+    @_runs_modules.default
+    def _has_modules(self) -> bool:
+        return any(each["modules"] for each in describe(self._cut._plan))
 
     @property
     def change_schema(self) -> pa.Schema:
         """The columns that `changes` yields, if this is the last stage."""
         return Changes([], self._shape).table.schema
+
+    @property
+    def has_lateness(self) -> bool:
+        """Whether its source's rows move the CTI, so that a backlog of files matters."""
+        return sources_by_port(self._cut._plan)[0].lateness is not None
+
+    @property
+    def _may_retract(self) -> bool:
+        return self._emit != "final" or self._cut._route is not None
+
+    @property
+    def _plan_digest(self) -> str:
+        schemas = {s.name: s.shape.schema for s in sources_by_port(self._cut._plan) if isinstance(s, Exchange)}
+        schemas |= {self.source.name: self.source.schema} if self.source else {}
+        return digest_of([json.dumps([describe(self._cut._plan), columns_digest(schemas)]).encode()])
 
     @property
     def _intake(self) -> Route:
@@ -60,10 +89,15 @@ def cut(
     emit: str,
     buckets: int,
     repository: udm.Repository | None = None,
+    *,
+    whole_rows: bool = False,
+    rejected: bool = False,
 ) -> Stage:
     """Checks a query, and returns the last of its stages. `inputs` has each source's schema, but a table's rows.
 
     The rows of any source may have a column `_kind`. Where that is "cti", the row is a CTI at its time.
+    With `whole_rows`, `on_reject` also gets the columns that the query does not read. With `rejected`, the last
+    stage's messages carry the whole rejected rows.
     """
     require_choice("emit", emit, EMIT_MODES)
     require_count(buckets, "buckets")
@@ -73,13 +107,9 @@ def cut(
     schemas = {source.name: _without_kinds(source, given[source.name]) for source in bound}
     hosted = hosted_plan(plan)
     cutter = _LiveCutter(hosted, schemas, buckets, emit)
-    columns = repr([(name, [(f.name, str(f.type)) for f in schema]) for name, schema in sorted(schemas.items())])
-    settings = {
-        "the output mode": emit,
-        "the number of buckets": int(buckets),
-        "the digest of the inputs' columns": hashlib.sha256(columns.encode()).hexdigest()[:32],
-    }
-    identity = Identity(settings, describe(plan), digest(plan))
+    last = cutter.stage(cutter.last_part(hosted), None)
+    settings = {"the output mode": emit, "the number of buckets": int(buckets), COLUMNS: columns_digest(schemas)}
+    identity = Identity(settings, describe(plan), layout_of(last, cutter.shape_of), digest(plan))
     unreported = {source.name for source in bound}
 
     def converted(stage: stages.Stage) -> Stage:
@@ -89,19 +119,18 @@ def cut(
                 tables[port] = _packed_table(each, bound[first])
             else:
                 upstream.append(converted(each))
-        count, reports = stage.partitions, feed is not None and feed.name in unreported
+        reports = feed is not None and feed.name in unreported
         if feed:
             unreported.discard(feed.name)
-            schema = given[feed.name]
-            feed = attrs.evolve(
-                feed, schema=schema, columns=tuple(n for n in schema.names if n in (*feed.columns, KIND))
-            )
-            # Whether a row has jumped depends on the ten after it, whatever their keys.
-            count = count if sources_by_port(stage._plan)[0].max_jump is None else 1
+            names = given[feed.name].names
+            read = names if reports and (whole_rows or rejected) else (*feed.columns, KIND)
+            feed = attrs.evolve(feed, schema=given[feed.name], columns=tuple(name for name in names if name in read))
         shape = cutter.shape_of(stage._plan).visible
-        return Stage(feed, tuple(upstream), count, reports, stage, shape, emit, tables, identity)
+        return Stage(
+            feed, tuple(upstream), bucket_count(stage), reports, stage, shape, emit, tables, identity, rejected
+        )
 
-    return converted(cutter.stage(cutter.last_part(hosted), None))
+    return converted(last)
 
 
 class _LiveCutter(Cutter):

@@ -25,7 +25,7 @@ def encode(state: dict[str, Any]) -> bytes:
     def pointer(leaf: Any) -> dict[str, list[int]]:
         nonlocal size
         is_table = isinstance(leaf, pa.Table)
-        blobs.append(_table_bytes(leaf) if is_table else leaf)
+        blobs.append(table_bytes(leaf) if is_table else leaf)
         size += len(blobs[-1])
         return {"$table" if is_table else "$bytes": [size - len(blobs[-1]), size]}
 
@@ -61,7 +61,7 @@ def decode(data: bytes) -> tuple[int, dict[str, Any]]:
     return version, state
 
 
-def _table_bytes(table: pa.Table) -> pa.Buffer:
+def table_bytes(table: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)

@@ -52,7 +52,9 @@ class RestoredSources:
     def _with_columns(self, ingress: Ingress, state: Saved) -> Saved:
         """A column that is newly read has the type of its first values, and is null in the rows so far."""
         source, was = ingress.source, state["schema"].schema
-        if source.schema is None:
+        if "present columns" in state:  # a host knows them before any row
+            now = state["present columns"]
+        elif source.schema is None:
             named = {
                 name
                 for job in self._dispatcher.jobs

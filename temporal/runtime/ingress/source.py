@@ -121,8 +121,11 @@ class Ingress:
         starts = moved(self._greatest_start if self.source.progress_by else plausible, 1)
         return Missed(starts, max(starts, self._greatest_end))
 
-    def live_events(self, since: int) -> list[Batch]:
-        """The events from this push on that a retraction can still name. Without an id they have no payload."""
+    def live_events(self, since: int) -> list[Batch] | None:
+        """The events from this push on that a retraction can still name. Without an id they have no payload.
+
+        None if they are not known.
+        """
         return [events] if self._live is not None and len(events := self._live.events(since)) else []
 
     def prepare(self, data: Any, number: int, *, backfill: bool = False) -> Push:

@@ -1,5 +1,7 @@
 """Continuous queries on real executors. `test_hosting_live.py` takes every operator through the same stages."""
 
+import json
+import os
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -22,11 +24,11 @@ pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.filterwarnings("igno
 class Inbox:
     """A folder of arriving files, with a checkpoint and a table beside it."""
 
-    def __init__(self, session, folder, schema):
+    def __init__(self, session, folder, schema, **options):
         self._folder, self._count = folder, 0
         (folder / "inbox").mkdir()
         spark_schema = spark.write(schema.empty_table(), session).schema
-        self.frame = session.readStream.schema(spark_schema).parquet(str(folder / "inbox"))
+        self.frame = session.readStream.schema(spark_schema).options(**options).parquet(str(folder / "inbox"))
         self.table = spark.TableSink(folder / "table")
 
     def add(self, *tables):
@@ -34,12 +36,14 @@ class Inbox:
         pq.write_table(pa.concat_tables(tables), self._folder / "draft")
         (self._folder / "draft").rename(self._folder / "inbox" / f"{self._count}.parquet")
 
-    def start(self, query, emit, sink=None):
-        writer = spark.run(query, self.frame, emit, buckets=2).writeStream.foreachBatch(sink or self.table)
+    def start(self, query, emit, sink=None, tables=None, **options):
+        writer = spark.run(
+            query, {"s": self.frame, **(tables or {})}, emit, buckets=2, **options
+        ).writeStream.foreachBatch(sink or self.table)
         return writer.option("checkpointLocation", str(self._folder / "checkpoint")).start()
 
-    def drain(self, *arguments):
-        running = self.start(*arguments)
+    def drain(self, *arguments, **options):
+        running = self.start(*arguments, **options)
         try:
             running.processAllAvailable()
         finally:
@@ -105,6 +109,63 @@ def test_rows_from_before_1970_count_and_late_ones_are_reported(session, tmp_pat
     assert counts == {"late": 1}
     expected = tp.evaluate(query, at(-3, 0, 5, 4))  # the window of hour 9 is still open
     assert multiset(inbox.table.read(session).toArrow().cast(expected.schema)) == multiset(expected)
+
+
+def test_a_large_state_goes_through_a_log_an_edit_and_a_refreshed_table(session, tmp_path):
+    def rates(rate):
+        return {"rates": session.sql(f"select 'x' k, {rate} rate")}
+
+    def sales(t, users):
+        return with_kinds(pa.table({"t": [t] * users, "k": ["x"] * users, "user": range(users)}))
+
+    windows = POINTS.join(tp.table("rates"), on="k").group_by("user").window(tp.Tumbling(10))
+    query, inbox = windows.aggregate(paid=agg.sum("rate")), Inbox(session, tmp_path, sales(0, 1).schema)
+    running = inbox.start(query, "final", tables=rates(1))
+    for users in (30_000, 2):
+        inbox.add(sales(1, users))
+        running.processAllAvailable()
+    running.stop()
+    pieces = session.read.format("statestore").options(operatorId=0, stateVarName="spanwise_pieces")
+    assert "log 0/0" in {
+        row[0] for row in pieces.load(str(tmp_path / "checkpoint")).select("user_map_key.name").collect()
+    }
+
+    inbox.add(sales(2, 1), sales(11, 1), cti(sales(0, 1).schema))
+    edited, results = windows.aggregate(paid=agg.sum("rate"), n=agg.count()), []
+    inbox.drain(edited, "final", lambda changes, _: results.append(changes.toArrow()), tables=rates(100), evolve=True)
+    found = Counter((row["paid"], row["n"]) for row in tp.history(results).to_pylist())
+    assert found == {(1, None): 29_998, (2, None): 1, (102, None): 1, (100, 1): 1}
+
+
+def test_history_is_not_late_file_by_file_and_what_is_late_afterwards_is_kept(session, tmp_path):
+    def region(name, *times):
+        return pa.table({"t": times, "k": [name] * len(times), "note": ["secret"] * len(times)})
+
+    history = [region("north", 1, 50), region("south", 2, 22), region("unwanted", 3)]
+    inbox = Inbox(session, tmp_path, history[0].schema, maxFilesPerTrigger=1)
+    inbox.frame = inbox.frame.where("k != 'unwanted'")
+    for number, (rows_, written) in enumerate(zip(history, (1000, 1000, 1001), strict=True), 1):
+        inbox.add(rows_)
+        os.utime(tmp_path / "inbox" / f"{number}.parquet", (written, written))
+    query = counted(tp.points("s", time="t", lateness=5))
+    running = inbox.start(query, "final", spark.SplitSink(inbox.table, tmp_path / "rejected"), rejected=True)
+    running.processAllAvailable()
+    assert sorted((row._start, row.n) for row in inbox.table.read(session).collect()) == [(0, 2), (20, 1)]
+    with pytest.warns(tp.TemporalWarning, match="1 late row") as caught:  # noqa: PT031
+        inbox.add(region("south", 4))
+        running.processAllAvailable()
+    running.stop()
+    assert not any("south" in str(each.message) for each in caught)
+    (letter,) = session.read.parquet(str(tmp_path / "rejected")).collect()
+    assert (letter.source, letter.reason, json.loads(letter.row)) == ("s", "late", region("south", 4).to_pylist()[0])
+    with pytest.raises(tp.QueryError, match="cannot be traced to their files"):
+        spark.run(query, inbox.frame.union(inbox.frame))
+
+
+def test_the_rejected_rows_of_a_whole_history(session):
+    frame = session.createDataFrame([(1, 5, "a"), (7, 7, "b\n"), (None, 2, "c")], "t long, u long, note string")
+    found = spark.rejected(counted(tp.intervals("s", start="t", end="u")), frame).collect()
+    assert sorted((row.reason, json.loads(row.row)["note"]) for row in found) == [("invalid", "b\n"), ("invalid", "c")]
 
 
 def test_streams_and_whole_frames_are_not_mistaken_for_each_other(session, tmp_path):
