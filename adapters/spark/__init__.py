@@ -45,7 +45,7 @@ def evaluate(
     from adapters.spark.executor import Settings
 
     frames = hosting.named_inputs(stream, inputs)
-    options = {"optimize": optimize, "combines": on_reject is None}  # which takes each rejected row
+    options = {"optimize": optimize, "slices": on_reject is None}  # which takes each rejected row
     last = pipeline.cut(stream, frames, repository, partitions, split_keys=split_keys, **options)
     return pipeline.build(last, frames, Settings(on_reject, optimize, max_windows))
 

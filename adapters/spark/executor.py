@@ -1,6 +1,8 @@
 """What runs in Spark's Python workers."""
 
 import contextlib
+import functools
+import gc
 import numbers
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +15,7 @@ import temporal as tp
 from adapters.spark.notices import Notices
 from adapters.spark.rejects import with_letters
 from adapters.spark.shipping import shipped
+from adapters.spark.spooling import in_turns
 from adapters.spark.types import converted
 from temporal import hosting
 from temporal.hosting import live
@@ -140,10 +143,21 @@ def _partition() -> int:
 
 def mapper(work: Callable[[Batches], Batches], output: pa.Schema) -> Callable[[Batches], Iterator[pa.RecordBatch]]:
     """A function for `mapInArrow`, which never casts."""
-    receive = shipped((work, converted))
+    receive = shipped((work, _served))
 
     def spanwise_stage(batches: Batches) -> Iterator[pa.RecordBatch]:
-        received, conform = receive()
-        return (conform(batch, output) for batch in received(batches))
+        received, serve = receive()
+        return serve(received, batches, output)
 
     return spanwise_stage
+
+
+def _served(work: Callable[[Batches], Batches], batches: Batches, output: pa.Schema) -> Iterator[pa.RecordBatch]:
+    _spare_imports_from_collection()
+    return in_turns(lambda given: (converted(batch, output) for batch in work(given)), batches, output)
+
+
+@functools.cache
+def _spare_imports_from_collection() -> None:
+    """A worker collects all garbage after each task. Going over numba's objects took longer than a small task."""
+    gc.freeze()

@@ -12,9 +12,11 @@ from pyspark.sql import DataFrame, SparkSession, functions
 
 import temporal as tp
 import udm
-from adapters.spark import combining, types
+from adapters.spark import types
+from adapters.spark.dialect import SparkDialect
 from adapters.spark.executor import HistoryTask, Settings, mapper
 from adapters.spark.notices import Notices
+from adapters.spark.pushdown import pushed_down
 from temporal import hosting
 
 
@@ -43,15 +45,15 @@ def cut(
     *,
     optimize: bool,
     split_keys: int,
-    combines: bool = True,
+    slices: bool = True,
 ) -> hosting.Stage:
     schemas = {
         name: types.arrow_schema(types.require_frame(frame, f"The input {name!r}")) for name, frame in frames.items()
     }
     count = _default_partitions(next(iter(frames.values())).sparkSession) if partitions is None else partitions
-    plain = {name: combining.plain_columns(frame) for name, frame in frames.items() if combines}
+    dialects = {name: SparkDialect(frame, schemas[name]) for name, frame in frames.items()}
     return hosting.cut(
-        stream, schemas, count, repository, optimize=optimize, split_keys=split_keys, plain_columns=plain
+        stream, schemas, count, repository, optimize=optimize, split_keys=split_keys, dialects=dialects, slices=slices
     )
 
 
@@ -94,15 +96,17 @@ def _default_partitions(session: SparkSession) -> int:
 
 def arranged(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) -> DataFrame:
     rows = types.numbered(frame)
-    if feed.combining:
-        rows = types.numbered(combining.combined(rows, frame.columns, feed.combining))
+    if feed.pushdown:
+        rows = pushed_down(rows, feed.pushdown)
     names = dict(zip(feed.schema.names, rows.columns, strict=True))
     if feed.in_order:
         rows = rows.withColumn("arrival", functions.monotonically_increasing_id())
     if feed.together_by:
         rows = rows.repartition(stage.partitions, names[feed.together_by])
-    if feed.in_order:
-        rows = rows.sortWithinPartitions("arrival")
+        as_bytes = (
+            f"binary({names[n]})" if feed.schema.field(n).type == "string" else names[n] for n in feed.sorted_by
+        )
+        rows = rows.sortWithinPartitions(*map(functions.expr, as_bytes), *["arrival"] * feed.in_order)
     return rows
 
 

@@ -10,15 +10,16 @@ Arrow, so a host needs to know nothing of plans or operators. It does three thin
 
         rows -> [read, filter, compute keys] -> blocks, by key -> [window, filter] -> CHT
 
+A host that gives `cut` a `Dialect` is left the filters and the slicing that it can do itself, as a `Pushdown`.
 `live` is the same for a continuous query in micro-batches, and `describe` gives the stages of either as text.
 `feeding` serves a host that pushes to an engine itself, `DurableEngine` a service, and `tracing` a debugger.
 `arrow_type`, `seconds` and `unknown_name` let an adapter read its options as the engine does, and `at_time_of_day` a
 date with a time. `in_common_types` joins output whose types have widened, and `bisect_errors` finds bad rows.
 """
 
-from temporal.hosting.combining import Combining
 from temporal.hosting.cutting import cut
 from temporal.hosting.describing import describe
+from temporal.hosting.dialect import Dialect
 from temporal.hosting.feeding import (
     declarations,
     earlier_layouts,
@@ -31,6 +32,7 @@ from temporal.hosting.feeding import (
     source_streams,
     with_partitions,
 )
+from temporal.hosting.pushdown import Pushdown, Slicing
 from temporal.hosting.renaming import former_names
 from temporal.hosting.running import run_stage
 from temporal.hosting.shuffle import SHUFFLE_BLOCKS
@@ -47,9 +49,11 @@ from temporal.runtime.ingress.time_of_day import at_time_of_day
 
 __all__ = [
     "SHUFFLE_BLOCKS",
-    "Combining",
     "Declaration",
+    "Dialect",
     "DurableEngine",
+    "Pushdown",
+    "Slicing",
     "SourceFeed",
     "Stage",
     "Use",

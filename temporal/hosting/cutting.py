@@ -1,15 +1,16 @@
 """Cuts a plan wherever its events have to change partitions."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import attrs
 import pyarrow as pa
 
 import udm
-from temporal.hosting.combining import Combining, combining_for
+from temporal.hosting.dialect import Dialect
+from temporal.hosting.narrowing import columns_read, narrowed, selecting
 from temporal.hosting.panes import Panes, split_at_panes
-from temporal.hosting.placement import is_placed, placements
+from temporal.hosting.placement import is_hashed_by, is_placed, placements
+from temporal.hosting.pushdown import Pusher, SliceSource
 from temporal.hosting.shuffle import SHUFFLE_BLOCKS
 from temporal.hosting.stages import (
     CARRIED,
@@ -27,7 +28,7 @@ from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN, RESERVED, ROW_NUMBER, require_columns
 from temporal.query import optimizer, steps
 from temporal.query.nodes import Node, Revisions, Source, Traits, Transform
-from temporal.query.numbering import NumberRows, with_row_numbers
+from temporal.query.numbering import with_row_numbers
 from temporal.query.sequences import Fill
 from temporal.query.stream import Stream, plan_of
 from temporal.query.terms import Column
@@ -35,6 +36,8 @@ from temporal.query.window_node import Window
 from temporal.query.windows import Hopping, altered, require_count
 from temporal.runtime.planner import Planner
 from temporal.runtime.running import HistoryEngine, bind_inputs, final_events
+
+_SORTED_ALIKE = (pa.int32(), pa.int64(), pa.string())
 
 
 def cut(
@@ -45,23 +48,24 @@ def cut(
     *,
     optimize: bool = True,
     split_keys: int = 1,
-    plain_columns: Mapping[str, Collection[str]] | None = None,
+    dialects: Mapping[str, Dialect] | None = None,
+    slices: bool = True,
 ) -> Stage:
     """Checks a query against the schemas of its sources' data, and returns the last of its stages.
 
     Modules are loaded here, so whatever runs the stages needs no repository. `split_keys` is how many engines share
-    the hopping windows of one key. Without `optimize`, windows are neither combined early nor split. A host that can
-    meet a `Combining` gives, for each source, the `plain_columns` that it compares and adds as the engine does.
+    the hopping windows of one key. Without `optimize`, the plan is only cut. A host that can meet a `Pushdown` gives
+    each source's dialect, and turns `slices` off if it wants each rejected row whole.
     """
     require_count(partitions, "partitions")
     require_count(split_keys, "split_keys")
     plan = hosted_plan(optimizer.resolve(plan_of(stream), repository))
     given = {source.name: schema for source, schema in bind_inputs(stream, schemas).items()}
-    if optimize:
-        cutter: Cutter = _WindowCutter(plan, given, int(partitions), int(split_keys), plain_columns or {})
-    else:
+    if not optimize:
         cutter = Cutter(plan, given, partitions)
-    return cutter.stage(cutter.last_part(plan), None)
+        return cutter.stage(cutter.last_part(plan), None)
+    cutter = _OptimizingCutter(plan, given, int(partitions), int(split_keys), dialects or {}, slices=slices)
+    return cutter.stage(cutter.last_part(narrowed(plan, cutter.shape_of)), None)
 
 
 def hosted_plan(resolved: Node) -> Node:
@@ -104,7 +108,7 @@ class Cutter:
         parts: dict[Node, Node] = {}
         for node in plan.walk():
             inputs, wanted = [parts[upstream] for upstream in node.inputs], placements(node, self.shape_of)
-            # Several inputs are always cut, since only a shuffle of them all lines their partitions up.
+            # Several inputs need more than that each is in place: their partitions must line up.
             if len(inputs) > 1 or not all(is_placed(*each, self.shape_of) for each in zip(inputs, wanted, strict=True)):
                 parts[node] = self._after_cut(node.with_inputs(*inputs), wanted)
             else:
@@ -128,27 +132,26 @@ class Cutter:
         return Stage(None, inputs, partitions, schema, plan, route)
 
     def shape_of(self, plan: Node) -> Shape:
-        return Planner().check(plan, self._shapes)
+        slices = {each.name: each.shape for each in plan.walk() if isinstance(each, SliceSource)}
+        return Planner().check(plan, self._shapes | slices)
 
     def _after_cut(self, node: Node, wanted: tuple[Placement, ...]) -> Node:
         """The node as the first of a new stage."""
-        whole = list(map(self._exchange, node.inputs, wanted))
-        read = _columns_read(node.with_inputs(*whole))
-        narrow = [
-            self._exchange(self._narrowed(upstream, read.get(exchange.name)), placement)
-            for upstream, exchange, placement in zip(node.inputs, whole, wanted, strict=True)
-        ]
-        return node.with_inputs(*narrow)
+        inputs = list(node.inputs)
+        moving = [port for port, upstream in enumerate(inputs) if not self._stays(upstream, wanted[port])]
+        whole = {port: self._exchange(inputs[port], wanted[port]) for port in moving}
+        read = columns_read(node.with_inputs(*(whole.get(port, each) for port, each in enumerate(inputs))))
+        for port, exchange in whole.items():
+            inputs[port] = self._exchange(selecting(inputs[port], read.get(exchange.name), self.shape_of), wanted[port])
+        return node.with_inputs(*inputs)
+
+    def _stays(self, upstream: Node, placement: Placement) -> bool:
+        """Whether one of several inputs needs no cut. A continuous query's cuts are part of its stored state."""
+        return False
 
     def _traits(self, upstream: Node) -> Traits:
         """The traits of a stage's output, which over a whole history is its final events."""
         return attrs.evolve(upstream.traits("final"), revisions=Revisions.NONE)
-
-    def _narrowed(self, plan: Node, needed: frozenset[str] | None) -> Node:
-        if needed is None:
-            return plan
-        kept = [name for name in self.shape_of(plan).visible.schema.names if name in needed]
-        return Transform(plan, (steps.Project(tuple((name, Column(name)) for name in kept), False),))
 
     def _exchange(self, upstream: Node, placement: Placement) -> Exchange:
         shape, name = self.shape_of(upstream), f"{HIDDEN}exchange {len(self._senders)}"
@@ -166,7 +169,7 @@ class Cutter:
         return exchange
 
     def _feed(self, plan: Node, source: Source) -> SourceFeed:
-        schema, needed = self._schemas[source.name], _columns_read(plan).get(source.name)
+        schema, needed = self._schemas[source.name], columns_read(plan).get(source.name)
         is_changes = source.kind == "changes"
         # Without an id, a retraction names its event by the whole row. An error shows the whole row too.
         takes_all = needed is None or (is_changes and not source.id) or source.invalid == "error"
@@ -174,11 +177,14 @@ class Cutter:
         columns = tuple(name for name in schema.names if takes_all or name in read)
         retracts = is_changes and "_kind" in schema.names
         together_by = source.id or ("_start" if retracts else None)
-        return SourceFeed(source.name, schema, columns, together_by, in_order=source.id is not None)
+        sorted_by = [together_by] if together_by else []
+        if retracts and not source.id and source.schema is None:  # very many events may have one start
+            sorted_by += [f.name for f in schema if f.name not in RESERVED and f.type in _SORTED_ALIKE]
+        return SourceFeed(source.name, schema, columns, together_by, source.id is not None, tuple(sorted_by))
 
 
-class _WindowCutter(Cutter):
-    """Also combines events into panes before a shuffle, and spreads the windows of a key over time."""
+class _OptimizingCutter(Cutter):
+    """Also combines events before a shuffle, leaves work to the host, and spreads the windows of a key over time."""
 
     def __init__(
         self,
@@ -186,50 +192,41 @@ class _WindowCutter(Cutter):
         schemas: Mapping[str, pa.Schema],
         partitions: int,
         split_keys: int,
-        plain_columns: Mapping[str, Collection[str]],
+        dialects: Mapping[str, Dialect],
+        *,
+        slices: bool,
     ) -> None:
         super().__init__(plan, schemas, partitions)
-        self._split_keys, self._combinings = split_keys, dict[str, Combining]()
-        readers = Counter(each.name for node in plan.walk() for each in node.inputs if isinstance(each, Source))
-        self._plain_columns = {name: columns for name, columns in plain_columns.items() if readers[name] == 1}
+        self._split_keys = split_keys
+        self._pushers = {
+            name: Pusher(plan, dialect, schemas[name], self._shapes[name], may_slice=slices)
+            for name, dialect in dialects.items()
+        }
 
     def _after_cut(self, node: Node, wanted: tuple[Placement, ...]) -> Node:
         if not isinstance(node, Window):
             return super()._after_cut(node, wanted)
-        if panes := split_at_panes(node, self.shape_of):
-            return Transform(self._striped(self._over_combined_rows(panes) or panes.merging), panes.finishing)
+        panes = split_at_panes(node, self.shape_of)
+        if panes and (merging := self._over_slices(panes) or panes.in_engines):
+            return Transform(self._striped(merging), panes.finishing)
         return self._striped(node)
 
-    def _over_combined_rows(self, panes: Panes) -> Window | None:
-        """The merging window, if the host can make its panes."""
-        source = panes.partial.input
-        if not isinstance(source, Source) or source.name not in self._plain_columns:
-            return None
-        shape, given = self._shapes[source.name], self._schemas[source.name]
-        plain = [
-            f.name for f in shape.schema if f.name in self._plain_columns[source.name] and f == given.field(f.name)
-        ]
-        if (combining := combining_for(panes, shape, plain)) is None:
-            return None
-        schema = self.shape_of(panes.partial).visible.schema.insert(len(combining.keys), given.field(combining.time))
-        self._schemas[source.name], self._shapes[source.name] = schema, Shape(schema, shape.clock)
-        self._combinings[source.name] = combining
-        return attrs.evolve(panes.merging, input=Source(source.name, "points", combining.time))
+    def _stays(self, upstream: Node, placement: Placement) -> bool:
+        return is_hashed_by(upstream, placement, self.shape_of)
+
+    def _over_slices(self, panes: Panes) -> Window | None:
+        source = sources_by_port(panes.partial)[0]
+        pusher = self._pushers.get(source.name)
+        return pusher.over_slices(panes, source, self.shape_of(panes.partial).visible.schema) if pusher else None
 
     def _feed(self, plan: Node, source: Source) -> SourceFeed:
-        return attrs.evolve(super()._feed(plan, source), combining=self._combinings.get(source.name))
+        if isinstance(source, SliceSource):
+            schema = source.shape.schema
+            return SourceFeed(source.name, schema, tuple(schema.names), None, False, pushdown=source.pushdown)
+        pusher = self._pushers.get(source.name)
+        return attrs.evolve(super()._feed(plan, source), pushdown=pusher.filtering(plan, source) if pusher else None)
 
     def _striped(self, window: Window) -> Node:
         count, groups = (self._split_keys, self._partitions) if window.keys else (self._partitions, 1)
         stripes = Stripes.of(window, self.shape_of(window.input).clock, min(count, self._partitions), groups)
         return super()._after_cut(window, (stripes or window.keys,))
-
-
-def _columns_read(plan: Node) -> dict[str, frozenset[str]]:
-    """What the optimizer prunes each source to. A source that is read whole is left out."""
-    return {
-        source.name: frozenset(node.steps[0].names)
-        for node in optimizer.prepare(plan, "final", optimize=True).walk()
-        if isinstance(node, Transform) and isinstance(node.steps[0], steps.Prune)
-        if isinstance(source := node.input.input if isinstance(node.input, NumberRows) else node.input, Source)
-    }

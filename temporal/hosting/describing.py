@@ -1,6 +1,7 @@
 """Describes the stages of a query as text."""
 
 from temporal.hosting import live
+from temporal.hosting.pushdown import Pushdown
 from temporal.hosting.stages import Exchange, Placement, Spread, Stage, sources_by_port
 from temporal.hosting.stripes import Stripes
 from temporal.query.nodes import Source
@@ -30,12 +31,19 @@ def _extent(stage: Stage, sources: list[Source], unit: str) -> str:
     if stage.source and unit == "bucket" and sources[0].max_jump is not None:
         return "in ONE bucket, because max_jump compares each row with the next"
     if stage.source and (sources[0].is_static or not (unit == "bucket" or stage.source.together_by)):
-        return "where the rows lie" + ", once the host has combined them into panes" * bool(stage.source.combining)
+        return "where the rows lie" + _pushed(stage.source.pushdown)
     keyless = [each for each in sources if isinstance(each, Exchange) and each.placement == ()]
     if keyless:
         reader = next(node for node in stage._plan.walk() if keyless[0] in node.inputs)
         return f"in ONE {unit}, because this has no keys to split by: {reader}"
     return f"in {stage.partitions} {unit}{'s' * (stage.partitions > 1)}"
+
+
+def _pushed(pushdown: Pushdown | None) -> str:
+    if pushdown is None:
+        return ""
+    done = ["filtered them"] * bool(pushdown.conditions) + ["folded them into slices"] * bool(pushdown.slicing)
+    return f", once the host has {' and '.join(done)}"
 
 
 def _spread(placement: Placement) -> str:

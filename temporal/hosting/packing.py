@@ -18,6 +18,7 @@ from temporal.model.fingerprints import fingerprint, mixed
 
 _ROWS_AT_ONCE = 1 << 18
 _BYTES_AT_ONCE = 1 << 25
+_BYTES_IN_A_BATCH = 1 << 21
 _ROUTING_SEED = 3  # apart from the seeds of the engine's own tables, which would otherwise fill unevenly
 _LIFETIME = ("_start", "_new_end", "_end")
 
@@ -72,10 +73,23 @@ class SizeCounter:
     def __init__(self) -> None:
         self.rows = self._size = 0
 
-    def is_full_with(self, batch: Batch) -> bool:
-        self.rows += len(batch)
-        self._size += sum(column.nbytes for column in batch.payload.values())
+    def is_full_with(self, rows: int, size: int) -> bool:
+        self.rows += rows
+        self._size += size
         return self.rows >= _ROWS_AT_ONCE or self._size >= _BYTES_AT_ONCE
+
+
+def bytes_of(events: Batch) -> int:
+    return sum(column.nbytes for column in events.payload.values())
+
+
+def bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Halves a batch until each part is small or a single row, since a host holds several of them at a time."""
+    if len(batch) <= 1 or batch.nbytes <= _BYTES_IN_A_BATCH:
+        yield batch
+        return
+    yield from bounded(batch.slice(0, len(batch) // 2))
+    yield from bounded(batch.slice(len(batch) // 2))
 
 
 def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -84,7 +98,7 @@ def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
     size = SizeCounter()
     for batch in batches:
         waiting.append(batch)
-        if size.is_full_with(batch):
+        if size.is_full_with(len(batch), bytes_of(batch)):
             yield Batch.concatenate(waiting)
             waiting, size = [], SizeCounter()
     if size.rows:

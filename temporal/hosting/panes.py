@@ -1,18 +1,21 @@
 """Rewrites a window so that each partition combines its own events, and only the partial results are shuffled.
 
 A pane is a span that no window's edge divides, so its partial result stands for its events in all their windows.
+A part of a session stands for its events likewise.
 
     events -> [a tumbling window of panes] -> points -> shuffle -> [the window, merging] -> [finishing]
+    events -> [sessions, with a tick less of gap]    -> shuffle -> [sessions, with that tick] -> [finishing]
 """
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import attrs
 import pyarrow as pa
 
 from temporal.model.batch import Shape
-from temporal.model.time import Duration
+from temporal.model.time import NANOSECONDS, Clock, Duration
 from temporal.query import steps
 from temporal.query.aggregates import Aggregate
 from temporal.query.expressions import Expr, as_term, col
@@ -20,7 +23,7 @@ from temporal.query.nodes import Node, Revisions, ShiftTime, Source, ToPoints, T
 from temporal.query.numbering import NumberRows
 from temporal.query.terms import Column, Term
 from temporal.query.window_node import Window
-from temporal.query.windows import Calendar, Hopping, WindowSpec, altered
+from temporal.query.windows import Calendar, Hopping, Session, WindowSpec, altered
 
 _HALF = 1 << 32
 
@@ -28,15 +31,24 @@ _HALF = 1 << 32
 class Panes(NamedTuple):
     partial: Window
     merging: Window
-    """Its input is the panes, and may be in any partition."""
+    """It has the window's own input still. It takes any events that stand for some of those, with their partials."""
     finishing: tuple[steps.Step, ...]
+
+    @property
+    def in_engines(self) -> Window | None:
+        """The merging window over the partial one, unless that would count an event twice."""
+        if isinstance(self.partial.spec, Session):
+            return attrs.evolve(self.merging, input=self.partial)
+        if not _has_one_pane_for_each_event(self.merging):
+            return None
+        return attrs.evolve(self.merging, input=ToPoints(self.partial, "start"), members="overlap")
 
 
 def split_at_panes(window: Window, shape_of: Callable[[Node], Shape]) -> Panes | None:
-    pane = _pane(window.spec)
-    if pane is None or not window.aggregates or window.expire is not None or window.stamping == "time_bound":
+    specs = _specs(window, shape_of(window.input).clock)
+    if specs is None or not window.aggregates or window.expire is not None or window.stamping == "time_bound":
         return None
-    if not _has_one_pane_for_each_event(window):
+    if window.input.traits("final").revisions != Revisions.NONE:
         return None
     parts, results = _Parts(window.keys), {key: col(key) for key in window.keys}
     for name, aggregate in window.aggregates:
@@ -45,29 +57,28 @@ def split_at_panes(window: Window, shape_of: Callable[[Node], Shape]) -> Panes |
         if aggregate.uda or (result := parts.result_of(aggregate, *types)) is None:
             return None
         results[name] = result
-    partial = Window(window.input, window.keys, pane, members="start", aggregates=parts.partial)
-    merging = Window(
-        ToPoints(partial, "start"), window.keys, window.spec, timestamps=window.timestamps, aggregates=parts.merging
-    )
+    partial = Window(window.input, window.keys, specs[0], members="start", aggregates=parts.partial)
+    merging = attrs.evolve(window, spec=specs[1], order_by=None, aggregates=parts.merging)
     finishing = steps.Project(tuple((name, as_term(each)) for name, each in results.items()), False)
     return Panes(partial, merging, (finishing,))
 
 
-def halves(values: Term) -> dict[str, Term]:
-    return {"high": as_term(Expr(values) // _HALF), "low": as_term(Expr(values) % _HALF)}
-
-
-def _pane(spec: WindowSpec) -> WindowSpec | None:
+def _specs(window: Window, clock: Clock) -> tuple[WindowSpec, WindowSpec] | None:
+    """Those of the partial window and of the merging one."""
+    spec = window.spec
     if isinstance(spec, Hopping):
         length = Duration(math.gcd(spec.size.amount, spec.hop.amount), spec.size.timed)
-        return altered(spec, size=length, hop=length)
-    return spec if isinstance(spec, Calendar) else None
+        return altered(spec, size=length, hop=length), spec
+    if isinstance(spec, Session) and window.members != "end":
+        tick = Duration(NANOSECONDS[clock.unit or "ns"], spec.gap.timed)
+        shorter = Duration(spec.gap.amount - tick.amount, tick.timed)
+        # A part of one tick would pass for a point, which reaches from its start.
+        return (Session(shorter), Session(tick)) if shorter.amount > tick.amount else None
+    return (spec, spec) if isinstance(spec, Calendar) else None
 
 
 def _has_one_pane_for_each_event(window: Window) -> bool:
     traits = window.input.traits("final")
-    if traits.revisions != Revisions.NONE:
-        return False
     # An open event that starts beyond the horizon has windows only by a rule that a point does not follow.
     is_from_source = all(
         isinstance(each, Transform | ShiftTime | NumberRows) or type(each) is Source for each in window.input.walk()
@@ -106,7 +117,7 @@ class _Parts:
         if kind != pa.int64():
             return self._merged("sum", values)
         # Only a window's own total may overflow, and so a pane sums the halves of its values apart.
-        high, low = (self._merged("sum", half) for half in halves(values).values())
+        high, low = (self._merged("sum", as_term(half)) for half in (Expr(values) // _HALF, Expr(values) % _HALF))
         return (high + low // _HALF) * (_HALF if is_exact else float(_HALF)) + low % _HALF
 
     def _merged(self, function: str, *arguments: Term) -> Expr:

@@ -53,21 +53,32 @@ def is_placed(plan: Node, placement: Placement, shape_of: ShapeOf) -> bool:
     """Whether the output of a stage's plan is where it is needed already, so that the stage can go on."""
     if not isinstance(placement, tuple):
         return placement is Spread.ANYWHERE
-    return _is_together(plan, frozenset(placement), shape_of)
+    keys, origins = _traced(plan, placement, shape_of)
+    return keys is not None and set(origins).issuperset(keys)
 
 
-def _is_together(plan: Node, columns: frozenset[str], shape_of: ShapeOf) -> bool:
-    """Traces output columns back, through whatever only copies them, to those that the stage is split by."""
+def is_hashed_by(plan: Node, placement: Placement, shape_of: ShapeOf) -> bool:
+    """Whether each event of a stage's plan is in the very bucket to which a shuffle by these keys would send it."""
+    if not (isinstance(placement, tuple) and placement):
+        return False
+    keys, origins = _traced(plan, placement, shape_of)
+    return keys == origins
+
+
+def _traced(
+    plan: Node, columns: tuple[str | None, ...], shape_of: ShapeOf
+) -> tuple[tuple[str, ...] | None, tuple[str | None, ...]]:
+    """The keys that a stage is split by, if any, and the column there that each of these is a copy of."""
     if isinstance(plan, Exchange):
-        return isinstance(plan.placement, tuple) and columns.issuperset(plan.placement)
+        return plan.placement if isinstance(plan.placement, tuple) else None, columns
     if isinstance(plan, nodes.Transform):
-        columns = frozenset(origin for name in columns if (origin := copied_from(plan, name)) is not None)
+        columns = tuple(name and copied_from(plan, name) for name in columns)
     elif not isinstance(plan, _EVENT_BY_EVENT):
         if not plan.inputs or not isinstance(keys := placements(plan, shape_of)[0], tuple):
-            return False
+            return None, columns
         # A node's output has the keys of its first input under the same names.
-        columns &= frozenset(keys)
-    return _is_together(plan.inputs[0], columns, shape_of)
+        columns = tuple(name if name in keys else None for name in columns)
+    return _traced(plan.inputs[0], columns, shape_of)
 
 
 def copied_from(transform: nodes.Transform, name: str) -> str | None:

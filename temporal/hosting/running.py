@@ -10,8 +10,10 @@ import pyarrow as pa
 from temporal.hosting import packing, shuffle
 from temporal.hosting.stages import Exchange, SourceFeed, Stage, sources_by_port
 from temporal.hosting.stripes import Stripes
+from temporal.model import columns
 from temporal.model.batch import Batch, Progress
 from temporal.model.changes import history_table
+from temporal.model.fingerprints import fingerprint
 from temporal.model.time import BEGINNING
 from temporal.operators.spans.numbering import RowNumbering
 from temporal.query.nodes import Node
@@ -42,10 +44,9 @@ def run_stage(
     limit = MAX_WINDOWS if max_windows is None else max_windows
     if stage.source:
         rows, number = widened(data, stage.source.schema), partition * _ROWS_IN_A_PARTITION
-        # An engine stops reading when it holds many panes. Any run of rows may be a partition, so another goes on.
-        for first in rows:
+        for run in _runs(rows, stage):
             engine = _StageEngine(stage, stage._plan, on_reject, optimize, limit)
-            yield from engine.output(engine.read_rows(stage.source, itertools.chain([first], rows), number))
+            yield from engine.output(engine.read_rows(stage.source, run, number))
             number += engine.stats()["sources"][stage.source.name]["events_in"]
         return
     blocks = (block for batch in data for block in batch.to_pylist())
@@ -64,6 +65,30 @@ def widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa
             given = set(rows.schema.names)
             arrays = [rows[f.name] if f.name in given else pa.nulls(len(rows), f.type) for f in schema]
             yield pa.RecordBatch.from_arrays(arrays, schema.names)
+
+
+def _runs(rows: Iterator[pa.RecordBatch], stage: Stage) -> Iterator[Iterator[pa.RecordBatch]]:
+    """The rows for one engine after another. Any run of them may be a partition, unless it parts related changes."""
+    if sources_by_port(stage._plan)[0].kind != "changes":  # an engine stops reading when it holds many panes
+        yield from (itertools.chain([first], rows) for first in rows)
+        return
+    assert stage.source is not None
+    run, size = list[pa.RecordBatch](), packing.SizeCounter()
+    for batch in rows:
+        if size.is_full_with(len(batch), batch.nbytes) and (last := _last_run(batch, stage.source.sorted_by)):
+            yield iter([*run, batch.slice(0, last)])
+            run, size, batch = [], packing.SizeCounter(), batch.slice(last)
+        run += [batch] if len(batch) else []
+    if run:
+        yield iter(run)
+
+
+def _last_run(batch: pa.RecordBatch, names: tuple[str, ...]) -> int:
+    """The first of the rows that the next batch may still refer to."""
+    if not names:
+        return len(batch)
+    hashes = fingerprint([columns.plain(batch[name]) for name in names], len(batch), 0)
+    return int((hashes == hashes[-1]).argmax())
 
 
 def numberings(graph: Graph) -> list[RowNumbering]:
@@ -117,9 +142,10 @@ class _StageEngine(HistoryEngine):
     def output(self, early_events: Iterable[Batch]) -> Iterator[pa.RecordBatch]:
         for events in packing.gathered(itertools.chain(early_events, self._last_events())):
             if self._route:
-                yield shuffle.event_blocks(events, self._route)
+                yield from packing.bounded(shuffle.event_blocks(events, self._route))
             else:
-                yield from history_table(events, output_shape(self._query)).to_batches(CHUNK_ROWS)
+                for batch in history_table(events, output_shape(self._query)).to_batches():
+                    yield from packing.bounded(batch)
         if self._route:
             # It has come down this stage's operators, so each has moved it as it would in one engine.
             assert self._job.output is not None
@@ -147,7 +173,7 @@ def _in_steps(sent: Iterable[dict[str, Any]], exchanges: list[Exchange]) -> Iter
     for block in sent:
         events, cti = packing.received(block["events"], exchanges[block["port"]].shape.schema), block["sequence"]
         by_port[block["port"]].append(events)
-        if size.is_full_with(events):
+        if size.is_full_with(len(events), packing.bytes_of(events)):
             yield by_port, cti
             by_port, size = [[] for _ in exchanges], packing.SizeCounter()
     yield by_port, cti

@@ -21,6 +21,8 @@ HORIZON_SEQUENCE, TABLE_SEQUENCE = BEGINNING - 1, BEGINNING
 
 _PIECES, _LEAST_ROWS = 32, 256
 """A receiver holds a block until time has passed all of it, so each is to cover a short time."""
+_BYTES_IN_A_BLOCK = 1 << 18
+"""A host may batch blocks by their number, as if they were rows."""
 
 
 def event_blocks(events: Batch, route: Route) -> pa.RecordBatch:
@@ -28,7 +30,8 @@ def event_blocks(events: Batch, route: Route) -> pa.RecordBatch:
         events = events.take(np.argsort(events.start))
     buckets, sequences, pieces = [], [], []
     for bucket, share in packing.by_bucket(events, route):
-        rows = max(_LEAST_ROWS, -(-len(share) // _PIECES))
+        fitting = max(1, _BYTES_IN_A_BLOCK * len(share) // max(1, packing.bytes_of(share)))
+        rows = min(fitting, max(_LEAST_ROWS, -(-len(share) // _PIECES)))
         for first in range(0, len(share), rows):
             buckets.append(bucket)
             sequences.append(TABLE_SEQUENCE if route.placement is Spread.EVERYWHERE else int(share.start[first]))

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 import attrs
 import pyarrow as pa
 
-from temporal.hosting.combining import Combining
+from temporal.hosting.pushdown import Pushdown
 from temporal.hosting.stripes import Stripes
 from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN
@@ -89,8 +89,11 @@ class SourceFeed:
     """A column whose equal values must be in one partition, so that retractions meet their inserts."""
     in_order: bool
     """Whether those rows must also keep the order in which they came."""
-    combining: Combining | None = None
-    """What the host must make of the rows first. `schema` is then that of the result."""
+    sorted_by: tuple[str, ...] = ()
+    """Rows that refer to each other are equal in these columns. For a whole history, a partition is sorted by them,
+    with text compared as bytes, so that it can be taken a run at a time."""
+    pushdown: Pushdown | None = None
+    """What the host must do to the rows first. If it slices them, `schema` is that of the slices."""
 
 
 @attrs.frozen(eq=False)

@@ -164,7 +164,7 @@ class Session(WindowSpec):
 
     gap: Duration
 
-    def __init__(self, gap: DurationLike) -> None:
+    def __init__(self, gap: DurationLike | Duration) -> None:
         self._set(gap=Duration.of(gap, "A session's gap", least=1))
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ import pytest
 import temporal as tp
 import udm
 from temporal import agg, col, hosting
-from temporal.hosting import packing, shuffle, stages
+from temporal.hosting import packing, running, shuffle, stages
 from temporal.model.batch import Batch
 from tests.adapters.queries import POINTS, QUERIES, SPANS, TWO_INPUTS, counted, multiset, rows, several_inputs
 
@@ -20,6 +20,8 @@ def hosted(stage, data):
     if stage.source:
         narrow = (data[stage.source.name] if isinstance(data, dict) else data).select(stage.source.columns)
         partitions = [narrow.slice(0, 0), narrow.slice(0, 30), narrow.slice(30)]
+        if stage.source.together_by:
+            partitions = [narrow.sort_by([(name, "ascending") for name in stage.source.sorted_by])]
     else:
         sent = pa.concat_tables(hosted(each, data) for each in stage.inputs)
         sent = sent.sort_by([("bucket", "ascending"), ("sequence", "ascending")])
@@ -151,3 +153,53 @@ def test_stages_take_a_date_column_and_a_time_column(times):
 def test_stages_need_names_in_their_own_case():
     with pytest.raises(tp.QueryError, match="Unknown column 'K'"):
         hosting.cut(counted(POINTS.group_by("K")), rows().schema, 2)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_parts_of_sessions_merge_into_the_sessions_of_one_engine(seed):
+    draw, data = random.Random(seed), rows(60, seed)
+    groups = draw.choice([POINTS, SPANS, SPANS.where(col("u") < col("t") + 3)]).group_by("k")
+    options = {"members": draw.choice(["overlap", "start", "end"]), "timestamps": draw.choice([None, "end"])}
+    query = groups.window(tp.Session(1 + seed % 7), **options).aggregate(n=agg.count(), mean=agg.mean("v"))
+    assert multiset(hosted(hosting.cut(query, data.schema, 3), data)) == multiset(tp.evaluate(query, data))
+
+
+def test_a_join_moves_only_what_it_gives_and_what_is_not_in_place():
+    quotes = tp.edges("right", time="t", by="k")
+    query = LEFT.join(quotes, on="k").select(x=col("v_right") + col("seq"))
+    data = {"left": rows(), "right": rows(seed=2)}
+    last = hosting.cut(query, {source: table.schema for source, table in data.items()}, 3)
+    read = {stage.source.name: stage.source.columns for stage in last.inputs}
+    assert read == {"left": ("t", "u", "k", "v", "seq"), "right": ("t", "k", "v", "seq")}
+    assert multiset(hosted(last, data)) == multiset(tp.evaluate(query, data))
+
+
+def test_numbered_rows_need_no_other_columns_to_settle_ties():
+    query = POINTS.group_by("k").window(tp.Tumbling(9)).aggregate(last=agg.last(col("v") + 1))
+    last = hosting.cut(query, rows().schema, 3)
+    assert last.inputs[0].source.columns == ("t", "k", "v")
+    assert multiset(hosted(last, rows())) == multiset(tp.evaluate(query, rows()))
+
+
+@pytest.mark.parametrize("id", [None, "id"])
+def test_changes_go_through_a_run_at_a_time(id, monkeypatch):
+    monkeypatch.setattr(packing, "_ROWS_AT_ONCE", 70)
+    monkeypatch.setattr(running, "CHUNK_ROWS", 50)
+    inserts = [{"_kind": "insert", "_start": n % 2, "_end": 90, "_new_end": None, "id": n} for n in range(300)]
+    data = pa.Table.from_pylist(
+        inserts + [row | {"_kind": "retract", "_new_end": row["id"] % 5 + 1} for row in inserts[9:]]
+    )
+    query = tp.changes("c", id=id)
+    stage = hosting.cut(query, data.schema, 1)
+    assert multiset(hosted(stage, data)) == multiset(tp.evaluate(query, data))
+    waiting = iter(data.sort_by([(name, "ascending") for name in stage.source.sorted_by]).to_batches(50))
+    assert len(next(hosting.run_stage(stage, waiting)))
+    assert sum(map(len, waiting)) > 400
+
+
+@pytest.mark.parametrize("query", [POINTS, POINTS.to_edges("k")], ids=["results", "blocks"])
+def test_the_batches_of_a_stage_are_small_however_wide_the_rows(query):
+    data = pa.table({"t": range(200), "k": [0] * 200, "note": ["x" * 50_000] * 200})
+    first = all_stages(hosting.cut(query, data.schema, 1))[0]
+    sizes = [batch.nbytes for batch in hosting.run_stage(first, data.to_batches())]
+    assert max(sizes) <= 2**21 < 10**7 < sum(sizes)

@@ -64,7 +64,7 @@ def test_panes_that_spark_combines_give_the_same_windows(session, kind):
         windows.union(windows.shift_time(spec.hop.amount if kind == pa.int64() else "1s")),
         spark.write(data, session),
     )
-    assert "combined them into panes" in spark.explain(query, frame)
+    assert "folded them into slices" in spark.explain(query, frame)
     with pytest.warns(tp.TemporalWarning, match="invalid"):
         assert_as_in_process(query, frame.repartition(2), data)
 
