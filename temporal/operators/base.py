@@ -98,7 +98,7 @@ class Operator:
         return {}
 
     def load(self, saved: Saved) -> None:
-        pass
+        """Before its first step it may take several states with different keys, also those of final output."""
 
 
 def saved_ints(table: pa.Table | pa.RecordBatch, name: str) -> Ints:

@@ -55,7 +55,7 @@ class JoinOperator(KeyedState, Operator):
         self.keeps_input = any(side.payloads.keeps_arrays for side in self._sides)
         traits = [side.traits(emit) for side in node.inputs]
         self._only_points = [isinstance(node, BandJoin) or each.only_points for each in traits]
-        self._frontier = BEGINNING if node.waits_for_cti(emit) else INFINITY
+        self._frontier = self._least_frontier = BEGINNING if node.waits_for_cti(emit) else INFINITY
         self._expiries, self._waiting = [TimerQueue(), TimerQueue()], TimerQueue()
         self._stores = {"left": self._sides[0], "right": self._sides[1]}
         self._timers = (*self._expiries, self._waiting)
@@ -88,7 +88,7 @@ class JoinOperator(KeyedState, Operator):
                 self._apply(port, self._keys.matchable(port, changes))
             if port == 1:
                 self._least_ends[0] = self._pairing.least_end(0, min(right_cti, self._frontier))
-        self._move_frontier(max(self._frontier, min(left.cti, right_cti)))
+        self._move_frontier(max(self._frontier, self._least_frontier, min(left.cti, right_cti)))
         for port, other_cti in enumerate((right_cti, left.cti)):
             self._least_ends[port] = self._pairing.least_end(port, min(other_cti, self._frontier))
             self._forget(port)

@@ -158,14 +158,19 @@ class AnnotatingOperator(Operator):
         return {"events": save_events(self.keys, self.stored, note=NOTE), "cti": self.cti}
 
     def load(self, saved: Saved) -> None:
-        """The frontier lies beyond every event that has a note, since it may have been ahead of the CTI."""
+        """The frontier lies beyond every event that has a note, since it may have been ahead of the CTI.
+
+        Events that lack a note may lie before it, if they were saved with final output.
+        """
         self.cti = saved["cti"]
         self._frontier = max(self._frontier, self.cti)
         for ids, events, (notes,) in saved_events(self.keys, self.stored.payloads.schema, saved["events"], "note"):
             self.stored.add(ids, events, notes)
             self._frontier = int(np.max(events.start + 1, where=notes != NO_NOTE, initial=self._frontier))
+            self.reserve()
+            self.changes.bring_forward(ids[notes == NO_NOTE], events.start[notes == NO_NOTE])
         self.reserve()
-        self.changes.set(self.keys.ids(), np.full(len(self.keys), self._frontier))
+        self.changes.bring_forward(self.keys.ids(), np.full(len(self.keys), self._frontier))
         self._expiries.wake(self.keys.ids())
         view = self.stored.runs.view(self.keys.ids())
         group, places = expand_ranges(*rows_between(view.start, view.head, view.tail, BEGINNING, self._frontier)[:2])

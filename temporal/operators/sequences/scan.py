@@ -93,17 +93,18 @@ class ScanOperator(AnnotatingOperator):
         notes = saved_ints(saved["events"], "note")
         has_step, bounds = notes != NO_NOTE, self._steps[:, _FIRST_ROW:]
         steps = [(self._states[note], self._rows[slice(*bounds[note])]) for note in notes[has_step].tolist()]
-        numbers = pa.array(np.where(has_step, np.cumsum(has_step) - 1, NO_NOTE))
-        events = saved["events"].drop_columns("note").append_column("note", numbers)
-        return saved | {"events": events, "steps": pickled(steps, self._feed)}
+        numbers = np.where(has_step, np.cumsum(has_step) - 1, NO_NOTE)
+        return _with_notes(saved, numbers) | {"steps": pickled(steps, self._feed)}
 
     def load(self, saved: Saved) -> None:
-        super().load(saved)
+        first, notes = len(self._states), saved_ints(saved["events"], "note")
+        super().load(_with_notes(saved, np.where(notes == NO_NOTE, NO_NOTE, notes + first)))
         steps, rows = unpickled(saved["steps"], self._feed), self.stored.runs.select(self.keys.ids())
-        rows = rows.where(rows.fields[NOTE] != NO_NOTE)
+        rows = rows.where(rows.fields[NOTE] >= first)
         notes, follows = rows.fields[NOTE][self._sorted(rows)], np.empty(len(steps), np.int64)
-        follows[notes] = np.where(run_starts(rows.group), NO_NOTE, np.roll(notes, 1))
-        self._states, self._rows = [state for state, _ in steps], [row for _, given in steps for row in given]
+        follows[notes - first] = np.where(run_starts(rows.group), NO_NOTE, np.roll(notes, 1))
+        self._states += [state for state, _ in steps]
+        self._rows += [row for _, given in steps for row in given]
         self._record(follows, np.array([len(given) for _, given in steps], np.int64))
 
     def _sorted(self, rows: RunRows) -> Ints:
@@ -158,6 +159,10 @@ class ScanOperator(AnnotatingOperator):
 
     def _place(self, key: int, start: int) -> str:
         return f"for the event at {self.shape.clock.show(start)}{self.keys.describe(int(key))}"
+
+
+def _with_notes(saved: Saved, notes: Ints) -> Saved:
+    return saved | {"events": saved["events"].drop_columns("note").append_column("note", pa.array(notes))}
 
 
 @kernel

@@ -71,6 +71,8 @@ class LiveEvents:
         self._log = EventLog(self._schema, own_fields=_WIDTH - OWN_FIELDS)
         self._once_whole: list[str] = []
         """Float columns that were integers when the fingerprints of some live events were taken."""
+        self._unnamed: list[str] = []
+        """Columns that are no part of a name, since the source gained them when it had live events."""
 
     def __len__(self) -> int:
         return len(self._log)
@@ -90,7 +92,7 @@ class LiveEvents:
         names = (
             identities(ids, len(rows))
             if self._id
-            else (rows.start, rows.was, row_hashes(self._as_named(rows) if self._once_whole else rows))
+            else (rows.start, rows.was, row_hashes(self._as_named(rows) if self._once_whole or self._unnamed else rows))
         )
         given = kinds, rows.start, rows.was, rows.end, has_id, *three_words(names)
         policy = late == "adjust", late == "error", self._id is not None
@@ -132,7 +134,7 @@ class LiveEvents:
 
     def _as_named(self, rows: Batch) -> Batch:
         """The rows, with the whole numbers in `_once_whole` as integers again, and other floats as their codes."""
-        payload = dict(rows.payload)
+        payload = {name: column for name, column in rows.payload.items() if name not in self._unnamed}
         for name in self._once_whole if payload else ():
             floats, codes = columns.raw_values(payload[name], np.float64), columns.order_codes(payload[name]).copy()
             with np.errstate(invalid="ignore"):
@@ -154,10 +156,11 @@ class LiveEvents:
         """The events, oldest first. With an id, "payload" has a row for each, and the end as named is not kept."""
         live, fields = self._log.live(), _SAVED_FIELDS | ({} if self._id else _SAVED_NAME)
         events = pa.table({name: self._log.field(field, live) for name, field in fields.items()})
-        return {"events": events, "payload": pa.table(self._log.chunked_payloads(live)), "once_whole": self._once_whole}
+        naming = {"once_whole": self._once_whole, "unnamed": self._unnamed}
+        return {"events": events, "payload": pa.table(self._log.chunked_payloads(live))} | naming
 
     def load(self, saved: Saved) -> None:
-        self._once_whole = list(saved.get("once_whole", ()))
+        self._once_whole, self._unnamed = list(saved.get("once_whole", ())), list(saved.get("unnamed", ()))
         self._log.make_room(count := len(saved["events"]))
         for rows, payload in payload_chunks(saved["payload"], self._schema, count):
             events = saved["events"][rows]

@@ -136,12 +136,12 @@ class Ingress:
         """Takes the changes before a time, in any order, and leaves the CTI where it is."""
         push = self._begin()
         parts: list[Arrivals | int] = [part for part in self._decoded(push, data) if isinstance(part, Arrivals)]
-        push.history_ends, push.is_history = self._reading(push.decoder.time, before), True
+        push.history_ends, push.is_history = max(push.history_ends, self._reading(push.decoder.time, before)), True
         return self._taking(push, parts, number, backfill=True)
 
     def prepare_end_of_history(self, time: Any) -> Push:
         push = self.prepare_advance(time)
-        push.history_ends = self._reading(push.decoder.time, time)
+        push.history_ends = max(push.history_ends, self._reading(push.decoder.time, time))
         return push
 
     def prepare_horizon(self, horizon: int) -> Push:
@@ -335,6 +335,8 @@ class Ingress:
     def _screen(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> None:
         if push.history_ends != BEGINNING:
             arrivals = arrivals.on_one_side(push.history_ends, before=push.is_history)
+        if push.is_history and push.progress.cti != BEGINNING:  # an earlier history ended there
+            arrivals = arrivals.on_one_side(push.progress.cti, before=False)
         source, kinds = self.source, arrivals.kinds
         push.counts["events_in"] += len(arrivals.rows.start)
         if kinds is not None:
