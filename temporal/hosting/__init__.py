@@ -12,6 +12,7 @@ Arrow, so a host needs to know nothing of plans or operators. It does three thin
 
 A host that gives `cut` a `Dialect` is left the filters and the slicing that it can do itself, as a `Pushdown`.
 `live` is the same for a continuous query in micro-batches, and `describe` gives the stages of either as text.
+`backfill` cuts stages that stop at a CTI, and that can hand their state over to one engine.
 `feeding` serves a host that pushes to an engine itself, `DurableEngine` a service, and `tracing` a debugger.
 `arrow_type`, `seconds` and `unknown_name` let an adapter read its options as the engine does, and `at_time_of_day` a
 date with a time. `in_common_types` joins output whose types have widened, and `bisect_errors` finds bad rows.

@@ -1,5 +1,6 @@
 """Runs one partition of a stage over a whole history, with one engine for all the keys of a bucket."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,7 @@ _MOST_PANES = 1 << 18
 _ROWS_IN_A_PARTITION = 1 << 33
 
 
+@functools.singledispatch
 def run_stage(
     stage: Stage,
     data: Iterable[pa.RecordBatch],
@@ -44,7 +46,7 @@ def run_stage(
     limit = MAX_WINDOWS if max_windows is None else max_windows
     if stage.source:
         rows, number = widened(data, stage.source.schema), partition * _ROWS_IN_A_PARTITION
-        for run in _runs(rows, stage):
+        for run in runs_of(rows, stage):
             engine = _StageEngine(stage, stage._plan, on_reject, optimize, limit)
             yield from engine.output(engine.read_rows(stage.source, run, number))
             number += engine.stats()["sources"][stage.source.name]["events_in"]
@@ -67,7 +69,7 @@ def widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa
             yield pa.RecordBatch.from_arrays(arrays, schema.names)
 
 
-def _runs(rows: Iterator[pa.RecordBatch], stage: Stage) -> Iterator[Iterator[pa.RecordBatch]]:
+def runs_of(rows: Iterator[pa.RecordBatch], stage: Stage) -> Iterator[Iterator[pa.RecordBatch]]:
     """The rows for one engine after another. Any run of them may be a partition, unless it parts related changes."""
     if sources_by_port(stage._plan)[0].kind != "changes":  # an engine stops reading when it holds many panes
         yield from (itertools.chain([first], rows) for first in rows)

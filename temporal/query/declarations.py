@@ -44,6 +44,11 @@ class Declaration:
     def use_of(self, column: str) -> Use:
         return self.uses.get(column) or (Use.OTHER if self.reads_all or column in self.named else Use.UNREAD)
 
+    def expecting(self, types: pa.Schema) -> "Declaration":
+        """With these types for some columns, unless it has a schema. A time that is text is left to the engine."""
+        texts = {field.name: Use.TEXT for field in types if field.name in self.times and field.type == pa.string()}
+        return self if self.schema else attrs.evolve(self, schema=types, uses=self.uses | texts)
+
 
 def declared_by(*plans: Node) -> dict[str, Declaration]:
     nodes = list(dict.fromkeys(node for plan in plans for node in plan.walk()))

@@ -1,0 +1,111 @@
+"""Fits the snapshot of a backfill to a service, whose output mode, names and feeds the backfill did not know.
+
+The state of final output serves any mode, since final output only waits: its operators hold the same events, and have
+given fewer results. Loaded into those of another mode, they give the rest in the first step. What the barrier has
+withheld goes out with that.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from temporal.hosting.backfill.assembling import AssembledEngine
+from temporal.model.batch import Progress
+from temporal.model.errors import SnapshotError
+from temporal.operators.base import Saved
+from temporal.operators.state.unsettled import UnsettledEvents
+from temporal.query import optimizer
+from temporal.query.description import Description, describe, differences, written_operators
+from temporal.query.edits import SCREENING
+from temporal.query.nodes import Node, Source
+from temporal.query.stream import Stream, plan_of
+from temporal.query.window_node import Window
+from temporal.runtime.checkpoint import container
+from temporal.runtime.checkpoint.filing import Address
+from temporal.runtime.checkpoint.format_2 import require_same_days
+from temporal.runtime.checkpoint.operator_states import parts_by_address
+from temporal.runtime.running import OnReject
+
+
+def adopted(
+    snapshot: bytes,
+    streams: Mapping[str, Stream],
+    emit: Mapping[str, str],
+    fitted: Callable[[Stream], Stream] = lambda stream: stream,
+    on_reject: OnReject = None,
+    **options: Any,
+) -> bytes:
+    """The snapshot of `merged`, for an engine with these named queries, one of which must be the backfill's.
+
+    `fitted` gives a query as it runs, after `with_partitions`. The `options` are those of that engine.
+    """
+    _, saved = container.decode(snapshot)
+    (query,) = saved["queries"]
+    plans = {name: optimizer.resolve(plan_of(stream), options.get("repository")) for name, stream in streams.items()}
+    name = _backfilled(query, plans)
+    engine = AssembledEngine(fitted(streams[name]), emit[name], name, on_reject=on_reject, **options)
+    job, parts = engine.job, parts_by_address(query["operators"])
+    before = {node.name: node for node in plans[name].walk() if isinstance(node, Source)}
+    partitioned: set[Node] = {now for name, now in job.sources.items() if now.progress_by != before[name].progress_by}
+    sources = {
+        name: _with_partition_column(saved["sources"][name], now) if now in partitioned else saved["sources"][name]
+        for name, now in job.sources.items()
+    }
+    engine.load_sources(sources, saved["retained"])
+    # `with_partitions` has put a step after each such source, which moves the places of the other operators.
+    kept = (place for node, place in written_operators(job.resolved).items() if partitioned.isdisjoint(node.inputs))
+    places = {new: old for old, new in enumerate(kept)}
+    require_same_days(job, query, places, job.mailbox.shape.clock)
+
+    def state_at(address: Address) -> Saved | None:
+        is_last = address.role == "output"
+        part = parts.get(address._replace(operator=len(places) - 1 if is_last else places.get(address.operator, -1)))
+        return part and saved["states"][part["state"]]
+
+    def states_of(address: Address) -> list[Saved]:
+        state, node = state_at(address), job.vertices[address].node
+        slices = state_at(address._replace(role="slices")) if address.role == "own" else None
+        if state and slices and isinstance(node, Window) and node.strategy == "indexed":
+            return [state | {"state": slices["state"] | state["state"]}]
+        if state and node is None and emit[name] != "final":
+            _show_withheld(engine, state["state"])
+            return []
+        return [state] if state else []
+
+    job.mailbox.load(query["unread"])
+    engine.load_operators(states_of)
+    return engine.caught_up()
+
+
+def _backfilled(query: Saved, plans: Mapping[str, Node]) -> str:
+    was = _without_screening(query["operators"])
+    found = {name: list(differences(was, _without_screening(describe(plan)))) for name, plan in plans.items()}
+    if found[name := min(found, key=lambda each: len(found[each]))]:
+        raise SnapshotError(
+            f"Query {name!r} is not the one that was backfilled: {'; '.join(found[name])}. Run that one once as it "
+            "was, and edit it afterwards, or backfill this one into a new folder."
+        )
+    return name
+
+
+def _without_screening(query: list[Description]) -> list[Description]:
+    def plain(source: Description) -> Description:
+        return source | {"options": {name: text for name, text in source["options"].items() if name not in SCREENING}}
+
+    return [plain(each) if each["operator"] == "source" else each for each in query]
+
+
+def _with_partition_column(saved: Saved, source: Source) -> Saved:
+    """The events of the history came from no partition, so the column cannot be a part of their names."""
+    schema = saved["schema"].schema.append(pa.field(source.progress_by, pa.int64()))
+    live = saved["live"] and saved["live"] | {"unnamed": [source.progress_by]}
+    return saved | {"schema": schema.empty_table(), "live": live}
+
+
+def _show_withheld(engine: AssembledEngine, barrier: Saved) -> None:
+    mailbox = engine.job.mailbox
+    if "times" in barrier:
+        withheld = UnsettledEvents(mailbox.shape.schema, ends_move=True)
+        withheld.load(barrier)
+        mailbox.put([withheld.all()] if len(withheld) else [], Progress())

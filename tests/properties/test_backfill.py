@@ -1,0 +1,47 @@
+"""Stages up to a CTI, and one engine that carries on from their states in each output mode."""
+
+import math
+import random
+
+import pytest
+
+from tests.properties import test_modules, test_more_windows, test_patterns, test_sequences, test_two_streams
+from tests.properties.backfilling import assert_carries_on
+from tests.properties.harness import EXAMPLES, SEED
+
+TOTALS, KEYED = 'aggregate(c=agg.count(), v=agg.sum("n"))', 'a.group_by("k")'
+CHOSEN = [
+    "a",
+    f"a.window(tp.Hopping(6, 2)).{TOTALS}",
+    f"{KEYED}.window(tp.Snapshot()).{TOTALS}",
+    f'{KEYED}.window(tp.Session(3)).{TOTALS}.group_by("c").window(tp.Rows(2, 1)).aggregate(all=agg.collect("v"))',
+    f'{KEYED}.window(Frames).{TOTALS}.where(col("_end") - col("_start") > 1)',
+    f"{KEYED}.window(tp.Tumbling(4)).{TOTALS}.union({KEYED}.window(tp.Hopping(15, 5)).{TOTALS})",
+    f'a.group_by("k", expire=2).window(tp.Count(2)).{TOTALS}',
+    f"{KEYED}.window(tp.Tumbling(3)).{TOTALS}.fill(0)",
+    f'{KEYED}.window(tp.Tumbling(9)).aggregate(m=agg.median("n"), d=agg.count_distinct("v"), f=agg.first("x"))',
+    'a.join(b.to_edges(by="k"), on="k", how="left")',
+    'a.join(lookup, on="k", how="anti")',
+    f"{KEYED}.scan(Trail)",
+]
+OTHERS = [
+    *test_modules.OTHER_QUERIES,
+    *test_more_windows.PLANS,
+    *test_patterns.QUERIES,
+    *test_sequences.QUERIES,
+    *test_two_streams.JOIN_PLANS,
+    *test_two_streams.BAND_JOIN_PLANS,
+    *test_two_streams.CLIPS,
+]
+
+
+@pytest.mark.parametrize("query", CHOSEN)
+def test_an_engine_carries_on_from_the_partitions(query):
+    for number in range(math.ceil(3 * EXAMPLES)):
+        assert_carries_on(query, number)
+
+
+@pytest.mark.parametrize("number", range(math.ceil(30 * EXAMPLES)))
+def test_any_query_carries_on(number):
+    draw = random.Random(f"{SEED} {number}")
+    assert_carries_on(draw.choice(OTHERS) if number % 3 else test_sequences.random_plan(draw), number)
