@@ -6,11 +6,12 @@ import json
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
+import pyarrow as pa
 
 import temporal as tp
 from adapters.files.replacing import DRAFTS, replacing
@@ -35,6 +36,13 @@ class Checkpoint(NamedTuple):
     read: int
     rejected: int
     is_finished: bool
+    text_types: Mapping[str, pa.Schema] = {}
+    """For each source of a backfill, the columns whose types a feed would not infer from their text."""
+
+    @property
+    def is_of_backfill(self) -> bool:
+        """Whether `spark.backfill` left it, and so it has a state but no positions."""
+        return bool(self.engine) and not self.outputs
 
 
 class CheckpointFolder:
@@ -89,6 +97,7 @@ class CheckpointFolder:
             "dead_letters": checkpoint.dead_letters.position,
             "counts": {"read": checkpoint.read, "rejected": checkpoint.rejected},
             "finished": checkpoint.is_finished,
+            "text_types": {name: each.serialize().hex().decode() for name, each in checkpoint.text_types.items()},
         }
         with replacing(self._path) as file, zipfile.ZipFile(file, "w") as archive:
             archive.writestr("manifest.json", json.dumps(manifest))
@@ -124,6 +133,10 @@ class CheckpointFolder:
                     counts["read"],
                     counts["rejected"],
                     manifest["finished"],
+                    {
+                        name: pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(text)))
+                        for name, text in manifest.get("text_types", {}).items()
+                    },
                 )
         except tp.SnapshotError:
             raise

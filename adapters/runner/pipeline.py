@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import itertools
 import time
 import warnings
 from collections.abc import Mapping
@@ -18,6 +17,7 @@ from adapters.runner.intake import Intake
 from adapters.runner.outbox import Outbox
 from adapters.runner.ports import Feed, Position, Sink, Staged, Until
 from temporal import hosting
+from temporal.hosting import backfill
 
 _MOST_BYTES_OF_LETTERS, _MOST_BYTES_OF_BACKLOG = 1 << 26, 1 << 28
 _WORK_FOR_EACH_CHECKPOINT = 4
@@ -64,6 +64,7 @@ class Pipeline:
 
     def __init__(self, service: Service, paused: Mapping[str, Exception], opened: contextlib.ExitStack) -> None:
         self._service, self._paused, last = service, paused, service.folder.load()
+        self._text_types = last.text_types if last else {}
         self.dead_letters = DeadLetters(service.dead_letters)
         self.engine = hosting.DurableEngine(on_reject=self.dead_letters.add_rejected, **service.engine_options)
         self.intakes = self._open_feeds(last, opened)
@@ -71,7 +72,7 @@ class Pipeline:
         positions, last = self._positions(), last if last and last.engine else None
         self._read_before, self.is_finished = (last.read, last.is_finished) if last else (0, False)
         self.outboxes = self._open_queries(last, opened)
-        self.dead_letters.open(last.dead_letters if last else None)
+        self.dead_letters.open(last.dead_letters if last and not last.is_of_backfill else None)
         self.dead_letters.count += last.rejected if last else 0
         self._due, self._has_read = time.monotonic() + service.every, False
         self._require_no_failure()
@@ -122,7 +123,8 @@ class Pipeline:
         outputs = {name: Output(outbox.stage(), outbox.written) for name, outbox in self.outboxes.items()}
         letters, counts = self.dead_letters.stage(), (self.read, self.dead_letters.count)
         snapshot = self.engine.snapshot()
-        self._service.folder.save(Checkpoint(snapshot, positions, outputs, letters, *counts, self.is_finished))
+        checkpoint = Checkpoint(snapshot, positions, outputs, letters, *counts, self.is_finished, self._text_types)
+        self._service.folder.save(checkpoint)
         self.last_checkpoint = CheckpointFigures(now := time.monotonic(), now - began, len(snapshot))
         for name, outbox in self.outboxes.items():
             outbox.sink.publish(outputs[name].staged)
@@ -140,6 +142,8 @@ class Pipeline:
         sources, intakes = hosting.declarations(*self._service.streams.values()), {}
         for name, feed in self._service.feeds.items():
             opened.callback(feed.close)
+            if name in self._text_types:
+                sources[name] = sources[name].expecting(self._text_types[name])
             try:
                 feed.open(last.feeds.get(name) if last else None, sources[name])
             except tp.SnapshotError:
@@ -151,11 +155,13 @@ class Pipeline:
         return intakes
 
     def _open_queries(self, last: Checkpoint | None, opened: contextlib.ExitStack) -> dict[str, Outbox]:
-        service, streams = self._service, dict(self._service.streams)
-        for name, intake in itertools.product(streams, self.intakes.values()):
-            streams[name] = intake.fitted(streams[name])
+        service, streams = self._service, {name: self._fitted(each) for name, each in self._service.streams.items()}
         saved = dict(last.outputs) if last else {}
         repository = service.engine_options["repository"]
+        if last and last.is_of_backfill:
+            options = self._fitted, self.dead_letters.add_rejected
+            snapshot = backfill.adopted(last.engine, service.streams, service.emit, *options, **service.engine_options)
+            last = last._replace(engine=snapshot)
         former = hosting.former_names(streams, service.emit, saved, last.engine, repository) if last else {}
         queries = {
             name: self.engine.start(stream, service.emit[name], name=former.get(name, name))
@@ -178,6 +184,11 @@ class Pipeline:
             sink.open(staged, service.emit[name])
             queries[name].name, outboxes[name] = name, Outbox(queries[name], sink, written)
         return outboxes
+
+    def _fitted(self, stream: tp.Stream) -> tp.Stream:
+        for intake in self.intakes.values():
+            stream = intake.fitted(stream)
+        return stream
 
     def _leave_out(self, outputs: Mapping[str, Output], *, has_new: bool) -> None:
         """Refuses to drop a query whose last batch may be unpublished, or which may be a new one under its old name."""

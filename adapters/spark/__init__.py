@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from adapters.spark.rejects import BatchSink
 
-__all__ = ["SplitSink", "TableSink", "evaluate", "explain", "read", "rejected", "run", "write"]
+__all__ = ["SplitSink", "TableSink", "backfill", "evaluate", "explain", "read", "rejected", "run", "write"]
 
 _BUCKETS = 16  # a checkpoint depends on it, so it cannot follow the cluster's size
 
@@ -26,6 +26,7 @@ _BUCKETS = 16  # a checkpoint depends on it, so it cannot follow the cluster's s
 def evaluate(
     stream: tp.Stream,
     inputs: "DataFrame | Mapping[str, DataFrame]",
+    until: Any = None,
     *,
     repository: udm.Repository | None = None,
     partitions: int | None = None,
@@ -39,15 +40,41 @@ def evaluate(
     `inputs` is `{source name: DataFrame}`, or just the DataFrame where there is one source. The query is
     checked against their schemas now; the engine and the modules run in the executors, when an action asks.
     `partitions` is how many engines share the keys, and `split_keys` how many share the hopping windows of one
-    key. `on_reject` is called in the executors. The other options are those of `tp.evaluate`.
+    key. `on_reject` is called in the executors. `until` and the other options are those of `tp.evaluate`.
     """
     from adapters.spark import pipeline
     from adapters.spark.executor import Settings
 
     frames = hosting.named_inputs(stream, inputs)
     options = {"optimize": optimize, "slices": on_reject is None}  # which takes each rejected row
-    last = pipeline.cut(stream, frames, repository, partitions, split_keys=split_keys, **options)
+    last = pipeline.cut(stream, frames, repository, partitions, split_keys=split_keys, until=until, **options)
     return pipeline.build(last, frames, Settings(on_reject, optimize, max_windows))
+
+
+def backfill(
+    stream: tp.Stream,
+    inputs: "DataFrame | Mapping[str, DataFrame]",
+    until: Any,
+    checkpoint: str | os.PathLike[str],
+    *,
+    repository: udm.Repository | None = None,
+    partitions: int | None = None,
+    on_reject: Callable[[tp.Rejected], object] | None = None,
+    max_windows: int | None = None,
+) -> "DataFrame":
+    """Runs the rows before `until` now, and returns the results that a CTI there makes final.
+
+    `checkpoint` is a new or empty folder on the driver. A `Runner` of the same query carries on from it with all other
+    results, and passes over its feeds' rows before `until`. The other options are those of `evaluate`.
+    """
+    from adapters.spark import handover, pipeline
+    from adapters.spark.executor import Settings
+
+    frames = hosting.named_inputs(stream, inputs)
+    last = pipeline.cut(
+        stream, frames, repository, partitions, optimize=True, split_keys=1, until=until, hands_over=True
+    )
+    return handover.run(stream, last, frames, checkpoint, repository, Settings(on_reject, True, max_windows))
 
 
 def run(

@@ -18,6 +18,7 @@ from adapters.spark.executor import HistoryTask, Settings, mapper
 from adapters.spark.notices import Notices
 from adapters.spark.pushdown import pushed_down
 from temporal import hosting
+from temporal.hosting import backfill
 
 
 def build(last: hosting.Stage, frames: Mapping[str, DataFrame], settings: Settings) -> DataFrame:
@@ -46,11 +47,15 @@ def cut(
     optimize: bool,
     split_keys: int,
     slices: bool = True,
+    until: Any = None,
+    hands_over: bool = False,
 ) -> hosting.Stage:
     schemas = {
         name: types.arrow_schema(types.require_frame(frame, f"The input {name!r}")) for name, frame in frames.items()
     }
     count = _default_partitions(next(iter(frames.values())).sparkSession) if partitions is None else partitions
+    if until is not None or hands_over:
+        return backfill.cut(stream, schemas, count, repository, until=until, optimize=optimize, hands_over=hands_over)
     dialects = {name: SparkDialect(frame, schemas[name]) for name, frame in frames.items()}
     return hosting.cut(
         stream, schemas, count, repository, optimize=optimize, split_keys=split_keys, dialects=dialects, slices=slices
