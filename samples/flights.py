@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,9 @@ import temporal as tp
 import udm
 from adapters import files, spark
 from temporal import agg
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 WEEK_START = datetime(2013, 4, 1, tzinfo=UTC)
 WEEK_END = WEEK_START + timedelta(days=7)
@@ -93,7 +97,7 @@ def has_java() -> bool:
     return version is not None and int(version[1]) >= 17
 
 
-def year_on_spark(flights: pa.Table, master: str, output: str) -> pa.Table:
+def spark_session(master: str) -> "SparkSession":
     from pyspark.sql import SparkSession
 
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # only Arrow is used
@@ -103,9 +107,13 @@ def year_on_spark(flights: pa.Table, master: str, output: str) -> pa.Table:
         settings |= {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
     with step(f"Starting Spark on {master}"):
         session = SparkSession.builder.master(master).appName("flights").config(map=settings).getOrCreate()
-    with session:
-        session.conf.set("spark.sql.session.timeZone", "UTC")
-        session.conf.set("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
+    session.conf.set("spark.sql.session.timeZone", "UTC")
+    session.conf.set("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
+    return session
+
+
+def year_on_spark(flights: pa.Table, master: str, output: str) -> pa.Table:
+    with spark_session(master) as session:
         with step("Running the year on Spark"):
             result = spark.evaluate(OVER_HISTORY, spark.write(flights, session))
             result.write.mode("overwrite").parquet(output)
