@@ -104,11 +104,12 @@ class TestEdits:
         before, after = TENS.aggregate(n=agg.count(), gone=agg.max("j")), TENS.aggregate(n=agg.count(), s=agg.sum("v"))
         with pytest.raises(tp.SnapshotError, match="evolve=True"):
             restarted(before, after, emit)
-        assert restarted(before, after, emit, evolve=True) == [
-            (0, 10, 1, 2, None),
-            (0, 10, 2, 1, None),
-            (10, 20, 2, 1, 8),
-        ]
+        if emit != "final":
+            with pytest.raises(tp.SnapshotError, match=r"removes the columns \['gone'\]"):
+                restarted(before, after, emit, evolve=True)
+            after = after.with_columns(gone=tp.lit(None).cast(int))
+        found = [row[:5] for row in restarted(before, after, emit, evolve=True)]
+        assert found == [(0, 10, 1, 2, None), (0, 10, 2, 1, None), (10, 20, 2, 1, 8)]
 
     def test_an_aggregate_that_needs_the_order_of_rows(self, emit):
         after = TENS.aggregate(n=agg.count(), last=agg.last("v"))

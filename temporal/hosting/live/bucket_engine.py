@@ -162,8 +162,17 @@ class BucketEngine(Engine):
         mailbox, batches = self._query._mailbox, list[Batch]()
         while mailbox.earlier_layouts:
             batches += (part for part in mailbox.read()._parts if isinstance(part, Batch))
+        schema = self._stage._shape.schema
+        taken_back = (each for batch in batches if batch.old_ends is not None for each in batch.payload.items())
+        if gone := {
+            name for name, values in taken_back if name not in schema.names and values.null_count < len(values)
+        }:
+            raise SnapshotError(
+                f"The edit removes the columns {sorted(gone)}, without which a sink cannot tell the results that are "
+                f"taken back. Keep each as a null of its type, as in with_columns({min(gone)}=tp.lit(None).cast(int))."
+            )
         try:
-            return [batch.recast(self._stage._shape.schema) for batch in batches]
+            return [batch.recast(schema) for batch in batches]
         except pa.ArrowException as error:
             raise SnapshotError(
                 f"The edit changes a column's type, and the results that it takes back do not fit: {error}. "
