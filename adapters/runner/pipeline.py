@@ -74,7 +74,7 @@ class Pipeline:
         self.outboxes = self._open_queries(last, opened)
         self.dead_letters.open(last.dead_letters if last and not last.is_of_backfill else None)
         self.dead_letters.count += last.rejected if last else 0
-        self._due, self._has_read = time.monotonic() + service.every, False
+        self._due, self._is_stale = time.monotonic() + service.every, False
         self._require_no_failure()
         if last:  # a query that fails must find its state there, also if it is new or was edited
             self.checkpoint()
@@ -98,7 +98,7 @@ class Pipeline:
                         "were flushed. Start again with an empty folder, and until='idle' if more is to come."
                     )
                 self.intakes[name].take(delivery)
-                self._has_read = True
+                self._is_stale = True
                 self._collect()
                 return True
         return False
@@ -114,7 +114,7 @@ class Pipeline:
         self._collect()
 
     def checkpoint_if_due(self) -> None:
-        has_news = self._has_read or any(self.outboxes.values())
+        has_news = self._is_stale or any(self.outboxes.values())
         if self.dead_letters.waiting_bytes > _MOST_BYTES_OF_LETTERS or (has_news and time.monotonic() >= self._due):
             self.checkpoint()
 
@@ -131,7 +131,9 @@ class Pipeline:
         self.dead_letters.publish(letters)
         for name, intake in self.intakes.items():
             intake.feed.acknowledge(positions[name])
-        now, every, self._has_read = time.monotonic(), self._service.every, False
+        # One that holds output gets a successor, or a restart after a quiet week would send that output again.
+        self._is_stale = bool(letters.data) or any(output.staged.data for output in outputs.values())
+        now, every = time.monotonic(), self._service.every
         took = min(now - began, self.last_checkpoint.seconds + _MOST_SECONDS_OF_PUBLISHING)
         self._due = now + (every and max(every, _WORK_FOR_EACH_CHECKPOINT * took))
 

@@ -128,12 +128,11 @@ def test_formulas_are_marked_as_text_unless_that_is_turned_off(tmp_path, name):
 @pytest.mark.parametrize(("is_old", "start"), [(False, "1970-01-01T01:00:00+01:00"), (True, "1970-01-01T00:00:00Z")])
 def test_a_sink_spells_times_as_its_file_began_to(tmp_path, is_old, start):
     query = tp.points("p", time="t", timezone="Europe/Berlin")
-    staged = Staged({"offset": 0}, b"_start,_end,k\n") if is_old else None
+    staged = Staged({"offset": 0}, b"_start,_end,t,k\n") if is_old else None
     for _ in range(2):
         sink = FileSink(tmp_path / "a.csv")
         sink.open(staged, "final")
-        for changes in tp.run(query, [{"t": "1970-01-01 01:00", "k": "=1"}]):
-            sink.write(changes)
-        sink.publish(staged := sink.stage())
+        changes = next(tp.run(query, [{"t": "1970-01-01 01:00", "k": "=1"}]))
+        sink.publish(staged := sink.stage(changes.table))
     rows = [line.split(",") for line in (tmp_path / "a.csv").read_text().splitlines()[1:]]
     assert [(row[0], row[-1]) for row in rows] == [(start, "'=1")] * 2

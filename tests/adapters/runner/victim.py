@@ -47,7 +47,7 @@ def main(root, emit):
     run(root / "whole", emit)
     rng, folder, report = random.Random(emit), root / "killed", []
     for number in [signal.SIGKILL] * 50 + [signal.SIGTERM, signal.SIGINT] * 3:
-        code, place = run_until_signal(folder, emit, rng.randrange(150, 900), number)
+        code, place = run_until_signal(folder, emit, rng.randrange(150, 1200), number)
         output = folder / "out.jsonl"
         report.append(
             {"signal": number, "code": code, "place": place, "output": output.exists() and output.read_text()}
