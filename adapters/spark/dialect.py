@@ -121,7 +121,7 @@ def units(time: Sql) -> str:
 
 def floor_quotient(value: str, divisor: int) -> str:
     """For a positive divisor. Nothing in it can overflow."""
-    return f"({value} div {divisor}L - if({value} % {divisor}L < 0, 1L, 0L))"
+    return f"if({value} < 0L, ({value} + 1L) div {divisor}L - 1L, {value} div {divisor}L)"
 
 
 def _is_plain(field: types.StructField, frame: DataFrame) -> bool:

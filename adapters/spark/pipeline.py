@@ -63,8 +63,14 @@ def cut(
 
 
 def selected(numbered: DataFrame, feed: hosting.SourceFeed, settings: Settings) -> DataFrame:
-    names = dict(zip(feed.schema.names, numbered.columns, strict=False))
-    return numbered.select([names[name] for name in settings.columns_of(feed)])
+    names = _numbered_names(feed)
+    if feed.pushdown and feed.pushdown.slicing:  # it has no other columns
+        return numbered
+    return numbered.selectExpr(*(names[name] for name in settings.columns_of(feed)))
+
+
+def _numbered_names(feed: hosting.SourceFeed) -> dict[str, str]:
+    return {name: f"c{number}" for number, name in enumerate(feed.schema.names)}
 
 
 def context_of(session: SparkSession) -> SparkContext | None:
@@ -103,7 +109,7 @@ def arranged(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) -
     rows = types.numbered(frame)
     if feed.pushdown:
         rows = pushed_down(rows, feed.pushdown)
-    names = dict(zip(feed.schema.names, rows.columns, strict=True))
+    names = _numbered_names(feed)
     if feed.in_order:
         rows = rows.withColumn("arrival", functions.monotonically_increasing_id())
     if feed.together_by:

@@ -9,7 +9,8 @@ from adapters.spark.dialect import Sql, floor_quotient, units
 from temporal import hosting
 
 _LAST = 2**63 - 1  # as an end it is open, and no event starts at the clock's outermost ticks
-_KEPT, _DROPPED, _NO_TIME, _EMPTY = range(4)
+_NO_TIME, _EMPTY, _DROPPED = "null", f"{_LAST}L", f"{-_LAST}L"
+"""These stand for the pane of a row that has none. One grouping column fewer makes the whole scan quicker."""
 
 
 def pushed_down(numbered: DataFrame, asked: hosting.Pushdown) -> DataFrame:
@@ -24,27 +25,24 @@ def pushed_down(numbered: DataFrame, asked: hosting.Pushdown) -> DataFrame:
     rows = numbered.where(" OR ".join([f"({passes})", *faults.values()])) if passes and asked.may_drop else numbered
     if asked.slicing is None:
         return rows
-    cases = "".join(f"WHEN {test} THEN {fault} " for fault, test in faults.items())
-    is_kept = passes if passes and not asked.may_drop else "true"
-    return _sliced(rows, start, end, f"CASE {cases}WHEN {is_kept} THEN {_KEPT} ELSE {_DROPPED} END", asked.slicing)
+    if passes and not asked.may_drop:
+        faults[_DROPPED] = f"({passes}) IS NOT TRUE"
+    cases = "".join(f"WHEN {test} THEN {pane} " for pane, test in faults.items())
+    return _sliced(rows, start, end, f"CASE {cases}ELSE {_pane(units(start), asked.slicing)} END", asked.slicing)
 
 
-def _sliced(rows: DataFrame, start: Sql, end: Sql | None, verdict: str, slicing: hosting.Slicing) -> DataFrame:
-    kept = f"verdict = {_KEPT}"
-    cells = [_pane(units(start), slicing), *map(str, slicing.keys)]
-    if end and slicing.by_end:
-        cells.append(_pane(f"({units(end)} - if({kept}, 1L, 0L))", slicing))
-    groups = ["verdict", *(f"if({kept}, {cell}, null)" for cell in cells)]
+def _sliced(rows: DataFrame, start: Sql, end: Sql | None, pane: str, slicing: hosting.Slicing) -> DataFrame:
+    cells = [pane, *map(str, slicing.keys)]
     if end:
-        groups.append(f"{end} IS NULL" + f" OR {end} = {_LAST}L" * (end.type == pa.int64()))
-    names = [f"g{number}" for number in range(len(groups))]
-    named = (f"{group} AS {name}" for group, name in zip(groups, names, strict=True))
-    grouped = rows.selectExpr("*", f"{verdict} AS verdict").selectExpr("*", *named).groupBy(*names)
+        last = _pane(f"({units(end)} - 1L)", slicing) if slicing.by_end else "0L"
+        cells.append(f"if({units(end)} > {units(start)} AND {units(end)} < {_LAST}L, {last}, null)")
     times = [f"max({time})" for time in (start, end) if time]
     parts = [_part(function, cast("Sql | None", argument)) for function, argument in slicing.parts]
-    results = [*times, f"g0 = {_KEPT}", *names[2 : 2 + len(slicing.keys)], *parts]
-    slices = grouped.agg(*(functions.expr(f"{result} AS c{number}") for number, result in enumerate(results)))
-    return slices.selectExpr(*(f"c{number}" for number in range(len(results))))
+    results = [*times, f"({pane}) != {_DROPPED}", *map(str, slicing.keys), *parts]
+    # As one struct, since each expression costs several calls into the JVM.
+    fields = ", ".join(f"{result} AS c{number}" for number, result in enumerate(results))
+    slices = rows.groupBy(*map(functions.expr, cells)).agg(functions.expr(f"struct({fields}) AS slice"))
+    return slices.selectExpr("slice.*")
 
 
 def _pane(time: str, slicing: hosting.Slicing) -> str:

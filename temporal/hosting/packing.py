@@ -19,6 +19,7 @@ from temporal.model.fingerprints import fingerprint, mixed
 _ROWS_AT_ONCE = 1 << 18
 _BYTES_AT_ONCE = 1 << 25
 _BYTES_IN_A_BATCH = 1 << 21
+_NARROW_FROM = 1 << 9
 _ROUTING_SEED = 3  # apart from the seeds of the engine's own tables, which would otherwise fill unevenly
 _LIFETIME = ("_start", "_new_end", "_end")
 
@@ -46,7 +47,9 @@ def by_bucket(events: Batch, route: Route) -> Iterator[tuple[int, Batch]]:
 
 def packed(events: Batch) -> bytes:
     lifetime = zip(_LIFETIME, (events.start, events.new_ends, events.old_ends), strict=True)
-    batch = pa.record_batch({name: times for name, times in lifetime if times is not None} | events.payload)
+    given = {name: pa.array(times) for name, times in lifetime if times is not None} | events.payload
+    fields, arrays = zip(*(_narrowed(name, column) for name, column in given.items()), strict=True)
+    batch = pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields))
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
@@ -54,10 +57,36 @@ def packed(events: Batch) -> bytes:
 
 
 def unpacked(data: bytes) -> Batch:
-    given = columns.columns_of(pa.ipc.open_stream(data).read_next_batch())
+    batch = pa.ipc.open_stream(data).read_next_batch()
+    given = {field.name: _widened(field, column) for field, column in zip(batch.schema, batch.columns, strict=True)}
     start, new_ends, old_ends = (columns.raw_values(given.pop(n), np.int64) if n in given else None for n in _LIFETIME)
     assert start is not None
     return Batch(start, new_ends, old_ends, given)
+
+
+def _narrowed(name: str, column: pa.Array) -> tuple[pa.Field, pa.Array]:
+    """Close times and integers travel as offsets from their least, since a host copies each byte many times."""
+    is_word = column.type == pa.int64() or pa.types.is_timestamp(column.type)
+    if is_word and len(column) >= _NARROW_FROM and not column.null_count:
+        values = columns.raw_values(column, np.int64)
+        least = int(values.min())
+        if (kind := np.min_scalar_type(int(values.max()) - least)).itemsize < 8:
+            offsets = pa.array(np.subtract(values, least, np.empty(len(values), kind), casting="unsafe"))
+            was = {
+                "least": str(least),
+                "unit": getattr(column.type, "unit", ""),
+                "zone": getattr(column.type, "tz", ""),
+            }
+            return pa.field(name, offsets.type, metadata={key: text or "" for key, text in was.items()}), offsets
+    return pa.field(name, column.type), column
+
+
+def _widened(field: pa.Field, column: pa.Array) -> pa.Array:
+    if not field.metadata:
+        return column
+    least, unit, zone = (field.metadata[key].decode() for key in (b"least", b"unit", b"zone"))
+    kind = pa.timestamp(unit, zone or None) if unit else pa.int64()
+    return columns.from_numpy(np.add(column.to_numpy(), int(least), dtype=np.int64), kind)
 
 
 def received(data: bytes, schema: pa.Schema) -> Batch:

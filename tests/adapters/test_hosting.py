@@ -203,3 +203,13 @@ def test_the_batches_of_a_stage_are_small_however_wide_the_rows(query):
     first = all_stages(hosting.cut(query, data.schema, 1))[0]
     sizes = [batch.nbytes for batch in hosting.run_stage(first, data.to_batches())]
     assert max(sizes) <= 2**21 < 10**7 < sum(sizes)
+
+
+@pytest.mark.parametrize("kind", [pa.int64(), pa.timestamp("ns"), pa.timestamp("us", "Asia/Kolkata")], ids=str)
+@pytest.mark.parametrize("span", [0, 255, 256, 2**32 - 1, 2**32, 2**64 - 1])
+def test_packing_shortens_close_values_and_changes_none(kind, span):
+    low, high = (pa.array([first, first + span] * 500) for first in (-(2**63), 2**63 - 1 - span))
+    events = Batch(low.to_numpy(), high.to_numpy(), None, {"low": low.view(kind), "high": high.view(kind)})
+    found = packing.unpacked(data := packing.packed(events))
+    assert (found.payload, found.start.tolist(), found.end.tolist()) == (events.payload, low.tolist(), high.tolist())
+    assert (len(data) < 20_000) == (span < 2**32)
