@@ -1,8 +1,9 @@
 """Keeps a Python worker from writing to the JVM while the JVM still writes to it.
 
-A worker that is blocked in a write reads nothing, and the JVM goes on filling its receive buffer. Over TCP, Linux drops
-what arrives at a buffer that is out of memory, and with it the acknowledgements that the worker's write waits for. Both
-sides then wait for good. Small batches only make that rarer, so output waits until the last of the input has been read.
+A worker that is blocked in a write reads nothing, and the JVM goes on filling its receive buffer. Linux drops TCP
+segments that arrive at an overfull buffer, and a connection in that state has been seen to stall for good, with each
+side waiting for the other. Small batches only make that rarer. A worker that reads all its input before it writes
+always drains the buffer, so its output waits until then.
 """
 
 import os
