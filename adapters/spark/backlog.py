@@ -39,7 +39,7 @@ def backlog_of(name: str, frame: DataFrame) -> Backlog | None:
     if files is None or len(streams) > 1:
         raise tp.QueryError(
             f"The input {name!r} is read a few files at a time, but its rows cannot be traced to their files, as after "
-            "a union, so rows of later files could be dropped as late. Give each folder a source of its own, or leave "
+            "a union or a join, so rows of later files could be dropped as late. Do that step in the query, or leave "
             "out maxFilesPerTrigger and maxBytesPerTrigger, or pass backlog=False if the files are in time order."
         )
     try:
