@@ -83,6 +83,7 @@ class Loader:
         for vertex, (job, saved) in waiting.items():
             vertex.events_in, vertex.events_out, vertex.retractions, vertex.deletions = saved["counts"]
             vertex.progress = Progress(*saved.get("progress", ()))
+            vertex.failure_debt = saved.get("failure_debt", 0)
             try:
                 if isinstance(vertex.operator, Versions):
                     build = functools.partial(self._earlier_version, job, vertex)
@@ -136,7 +137,8 @@ def steps_above(node: Node) -> tuple[Node, tuple[Step, ...]]:
 def save_vertex(vertex: Vertex) -> Saved:
     counts = [vertex.events_in, vertex.events_out, vertex.retractions, vertex.deletions]
     state = vertex.operator.save() if vertex.operator else None
-    return {"counts": counts, "progress": list(vertex.progress), "state": state}
+    saved = {"counts": counts, "progress": list(vertex.progress), "state": state}
+    return saved | ({"failure_debt": vertex.failure_debt} if vertex.failure_debt else {})
 
 
 def save_operators(job: Job, numbers: Mapping[Vertex, int]) -> list[Saved]:

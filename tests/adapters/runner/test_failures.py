@@ -104,6 +104,16 @@ def test_it_stops_if_nearly_every_row_fails_and_goes_on_once_that_is_mended(batc
     assert (summary.written, summary.rejected) == (200, 0)
 
 
+@pytest.mark.parametrize("counted", [False, True])
+def test_a_restart_does_not_turn_a_burst_of_failures_into_a_stop(counted):
+    query = CLICKS.select(x=tp.call(lambda t: 1 / (t < 200), "t"))
+    query = query.window(tp.Tumbling(1000)).aggregate(x=agg.sum("x")) if counted else query
+    for times, until in ((range(200), "idle"), (range(200, 260), "end")):
+        append(IN, [{"t": t} for t in times])
+        summary = Runner(query, GrowingFile(IN), FileSink("out.jsonl"), "state").run(until)
+    assert (summary.written, summary.rejected) == (1 if counted else 200, 60)
+
+
 def picky(refused):
     class Picky(udm.UDA):
         def compute_result(self, values) -> int:
