@@ -113,9 +113,11 @@ CLOCKS = {
 
 def random_window(draw, source, length):
     kept = source.where(draw.choice([col("int") * 1.5 > col("double"), col("text") != "a", col("row") < 60]))
-    kept = kept.with_columns(half=col("byte") / 2, wide=col("int") * 2**20).rename(flag="kept")
+    kept = kept.with_columns(
+        half=col("byte") / 2, wide=col("int") * 2**20, one=tp.lit(1), third=col("long") % 3
+    ).rename(flag="kept")
     spec = tp.Hopping(*(length(draw.randint(least, 12)) for least in (1, 1, 0)))
-    keys = draw.sample(["text", "double", "kept", "day"], draw.randrange(3))
+    keys = draw.sample(["text", "double", "kept", "day", "half", "one", "third"], draw.randrange(5))
     windows = kept.group_by(*keys).window(spec, members=draw.choice(["overlap", "start", "end"]))
     results = {"n": agg.count(), "some": agg.count("wall"), "s": agg.sum("half"), "wide": agg.sum("wide")}
     return windows.aggregate(**results, mean=agg.mean("byte"), least=agg.min("float"), most=agg.max("text"))
