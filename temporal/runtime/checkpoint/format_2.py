@@ -14,6 +14,7 @@ from temporal.query.nodes import Keyed, Node, Transform
 from temporal.query.steps import Where
 from temporal.query.window_node import Window
 from temporal.query.windows import Hopping, altered, fixed_lengths
+from temporal.runtime.checkpoint.function_code import save_code
 from temporal.runtime.checkpoint.handover import save_shown
 from temporal.runtime.checkpoint.operator_states import save_operators, save_vertex
 from temporal.runtime.dispatch import Dispatcher
@@ -63,6 +64,7 @@ def _for_edits(job: Job, dispatcher: Dispatcher) -> Saved:
     return {
         "columns": job.mailbox.shape.schema.empty_table(),
         "shown": save_shown(job, StandingEvents(job, dispatcher.sources, dispatcher.planner)),
+        "code": save_code(job),
         "ctis": {name: dispatcher.sources[name].progress.cti for name in job.sources},
         "shared": list(job.shared.items()),
         "tables": {name: dispatcher.retained.version(name) for name, each in job.sources.items() if each.is_static},

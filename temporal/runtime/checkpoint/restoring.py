@@ -17,6 +17,7 @@ from temporal.runtime.checkpoint.edited_sources import RestoredSources
 from temporal.runtime.checkpoint.edited_states import EditedStates
 from temporal.runtime.checkpoint.extending import extensions
 from temporal.runtime.checkpoint.format_2 import filters_among, require_same_days
+from temporal.runtime.checkpoint.function_code import require_same_code
 from temporal.runtime.checkpoint.handover import Handover
 from temporal.runtime.checkpoint.matching import described, matched, needs_evolve
 from temporal.runtime.checkpoint.operator_states import Loader, parts_by_address
@@ -58,6 +59,8 @@ class Restoration:
         late = [self._jobs[job] for job in new if self._jobs[job].graph is None]
         with _fitting("An edited query") if any(edit.states for edit in self._edits) else contextlib.nullcontext():
             self._loader.load()
+        for job, query in matches.items():
+            require_same_code(self._jobs[job], query or {}, self._standing(self._jobs[job]))
         for edit in self._edits:
             with _fitting(f"Query {edit.job.query.name!r}"):
                 self._hand_over(edit)

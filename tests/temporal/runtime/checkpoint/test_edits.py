@@ -346,3 +346,21 @@ class TestFormat1:
     def test_what_it_cannot_tell_needs_a_run_without_the_edit(self, emit):
         with refused(tp.SnapshotError, "Run once unedited first"):
             self.restored("hopping", counted(POINTS), emit)
+
+
+@pytest.mark.parametrize("source", [CHANGES, NAMED])
+def test_new_code_under_an_old_name_is_refused_while_its_events_can_be_retracted(source):
+    def triple(v: int) -> int:
+        return 3 * v
+
+    def summed(function):
+        return source.select(x=tp.call(function, "v")).window(tp.Tumbling(100)).aggregate(x=agg.sum("x"))
+
+    engine, payload = after(summed(double), [Insert(1, 25, {"v": 1, "id": 1})]), {"v": 1, "id": 1}
+    changes = [Retract(1, 25, 5, payload), Insert(2, 3, {"v": 10, "id": 2})]
+    assert finished(*edited(engine, summed(triple), evolve=True), changes) == [(0, 100, 32)]
+    triple.__name__ = "double"
+    with pytest.raises(tp.SnapshotError, match="other code in the function 'double'"):
+        edited(engine, summed(triple), evolve=True)
+    engine.advance("s", 30)
+    assert finished(*edited(engine, summed(triple))) == [(0, 100, 2)]
