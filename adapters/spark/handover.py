@@ -43,8 +43,9 @@ def run(
 
 
 def _text_types(frame: DataFrame) -> pa.Schema:
-    """Left to itself, a feed would read a code such as "0123" as a number, and a decimal as a float."""
-    return pa.schema(f for f in types.arrow_schema(frame) if pa.types.is_string(f.type) or pa.types.is_decimal(f.type))
+    """Left to itself, a feed would read a code such as "0123" as a number, and any fraction as a double."""
+    fields = types.arrow_schema(frame)
+    return pa.schema(f for f in fields if f.type in (pa.string(), pa.float32()) or pa.types.is_decimal(f.type))
 
 
 def _stored(frame: DataFrame) -> DataFrame:

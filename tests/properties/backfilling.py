@@ -104,8 +104,9 @@ def assert_carries_on(text, number, kinds=tuple(SOURCES)):
         data["lookup"] = pa.Table.from_pylist([random_payload(draw) for _ in range(5)], pa.schema(PAYLOAD))
     for name in sorted(set(re.findall(r"""(?<![\w"'])[ab](?![\w"'=])""", text))):
         kind = draw.choice(kinds)
-        sources[name] = SOURCES[kind](name, lateness=1000, order_by=draw.choice([None, None, "n"]))
         data[name], syncs[name] = random_rows(kind, draw)
+        schema = draw.choice([None, pa.schema(f for f in data[name].schema if not f.name.startswith("_"))])
+        sources[name] = SOURCES[kind](name, lateness=1000, order_by=draw.choice([None, None, "n"]), schema=schema)
     with warnings.catch_warnings(), lowered(f"{text} {number}"):
         warnings.filterwarnings("ignore", category=tp.TemporalWarning)
         assert_backfills(build(text, tp, **sources), data, syncs, draw.randrange(5, LAST_START), draw)

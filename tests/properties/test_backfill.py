@@ -23,6 +23,8 @@ CHOSEN = [
     'a.join(b.to_edges(by="k"), on="k", how="left")',
     'a.join(lookup, on="k", how="anti")',
     f"{KEYED}.scan(Trail)",
+    f'{KEYED}.window(tp.Tumbling(3)).{TOTALS}.union({KEYED}.window(tp.Session(9)).{TOTALS}).select("k").distinct()'
+    '.where(col("_end") - col("_start") > 1)',
 ]
 OTHERS = [
     *test_modules.OTHER_QUERIES,

@@ -72,19 +72,20 @@ def test_sparks_types_and_zone_do_not_trip_a_feed_of_text(session, time_as):
             "t": times if time_as == "timestamp" else [f"{time:%Y-%m-%d %H:%M:%S}" for time in times],
             "shop": ["1001", "1002"] * 12,
             "items": pa.array([*range(23), 2**40]),
+            "rate": pa.array([0.1] * 24, pa.float32()),
             "price": pa.array([Decimal("0.10")] * 24, pa.decimal128(10, 2)),
         }
     )
     days = tp.points("sales", time="t").group_by("shop").window(tp.Tumbling("1d"))
-    query = days.aggregate(items=agg.max("items"), total=agg.sum("price"))
+    query = days.aggregate(items=agg.max("items"), total=agg.sum("price"), rates=agg.count_distinct("rate"))
     history = spark.write(data[:20], session).withColumn("items", functions.col("items").cast("int"))
     until = times[13] if time_as == "timestamp" else times[13].replace(tzinfo=None)
     settled = spark.backfill(query, history, until, "state")
     Path("live.csv").touch()
     Runner(query, GrowingFile("live.csv"), lambda changes: None, "state").run(until="idle")
-    Path("live.csv").write_text("t,shop,items,price\n")
+    Path("live.csv").write_text("t,shop,items,rate,price\n")
     with Path("live.csv").open("a") as file:
-        file.writelines(",".join(map(str, row.values())) + "\n" for row in data[10:].to_pylist())
+        file.writelines("{t},{shop},{items},0.1,{price}\n".format(**row) for row in data[10:].to_pylist())
     assert_adds_up(settled, carried_on(query, GrowingFile("live.csv")), tp.evaluate(query, data))
 
 
