@@ -3,11 +3,14 @@
 import math
 import random
 
+import pyarrow as pa
 import pytest
 
+import temporal as tp
 from tests.properties import test_modules, test_more_windows, test_patterns, test_sequences, test_two_streams
-from tests.properties.backfilling import assert_carries_on
+from tests.properties.backfilling import assert_backfills, assert_carries_on
 from tests.properties.harness import EXAMPLES, SEED
+from tests.properties.scenarios import build
 
 TOTALS, KEYED = 'aggregate(c=agg.count(), v=agg.sum("n"))', 'a.group_by("k")'
 CHOSEN = [
@@ -23,8 +26,14 @@ CHOSEN = [
     'a.join(b.to_edges(by="k"), on="k", how="left")',
     'a.join(lookup, on="k", how="anti")',
     f"{KEYED}.scan(Trail)",
-    f'{KEYED}.window(tp.Tumbling(3)).{TOTALS}.union({KEYED}.window(tp.Session(9)).{TOTALS}).select("k").distinct()'
-    '.where(col("_end") - col("_start") > 1)',
+]
+SESSIONS = f'{KEYED}.window(tp.Session(9)).{TOTALS}.select("k", "v")'
+ENDS_MOVE_ONLY_IN_EARLY_OUTPUT = [
+    f'{KEYED}.window(tp.Tumbling(2)).{TOTALS}.select("k").union({SESSIONS}.select("k")).distinct()'
+    '.with_duration(col("_end") - col("_start") + 1)',
+    f'a.select("k", "v").to_points(at="end").union({SESSIONS}).select("k", until=col("_end"))',
+    f'a.select("k", "v").to_points(at="end").with_duration(3).union({SESSIONS})'
+    '.window(tp.Tumbling(6), members="start").aggregate(f=agg.first("v"), c=agg.count())',
 ]
 OTHERS = [
     *test_modules.OTHER_QUERIES,
@@ -41,6 +50,15 @@ OTHERS = [
 def test_an_engine_carries_on_from_the_partitions(query):
     for number in range(math.ceil(3 * EXAMPLES)):
         assert_carries_on(query, number)
+
+
+@pytest.mark.parametrize("query", ENDS_MOVE_ONLY_IN_EARLY_OUTPUT)
+def test_a_plan_that_differs_between_the_modes_carries_on(query):
+    rows = [("insert", 2, 3, None), ("insert", 5, 20, None), ("retract", 5, 20, 15), ("insert", 30, 31, None)]
+    times = dict(zip(("_kind", "_start", "_end", "_new_end"), zip(*rows, strict=True), strict=True))
+    data = pa.table(times | {"k": ["p"] * 4, "v": [1] * 4, "n": [1] * 4})
+    stream = build(query, tp, a=tp.changes("a", lateness=1000))
+    assert_backfills(stream, {"a": data}, {"a": pa.array([2, 5, 15, 30])}, 10, random.Random(0))
 
 
 @pytest.mark.parametrize("number", range(math.ceil(30 * EXAMPLES)))

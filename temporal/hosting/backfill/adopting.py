@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from temporal.hosting.backfill.assembling import AssembledEngine
 from temporal.model.batch import Progress
@@ -19,6 +20,7 @@ from temporal.query import optimizer
 from temporal.query.description import Description, describe, differences, written_operators
 from temporal.query.edits import SCREENING
 from temporal.query.nodes import Node, Source
+from temporal.query.slices import Slices
 from temporal.query.stream import Stream, plan_of
 from temporal.query.window_node import Window
 from temporal.runtime.checkpoint import container
@@ -68,6 +70,10 @@ def adopted(
         slices = state_at(address._replace(role="slices")) if address.role == "own" else None
         if state and slices and isinstance(node, Window) and node.strategy == "indexed":
             return [state | {"state": slices["state"] | state["state"]}]
+        if state and isinstance(node, Slices) and node.as_points:  # final output may have kept the ends
+            events = state["state"]["events"]
+            points = events.set_column(events.schema.get_field_index("end"), "end", pc.add(events["start"], 1))
+            return [state | {"state": state["state"] | {"events": points}}]
         if state and node is None and emit[name] != "final":
             _show_withheld(engine, state["state"])
             return []

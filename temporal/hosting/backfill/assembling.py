@@ -3,11 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from temporal.model.batch import Progress
 from temporal.operators.base import Saved
+from temporal.query.nodes import HoldEnds
 from temporal.query.stream import Stream
 from temporal.runtime.checkpoint.filing import Address
 from temporal.runtime.durable import DurableEngine
 from temporal.runtime.graph import Graph, Vertex
+from temporal.runtime.standing import StandingEvents
 
 
 class AssembledEngine(DurableEngine):
@@ -38,9 +41,12 @@ class AssembledEngine(DurableEngine):
         for vertex in self.job.graph.vertices:
             counts = map(sum, zip([0] * 4, *(each["counts"] for each in states[vertex]), strict=True))
             vertex.events_in, vertex.events_out, vertex.retractions, vertex.deletions = counts
+            vertex.progress = min((Progress(*each["progress"]) for each in states[vertex]), default=Progress())
             for state in filter(None, (each["state"] for each in states[vertex])):
                 assert vertex.operator is not None
                 vertex.operator.load(state)
+            if isinstance(vertex.node, HoldEnds) and not states[vertex]:
+                self._hold_standing_events(vertex)
 
     def caught_up(self) -> bytes:
         """The snapshot, once the sources' progress has come down the operators."""
@@ -48,3 +54,10 @@ class AssembledEngine(DurableEngine):
         if self.job.query.error is not None:
             raise self.job.query.error
         return self.snapshot()
+
+    def _hold_standing_events(self, hold: Vertex) -> None:
+        """Only early output needs this hold. Of what final output has given, only events from its CTI on can change."""
+        assert hold.operator is not None
+        events, progress = StandingEvents(self.job, self._dispatcher.sources, self._dispatcher.planner).of(*hold.inputs)
+        for batch in events or ():
+            hold.operator.receive(0, batch.where(batch.start >= progress.cti))

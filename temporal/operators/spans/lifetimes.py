@@ -129,7 +129,10 @@ class HoldEnds(Operator):
         self._lifetimes = UnsettledEvents(pa.schema([]), ends_move=True)
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
-        self._lifetimes.apply(batch.with_payload({}))
+        lifetimes = batch.with_payload({})
+        self._lifetimes.apply(lifetimes.added())
+        if batch.old_ends is not None:  # one that took over from a backfill may not know an event that is deleted
+            self._lifetimes.remove(lifetimes.removed())
         return unfolded(batch)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
