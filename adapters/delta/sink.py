@@ -1,23 +1,25 @@
 """The sink for a Delta table. A batch is one commit, whose application transactions are its receipt."""
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import deltalake
 import pyarrow as pa
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
-from deltalake.fs import DeltaStorageHandler
 from pyarrow import fs
 
 import temporal as tp
 from adapters.delta import schemas
-from adapters.delta.data_files import DataFiles, sync
+from adapters.delta.data_files import DataFiles
+from adapters.delta.file_writer import FileWriter, sync, with_inserts_written
 from adapters.files.storage import is_remote, local_path, without_credentials
 from adapters.tables import layouts
 from adapters.tables.netting import Difference
+from adapters.tables.parts import Prepare
 from adapters.tables.sink import FOREIGN, HistorySink, Receipt
 from temporal.hosting import values
 
@@ -51,6 +53,7 @@ class DeltaSink(HistorySink):
         self._address = self._folder.as_uri() if self._folder else os.fspath(path)
         self._shown = os.fspath(path) if self._folder else without_credentials(self._address)
         self._options = dict(storage_options or {})
+        self._file_writer = FileWriter(self._address, self._options, self._folder)
         self._table: Any = None
         self._own_version: int | None = None
         super().__init__(f"The Delta table {self._shown!r}", retry_for=retry_for, allow_gap=allow_gap)
@@ -69,7 +72,7 @@ class DeltaSink(HistorySink):
         try:
             self._table = deltalake.DeltaTable(self._address, storage_options=self._options)
         except TableNotFoundError:  # a vacuum would delete whatever else is there
-            found = self._storage().get_file_info(fs.FileSelector("", allow_not_found=True))
+            found = self._file_writer.storage().get_file_info(fs.FileSelector("", allow_not_found=True))
             return FOREIGN if any(each.base_name != "_delta_log" for each in found) else None
         return self._receipt()
 
@@ -99,7 +102,7 @@ class DeltaSink(HistorySink):
                 return False
         return True
 
-    def _write(self, before: Receipt | None, after: Receipt, difference: Difference) -> int:
+    def _write(self, before: Receipt | None, after: Receipt, parts: Iterable[tuple[Difference, Sequence[Any]]]) -> int:
         schema = schemas.stored_schema(after.layout)
         is_retyped = before is not None and list(before.layout) != list(after.layout)[: len(before.layout)]
         if before is None:
@@ -112,11 +115,14 @@ class DeltaSink(HistorySink):
             )
         elif before.layout != after.layout:
             self._prepare_for(schema, [] if is_retyped else list(schema)[len(before.layout) :])
-        files, rows = self._files(), (layouts.conformed(each, schema) for each in difference)
-        actions, missed = files.retyped(*rows) if is_retyped else files.rewritten(*rows)
+        files, missed = self._files(), 0
+        for number, (difference, written) in enumerate(parts):
+            rows = (layouts.conformed(each, schema) for each in difference)
+            missed += files.retype(*rows) if is_retyped and not number else files.rewrite(*rows)
+            files.adopt(written)
         mode, version = "overwrite" if is_retyped else "append", self._table.version() + 1
         self._table.create_write_transaction(
-            actions,
+            files.actions,
             mode,
             schema,
             commit_properties=self._commit(after),
@@ -130,6 +136,9 @@ class DeltaSink(HistorySink):
             self._table.cleanup_metadata()
             self._table.vacuum(dry_run=False, full=True)  # in full, for the files of commits that a crash cut short
         return missed
+
+    def _preparation(self, layout: pa.Schema) -> Prepare:
+        return functools.partial(with_inserts_written, self._file_writer, layout)
 
     def _prepare_for(self, schema: pa.Schema, added: list[pa.Field]) -> None:
         """Commits that change no row, and that a crash may leave without the batch's own."""
@@ -145,11 +154,8 @@ class DeltaSink(HistorySink):
         transactions = [deltalake.Transaction(name, version) for name, version in versions.items()]
         return deltalake.CommitProperties({_SEQUENCE: receipt.sequence}, 0, transactions)
 
-    def _storage(self) -> fs.FileSystem:
-        return fs.PyFileSystem(DeltaStorageHandler(self._address, self._options))
-
     def _files(self) -> DataFiles:
-        return DataFiles(self._table, self._storage(), self._folder)
+        return DataFiles(self._table, self._file_writer)
 
     def _column_type(self, kind: pa.DataType) -> pa.DataType:
         return schemas.column_type(kind)

@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -67,20 +68,22 @@ class SqlSink(HistorySink):
         is_intact = row.writer == self._writer and row.last_start == table.last_start()
         return Receipt(row.writer, row.sequence, row.run, layouts.layout_from(row.layout), is_intact)
 
-    def _write(self, before: Receipt | None, after: Receipt, difference: Difference) -> int:
+    def _write(self, before: Receipt | None, after: Receipt, parts: Iterable[tuple[Difference, Sequence[Any]]]) -> int:
         table, receipts = self._table, self._table.receipts
         if before is None:
             table.create(after.layout)
         elif before.layout != after.layout:
             table.alter(before.layout, after.layout)
-        deleted = sum(map(table.delete, _slices(difference.deleted)))
-        for rows in _slices(difference.inserted):
-            table.insert(rows)
+        missed = 0
+        for difference, _ in parts:
+            missed += len(difference.deleted) - sum(map(table.delete, _slices(difference.deleted)))
+            for rows in _slices(difference.inserted):
+                table.insert(rows)
         receipt = {"table_name": table.key, "writer": after.writer, "sequence": after.sequence, "run": after.run}
         receipt |= {"layout": layouts.layout_text(after.layout), "last_start": table.last_start()}
         table.connection.execute(receipts.delete().where(receipts.c.table_name == table.key))
         table.connection.execute(receipts.insert(), receipt)
-        return len(difference.deleted) - deleted
+        return missed
 
     def _column_type(self, kind: pa.DataType) -> pa.DataType:
         if pa.types.is_integer(kind) and kind != pa.uint64():

@@ -86,6 +86,19 @@ def is_in_calendar(leaf: pa.Array) -> bool:
     return not pc.or_(pc.less(leaf, ends[0]), pc.greater(leaf, ends[1])).true_count
 
 
+def objection(rows: pa.Table) -> str | None:
+    """Why no table can take these names or values, and the mend."""
+    for name, column in zip(rows.schema.names, rows.columns, strict=True):
+        if not name or "\0" in name:
+            return f"{name!r} is not a name for a column. Rename it"
+        for leaf in leaves(column.combine_chunks()):
+            if pa.types.is_interval(leaf.type):
+                return f"{name!r} is {column.type}, for which it has no type. Cast it or drop it"
+            if not is_in_calendar(leaf):
+                return f"{name!r} has a time outside the years 1 to 9999. Filter it out, or check the source's unit="
+    return None
+
+
 def case_clash(names: list[str]) -> str | None:
     """Says which two names differ only in case, if any do."""
     seen: dict[str, str] = {}

@@ -13,8 +13,8 @@ import functools
 import secrets
 import time
 import warnings
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -22,6 +22,7 @@ import temporal as tp
 from adapters.runner.batch_sinks import BatchSink, NumberedChanges
 from adapters.tables import layouts
 from adapters.tables.netting import Difference, netted
+from adapters.tables.parts import Part, Parts, Prepare
 from temporal import hosting
 
 T = TypeVar("T")
@@ -61,12 +62,13 @@ class HistorySink(BatchSink):
     def check(self, changes: NumberedChanges) -> None:
         if changes.sequence <= self._applied:
             raise self._overtaken()
-        self._fitted(changes, self._layout, lambda test: self._in_transaction(lambda _: test()))
+        self._fitted(changes.table, self._layout, lambda test: self._in_transaction(lambda _: test()))
 
-    def apply(self, changes: NumberedChanges) -> None:
+    def apply(self, changes: NumberedChanges, rest: Parts = lambda _: ()) -> None:
+        """The `rest` of a large batch has the columns of `changes`, and goes into the same transaction."""
         if changes.sequence <= self._applied:
             return
-        self._layout, missed = self._in_transaction(functools.partial(self._apply, changes))
+        self._layout, missed = self._in_transaction(functools.partial(self._apply, changes, rest))
         self._applied = changes.sequence
         if missed:
             message = f"{self._place} lacked {missed:,} of the rows that were to be retracted. Were they deleted?"
@@ -77,8 +79,14 @@ class HistorySink(BatchSink):
         """Gives None if there is no table. A write inside it fails if another has come between."""
 
     @abc.abstractmethod
-    def _write(self, before: Receipt | None, after: Receipt, difference: Difference) -> int:
-        """Makes or alters the table as needed. Returns how many of the rows to delete were not there."""
+    def _write(self, before: Receipt | None, after: Receipt, parts: Iterable[tuple[Difference, Sequence[Any]]]) -> int:
+        """Makes or alters the table as needed. Returns how many of the rows to delete were not there.
+
+        Each part has the files that `_preparation` wrote for it.
+        """
+
+    def _preparation(self, layout: pa.Schema) -> Prepare:
+        return Part
 
     @abc.abstractmethod
     def _column_type(self, kind: pa.DataType) -> pa.DataType:
@@ -120,23 +128,29 @@ class HistorySink(BatchSink):
             "the checkpoint, or this is an old copy. Run only the newest, or write a new table with allow_gap=True."
         )
 
-    def _apply(self, changes: NumberedChanges, before: Receipt | None) -> tuple[pa.Schema, int]:
+    def _apply(self, changes: NumberedChanges, rest: Parts, before: Receipt | None) -> tuple[pa.Schema, int]:
         if self._admit(before) > self._applied:
             if before and (before.run, before.sequence) == (self._run, changes.sequence):
                 return before.layout, 0
             raise self._overtaken()
-        difference = self._fitted(changes, self._layout, lambda test: test())
+        difference = self._fitted(changes.table, self._layout, lambda test: test())
         after = Receipt(self._writer, changes.sequence, self._run, difference.inserted.schema)
-        return after.layout, self._write(before, after, difference)
+
+        def parts() -> Iterator[tuple[Difference, Sequence[Any]]]:
+            yield difference, ()
+            for part in rest(self._preparation(after.layout)):
+                yield self._fitted(part.changes, after.layout, lambda test: test()), part.files
+
+        return after.layout, self._write(before, after, parts())
 
     def _fitted(
-        self, changes: NumberedChanges, old: pa.Schema, with_table: Callable[[Callable[[], None]], None]
+        self, changes: pa.Table, old: pa.Schema, with_table: Callable[[Callable[[], None]], None]
     ) -> Difference:
         """The batch's net effect, in a layout with room for it and for the table's rows. Columns are never dropped.
 
         `with_table` runs a test that reads the table, which only a change of type needs.
         """
-        difference = netted(changes.table)
+        difference = netted(changes)
         given, kinds = difference.inserted.schema, {field.name: field.type for field in old}
         is_fine = getattr(given.field("_start").type, "unit", None) == "ns"
 
@@ -158,7 +172,7 @@ class HistorySink(BatchSink):
             difference = Difference(*(layouts.conformed(rows, pa.schema(kinds)) for rows in difference))
         except pa.ArrowInvalid as error:
             raise self._refusal(f"{error}. Cast that column, for instance to int or str") from None
-        if objection := _portable_objection(difference.inserted) or self._objection(difference.inserted):
+        if objection := layouts.objection(difference.inserted) or self._objection(difference.inserted):
             raise self._refusal(objection)
         return difference
 
@@ -198,15 +212,3 @@ class HistorySink(BatchSink):
                 warnings.warn(f"{problem} Trying again.", tp.TemporalWarning, stacklevel=2)
             time.sleep(pause)
             pause, has_warned = min(2 * pause, 2), True
-
-
-def _portable_objection(rows: pa.Table) -> str | None:
-    for name, column in zip(rows.schema.names, rows.columns, strict=True):
-        if not name or "\0" in name:
-            return f"{name!r} is not a name for a column. Rename it"
-        for leaf in layouts.leaves(column.combine_chunks()):
-            if pa.types.is_interval(leaf.type):
-                return f"{name!r} is {column.type}, for which it has no type. Cast it or drop it"
-            if not layouts.is_in_calendar(leaf):
-                return f"{name!r} has a time outside the years 1 to 9999. Filter it out, or check the source's unit="
-    return None

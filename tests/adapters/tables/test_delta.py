@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import temporal as tp
-from adapters.delta import DeltaSink, data_files, sink
+from adapters.delta import DeltaSink, data_files, file_writer, sink
 from tests.adapters.tables.support import Delta, Writer, held, inserts, retracts
 
 pytestmark = pytest.mark.filterwarnings("error::temporal.TemporalWarning")
@@ -19,6 +19,7 @@ def delta(tmp_path):
 
 def test_a_batch_is_one_commit_that_rewrites_only_the_files_around_its_deletions(delta, monkeypatch):
     monkeypatch.setattr(data_files, "FILE_ROWS", 100)
+    monkeypatch.setattr(file_writer, "FILE_ROWS", 100)
     numbers, read = pa.array(range(2000)), []
     writer = Writer(delta.sink()).send(inserts(numbers, v=numbers))
     before, reading = delta.table, data_files.DataFiles._read
@@ -58,8 +59,8 @@ def test_other_programs_can_filter_and_compact_the_table(delta, zone):
 
 def test_a_compaction_in_the_middle_of_a_batch_loses_nothing(delta, monkeypatch):
     writer = Writer(delta.sink()).send(inserts(v=[1])).send(inserts(v=[2]))
-    rewritten = data_files.DataFiles.rewritten
-    monkeypatch.setattr(data_files.DataFiles, "rewritten", lambda *a: delta.table.optimize.compact() and rewritten(*a))
+    rewrite = data_files.DataFiles.rewrite
+    monkeypatch.setattr(data_files.DataFiles, "rewrite", lambda *a: delta.table.optimize.compact() and rewrite(*a))
     with pytest.warns(tp.TemporalWarning, match="Trying again"):
         writer.send(retracts(v=[1]))
     assert held(delta, "v") == [2]
