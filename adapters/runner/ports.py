@@ -12,8 +12,7 @@ from temporal import hosting
 Position: TypeAlias = dict[str, Any]
 """Plain JSON, stored in checkpoints."""
 
-PARTITION = "_partition"
-"""The column in which a feed with partitions says which one a row came from."""
+PARTITION = hosting.PARTITION
 
 
 class Until(enum.Enum):

@@ -32,6 +32,7 @@ from temporal.hosting.feeding import (
     record_batches,
     source_streams,
     with_partitions,
+    with_unseen_column,
 )
 from temporal.hosting.pushdown import Pushdown, Slicing
 from temporal.hosting.renaming import former_names
@@ -43,12 +44,14 @@ from temporal.model.columns import arrow_type
 from temporal.model.errors import unknown_name
 from temporal.model.time import seconds
 from temporal.query.declarations import Declaration
+from temporal.query.edits import PARTITION
 from temporal.query.uses import Use
 from temporal.runtime.durable import DurableEngine
 from temporal.runtime.ingress.conform import in_common_types
 from temporal.runtime.ingress.time_of_day import at_time_of_day
 
 __all__ = [
+    "PARTITION",
     "SHUFFLE_BLOCKS",
     "Declaration",
     "Dialect",
@@ -78,4 +81,5 @@ __all__ = [
     "source_streams",
     "unknown_name",
     "with_partitions",
+    "with_unseen_column",
 ]

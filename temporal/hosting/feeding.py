@@ -64,16 +64,21 @@ def with_partitions(
     stream: Stream, source: str, column: str, partitions: Sequence[int], idle: DurationLike | None
 ) -> Stream:
     """The same query, with a source that follows its slowest partition. The query does not see that column."""
+    patience = None if idle is None else Duration.of(idle, "idle", least=0)
+    options = {"progress_by": column, "partitions": tuple(partitions), "idle": patience}
+    return with_unseen_column(stream, source, pa.field(column, pa.int64()), **options)
 
-    def partitioned(node: Source) -> Source | Transform:
+
+def with_unseen_column(stream: Stream, source: str, column: pa.Field, **options: Any) -> Stream:
+    """The same query, whose source has these options, and a further column that nothing after it sees."""
+
+    def extended(node: Source) -> Source | Transform:
         if node.name != source:
             return node
-        schema = None if node.schema is None else node.schema.append(pa.field(column, pa.int64()))
-        patience = None if idle is None else Duration.of(idle, "idle", least=0)
-        node = attrs.evolve(node, schema=schema, progress_by=column, partitions=tuple(partitions), idle=patience)
-        return Transform(node, (steps.Drop((column,)),))
+        schema = None if node.schema is None else node.schema.append(column)
+        return Transform(attrs.evolve(node, schema=schema, **options), (steps.Drop((column.name,)),))
 
-    return Stream(replace_all(plan_of(stream), Source, partitioned))
+    return Stream(replace_all(plan_of(stream), Source, extended))
 
 
 def follow_partitions(engine: Engine, source: str, partitions: Sequence[int], backlogged: Collection[int]) -> None:

@@ -6,6 +6,8 @@ from temporal.query.description import Description, changes, differences
 
 SCREENING = ("lateness", "max_jump", "idle", "late", "invalid")
 """The options of a source that bear only on the input that is yet to come."""
+PARTITION = "_partition"
+"""The column in which a host says which partition of a feed a row came from. A feed may gain partitions."""
 _STATELESS = ("source", "shift_time", "with_duration", "to_points", "union", "skip_first")
 
 
@@ -69,11 +71,12 @@ class Comparison:
             after["operator"] == "source",
             all("aggregates" in d["options"] for d in (before, after)),
         )
+        is_listed_by_host = after["options"].get("progress_by") == repr(PARTITION)
         for name in {**before["options"], **after["options"]}:
             found = list(changes(_only(name, before["options"]), _only(name, after["options"]), where))
             if (is_source and name == "schema") or (aggregates and name.startswith("aggregate")):
                 self.mixing += found
-            elif not (is_source and name in SCREENING):
+            elif not (is_source and (name in SCREENING or (name == "partitions" and is_listed_by_host))):
                 self.refused += found
         # An aggregate with other parameters is another aggregate. A window type with others cuts time differently.
         are_aggregates = aggregates and not after["options"]["spec"].startswith("window_type")
