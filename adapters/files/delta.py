@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import temporal as tp
 from adapters.files.base import File
-from adapters.files.storage import DISK
+from adapters.files.storage import RemoteStorage
 
 
 class DeltaTable(File):
@@ -23,6 +23,13 @@ class DeltaTable(File):
         with self._reporting():
             yield from (pa.record_batch(batch).select(names).cast(schema) for batch in self._scan(list(names)))
 
+    def plain_files(self) -> list[str] | None:
+        """The paths of its files, if reading just those as Parquet gives its rows."""
+        with self._reporting():
+            protocol = self._table.protocol()
+            is_mapped = protocol.min_reader_version == 2 or set(protocol.reader_features or ()) - {"timestampNtz"}
+            return None if is_mapped or self._table.metadata().partition_columns else list(self._table.file_uris())
+
     def _scan(self, names: list[str]) -> Iterable[Any]:
         """File by file and oldest first where that can be done, since a replay would find older rows late.
 
@@ -32,7 +39,7 @@ class DeltaTable(File):
         from deltalake.exceptions import DeltaProtocolError
         from pyarrow import dataset, fs
 
-        if self.location.storage is DISK:
+        if not isinstance(self.location.storage, RemoteStorage):
             folder = fs.SubTreeFileSystem(str(self.location.path.resolve()), fs.LocalFileSystem())
             options = dataset.ParquetReadOptions(coerce_int96_timestamp_unit="us")  # nanoseconds wrap after 2262
             with contextlib.suppress(DeltaProtocolError):

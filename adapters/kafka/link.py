@@ -20,8 +20,8 @@ class Link:
             raise tp.QueryError(
                 f"Give the servers, such as 'host:9092', and then a topic, not {servers!r} and {topic!r}."
             )
-        self._servers, self.topic = servers, topic
-        self._config = {name: value for name, value in dict(config or {}).items() if value is not None}
+        self.servers, self.topic = servers, topic
+        self.config = {name: value for name, value in dict(config or {}).items() if value is not None}
         self.timeout = hosting.seconds(timeout, "timeout")
         self._connection_error: Any = None
 
@@ -36,16 +36,16 @@ class Link:
             "fetch.queue.backoff.ms": 10,  # the default pauses for a second whenever the client's queue is full
             "session.timeout.ms": 3000,  # how long closing waits for an offset commit
         }
-        always = {"group.id": self._config.get("group.id") or "spanwise"}
+        always = {"group.id": self.config.get("group.id") or "spanwise"}
         always |= {"enable.auto.commit": False, "enable.partition.eof": True}
-        return self._client(library().Consumer, {**defaults, **self._config, **always, **own})
+        return self._client(library().Consumer, {**defaults, **self.config, **always, **own})
 
     def producer(self, defaults: Mapping[str, Any], own: Mapping[str, Any]) -> Any:
-        return self._client(library().Producer, {**defaults, **self._config, **own})
+        return self._client(library().Producer, {**defaults, **self.config, **own})
 
     def admin(self) -> Any:
         """At this log level it does not remark on each setting that is for a consumer."""
-        config = {name: value for name, value in self._config.items() if name not in _NOT_FOR_ADMIN}
+        config = {name: value for name, value in self.config.items() if name not in _NOT_FOR_ADMIN}
         return self._client(library().admin.AdminClient, {"log_level": 3, **config, "allow.auto.create.topics": False})
 
     def metadata(self, client: Any, timeout: float) -> Any:
@@ -67,23 +67,23 @@ class Link:
                 client.poll(0)
             cause += f" ({self._connection_error.str()})" if self._connection_error else ""
         return tp.DataError(
-            f"The topic {self.topic!r} at {self._servers} cannot be used: {self._redacted(cause)}. {mend}".strip()
+            f"The topic {self.topic!r} at {self.servers} cannot be used: {self._redacted(cause)}. {mend}".strip()
         )
 
     def _client(self, kind: Any, config: Mapping[str, Any]) -> Any:
         try:
-            return kind({"bootstrap.servers": self._servers, **config, "error_cb": self._note_error})
+            return kind({"bootstrap.servers": self.servers, **config, "error_cb": self._note_error})
         except library().KafkaException as error:
             raise tp.QueryError(f"Kafka refuses its config: {self._redacted(error.args[0].str())}.") from None
 
     def _note_error(self, error: Any) -> None:
         if error.code() != library().KafkaError._ALL_BROKERS_DOWN:
             self._connection_error = error
-        if callback := self._config.get("error_cb"):
+        if callback := self.config.get("error_cb"):
             callback(error)
 
     def _redacted(self, text: str) -> str:
-        for name, value in self._config.items():
+        for name, value in self.config.items():
             text = text.replace(str(value), "[redacted]") if value and _SECRET.search(name) else text
         return text
 

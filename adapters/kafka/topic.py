@@ -59,24 +59,24 @@ class Topic(Feed):
             raise tp.QueryError(f"group is the name of a consumer group, not {group!r}.")
         if not (decode is None or callable(decode)):
             raise tp.QueryError(f"decode is a function from a message's bytes to a dict, not {decode!r}.")
-        self._link, self._start, self.idle = Link(servers, topic, config, timeout), checked_start(start), idle
-        self._group, self._decode, self._on_loss = group, decode, on_loss
+        self.link, self.start, self.idle = Link(servers, topic, config, timeout), checked_start(start), idle
+        self.group, self.decode, self.on_loss = group, decode, on_loss
         self._opened, self._lag = contextlib.ExitStack(), dict[str, int]()
 
     def __repr__(self) -> str:
-        return f"Topic({self._link.topic!r})"
+        return f"Topic({self.link.topic!r})"
 
     def open(self, position: Position | None, source: hosting.Declaration) -> None:
-        link, self._source = self._link, source
+        link, self._source = self.link, source
         if position is not None and not position.keys() >= {"topic", "offsets"}:
             raise tp.SnapshotError(f"The checkpoint is of another feed than {self}. Use a new folder.")
         self._admin = TopicAdmin(link)
         self._opened.callback(self._admin.close)
         found = self._admin.describe(link.timeout)
         # The checkpoint alone says where to go on, and messages that are gone from there must not pass unnoticed.
-        self._cursor = Cursor(link, self._group, {"auto.offset.reset": "error"})
+        self._cursor = Cursor(link, self.group, {"auto.offset.reset": "error"})
         self._opened.callback(self._cursor.close)
-        self._decoder = MessageDecoder(link.topic, source, self._decode)
+        self._decoder = MessageDecoder(link.topic, source, self.decode)
         self._rows = FeedRows(link.topic, Options(), source, position["types"] if position else None)
         # The query's description has those of the first run, for good. Each delivery tells the present ones.
         self.partitions = position["partitions"] if position else found.partitions
@@ -89,7 +89,7 @@ class Topic(Feed):
             self._resume(position, found)
 
     def position(self) -> Position:
-        ids = {"topic": self._link.topic, "cluster_id": self._found.cluster_id, "topic_id": self._found.topic_id}
+        ids = {"topic": self.link.topic, "cluster_id": self._found.cluster_id, "topic_id": self._found.topic_id}
         offsets = {"offsets": self._cursor.offsets, "empty": sorted(self._silence.empty)}
         return ids | offsets | {"partitions": self.partitions, "types": self._rows.save()}
 
@@ -128,7 +128,7 @@ class Topic(Feed):
         self._survey_if_due()
         if has_moved:
             self._progress_at = time.monotonic()
-        elif self._goal is not None and time.monotonic() - self._progress_at > self._link.timeout:
+        elif self._goal is not None and time.monotonic() - self._progress_at > self.link.timeout:
             self._admin.ends(self._cursor.offsets)  # a bounded run does not wait for good for a broker that is away
             self._progress_at = time.monotonic()
         self._note_progress(is_last_chance=False)
@@ -140,15 +140,15 @@ class Topic(Feed):
 
     def _begin(self, found: Description) -> None:
         self._found, self._goal = found, None
-        self._silence = SilenceWatch(self._link.topic, found.partitions, found.partitions)
-        self._seek(first_offsets(self._admin, found.partitions, self._start, self._source))
+        self._silence = SilenceWatch(self.link.topic, found.partitions, found.partitions)
+        self._seek(first_offsets(self._admin, found.partitions, self.start, self._source))
 
     def _resume(self, position: Position, found: Description) -> None:
         offsets = {int(partition): offset for partition, offset in position["offsets"].items()}
         new = [partition for partition in found.partitions if partition not in offsets]
         empty = position.get("empty", [partition for partition, offset in offsets.items() if not offset])
         self._found = found
-        self._silence = SilenceWatch(self._link.topic, found.partitions, [*empty, *new])
+        self._silence = SilenceWatch(self.link.topic, found.partitions, [*empty, *new])
         self._seek(offsets | dict.fromkeys(new, 0))
 
     def _seek(self, offsets: Offsets) -> None:
@@ -167,13 +167,13 @@ class Topic(Feed):
         self._ends, self._is_reachable = ends, True
 
     def _is_replaced(self, position: Position, found: Description) -> bool:
-        if difference := other_identity(position, self._link.topic, found):
+        if difference := other_identity(position, self.link.topic, found):
             problem = f"this is not the topic whose offsets the checkpoint has: {difference}. Check the address"
-            self._report_loss(tp.SnapshotError, problem, f"reads this one from start={str(self._start)!r}")
+            self._report_loss(tp.SnapshotError, problem, f"reads this one from start={str(self.start)!r}")
         return bool(difference)
 
     def _report_loss(self, error: type[tp.TemporalError], problem: str, way_on: str) -> None:
-        if self._on_loss == "error":
+        if self.on_loss == "error":
             raise error(f"{self}: {problem}. With on_loss='warn' it {way_on}, and keeps the query's state.")
         warnings.warn(f"{self}: {problem}. It {way_on}.", tp.TemporalWarning, stacklevel=2)
 

@@ -10,15 +10,30 @@ from typing import TYPE_CHECKING, Any
 import temporal as tp
 import udm
 from adapters.batches import BatchData
+from adapters.files.storage import local_path
 from temporal import hosting
 from temporal.hosting import live
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+    from adapters.kafka import Topic
+    from adapters.runner.ports import Sink
     from adapters.spark.rejects import BatchSink
 
-__all__ = ["SplitSink", "TableSink", "backfill", "evaluate", "explain", "read", "rejected", "run", "write"]
+__all__ = [
+    "SinkWriter",
+    "SplitSink",
+    "TableSink",
+    "TopicInput",
+    "backfill",
+    "evaluate",
+    "explain",
+    "read",
+    "rejected",
+    "run",
+    "write",
+]
 
 _BUCKETS = 16  # a checkpoint depends on it, so it cannot follow the cluster's size
 
@@ -45,7 +60,7 @@ def evaluate(
     from adapters.spark import pipeline
     from adapters.spark.executor import Settings
 
-    frames = hosting.named_inputs(stream, inputs)
+    stream, frames = _bound(stream, inputs, is_streaming=False)
     options = {"optimize": optimize, "slices": on_reject is None}  # which takes each rejected row
     last = pipeline.cut(stream, frames, repository, partitions, split_keys=split_keys, until=until, **options)
     return pipeline.build(last, frames, Settings(on_reject, optimize, max_windows))
@@ -104,6 +119,7 @@ def run(
     from adapters.spark import streaming
     from adapters.spark.executor import LiveSettings, Settings
 
+    stream, inputs = _bound(stream, inputs, is_streaming=True)
     settings = Settings(on_reject, optimize, max_windows), LiveSettings(evolve, rejected, backlog, cache_bytes)
     return streaming.build(stream, inputs, emit, repository, buckets, *settings)
 
@@ -112,7 +128,7 @@ def rejected(stream: tp.Stream, inputs: "DataFrame | Mapping[str, DataFrame]") -
     """The rows that `evaluate` drops, as a lazy DataFrame: `source`, `reason`, `detail`, and the `row` as JSON."""
     from adapters.spark import screening
 
-    return screening.rejected_rows(stream, hosting.named_inputs(stream, inputs))
+    return screening.rejected_rows(*_bound(stream, inputs, is_streaming=False))
 
 
 def explain(
@@ -128,12 +144,63 @@ def explain(
     """The stages that `evaluate` would run, or `run` if an input is streaming, and which have only one partition."""
     from adapters.spark import pipeline, streaming
 
-    frames = hosting.named_inputs(stream, inputs)
+    stream, frames = _bound(stream, inputs, is_streaming=True)
     if any(getattr(frame, "isStreaming", False) for frame in frames.values()):
         return hosting.describe(streaming.cut(stream, frames, "final", buckets, repository, reads_tables=False))
     return hosting.describe(
         pipeline.cut(stream, frames, repository, partitions, optimize=optimize, split_keys=split_keys)
     )
+
+
+class TopicInput:
+    """A `kafka.Topic` as an input, which Spark's Kafka connector reads and the executors decode as the runner would.
+
+    Types are those of the source's `schema`, or else of the first messages. `folder` is a local one in which they are
+    kept for later runs, with the topic's id. `options` go to the connector.
+    """
+
+    def __init__(
+        self,
+        session: "SparkSession",
+        topic: "Topic",
+        folder: str | os.PathLike[str] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.session, self.topic, self.options = session, topic, dict(options or {})
+        self.folder = None if folder is None else local_path(folder)
+
+
+def _bound(stream: tp.Stream, inputs: Any, *, is_streaming: bool) -> tuple[tp.Stream, dict[str, Any]]:
+    """The inputs by name, with a DataFrame for each topic, and the query as it runs over those."""
+    from adapters.spark import kafka_source
+
+    frames = hosting.named_inputs(stream, inputs)
+    for name, given in frames.items():
+        if isinstance(given, TopicInput):
+            stream, frames[name] = kafka_source.bound(stream, name, given, is_streaming=is_streaming)
+    return stream, frames
+
+
+class SinkWriter:
+    """For `foreachBatch`: hands the changes from `run` to one of the runner's sinks, once each even if replayed.
+
+    A `DeltaSink` or `SqlSink` takes each micro-batch in one commit. Any other needs `emit`, the query's output mode,
+    and a `folder` on the driver's disk that lasts as long as the checkpoint. `written` counts the changes so far.
+    """
+
+    def __init__(self, sink: "Sink", emit: str | None = None, folder: str | os.PathLike[str] | None = None) -> None:
+        from adapters.spark.delivering import delivery_to
+
+        self._delivery = delivery_to(sink, emit, None if folder is None else local_path(folder))
+        self.written = 0
+
+    def __call__(self, changes: "DataFrame", batch_id: int) -> None:
+        from adapters.spark.delivering import query_id
+
+        self.written += self._delivery(changes, query_id(changes), batch_id)
+
+    def close(self) -> None:
+        self._delivery.close()
 
 
 class TableSink:
@@ -176,7 +243,7 @@ class SplitSink:
 
 
 def read(frame: "DataFrame", order_by: str | Sequence[str] | None = None) -> BatchData:
-    """A DataFrame as data for an in-process engine, fetched one partition at a time.
+    """A DataFrame as data for an in-process engine, fetched a bounded amount at a time.
 
     `order_by` has Spark sort the rows first, as a continuous query with `lateness` needs.
     """

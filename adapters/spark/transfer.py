@@ -1,15 +1,24 @@
 """Moves rows between Spark and an engine in the driver's process."""
 
+import math
+import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame, SparkSession, functions
 
 from adapters.batches import BatchData, result_batches
 from adapters.spark import types
+from adapters.spark.executor import mapper
 from adapters.spark.pipeline import own_interpreter
+from adapters.tables.parts import Part, Prepare
 from temporal import hosting
+
+FETCH_BYTES = 2**25
+"""About how much the driver takes at once."""
+PART_ROWS = 2**17
 
 
 class FrameData(BatchData):
@@ -40,8 +49,56 @@ class FrameData(BatchData):
         return self._schema
 
     def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        for (packed,) in self._packed.toLocalIterator():
+        for packed in _fetched(self._packed):
             yield types.converted(pa.ipc.open_stream(packed).read_next_batch(), schema)
+
+
+def parts_of(changes: DataFrame, prepare: Prepare) -> Iterator[Part]:
+    """Has the executors `prepare` the changes, and fetches what that leaves in parts of a bounded size."""
+    schema, most_rows, most_bytes = types.arrow_schema(changes), PART_ROWS, FETCH_BYTES
+
+    def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for rows in _gathered((types.converted(batch, schema) for batch in batches), most_rows, most_bytes):
+            yield pa.record_batch({"batch": [pickle.dumps(prepare(rows))]})
+
+    with own_interpreter(changes.sparkSession):
+        by_start = types.numbered(changes).sortWithinPartitions("c1")
+        packed = by_start.mapInArrow(mapper(pack, pa.schema({"batch": pa.binary()})), "batch binary")
+    tables, files, size = list[pa.Table](), list[Any](), 0
+    for data in _fetched(packed):
+        part = pickle.loads(data)
+        tables, files, size = [*tables, part.changes], [*files, *part.files], size + len(data)
+        if size > FETCH_BYTES:
+            yield Part(pa.concat_tables(tables), files)
+            tables, files, size = [], [], 0
+    if tables:
+        yield Part(pa.concat_tables(tables), files)
+
+
+def _gathered(batches: Iterable[pa.RecordBatch], most_rows: int, most_bytes: int) -> Iterator[pa.Table]:
+    waiting, rows, size = list[pa.RecordBatch](), 0, 0
+    for batch in batches:
+        if rows and (rows + len(batch) > most_rows or size > most_bytes):
+            yield pa.Table.from_batches(waiting)
+            waiting, rows, size = [], 0, 0
+        waiting, rows, size = [*waiting, batch], rows + len(batch), size + batch.nbytes
+    if rows:
+        yield pa.Table.from_batches(waiting)
+
+
+def _fetched(packed: DataFrame) -> Iterator[bytes]:
+    """The values of its one column, in order. Spark hands over whole partitions, so large ones are cut up first."""
+    kept = packed.withColumn("place", functions.monotonically_increasing_id()).persist(StorageLevel.DISK_ONLY)
+    try:
+        (size,) = kept.select(functions.sum(functions.length("batch").cast("long"))).collect()[0]
+        if (count := math.ceil((size or 0) / FETCH_BYTES)) <= 1:
+            yield from (row.batch for row in kept.collect())
+            return
+        # Rows that were computed again could take other places, so a lost executor has to fail what follows.
+        cut = kept.localCheckpoint().repartitionByRange(count, "place").sortWithinPartitions("place")
+        yield from (row.batch for row in cut.toLocalIterator())
+    finally:
+        kept.unpersist()
 
 
 def to_frame(result: Any, session: SparkSession) -> DataFrame:

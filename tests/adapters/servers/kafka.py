@@ -5,8 +5,6 @@ A test takes the fixture `broker`, and is marked `xdist_group("kafka")` so that 
 
 import contextlib
 import json
-import os
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -18,21 +16,13 @@ import confluent_kafka
 import pytest
 from confluent_kafka import admin
 
+from tests.adapters.servers import maven
+
 VERSION = "4.1.1"
-JARS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanwise" / f"kafka-{VERSION}"
+JARS = maven.CACHE / f"kafka-{VERSION}"
 USER, PASSWORD = "reader", "only-for-tests"
 """The login at `Broker.secured_servers`. It may do nothing until `Broker.allow` says so."""
 
-_POM = f"""<project>
-  <modelVersion>4.0.0</modelVersion>
-  <groupId>spanwise</groupId><artifactId>test-broker</artifactId><version>0</version>
-  <dependencies>
-    <dependency>
-      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{VERSION}</version>
-    </dependency>
-    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
-  </dependencies>
-</project>"""
 _SETTINGS = """
 process.roles=broker,controller
 node.id=1
@@ -163,9 +153,7 @@ def running_broker():
 
 @pytest.fixture(scope="session")
 def shared_broker():
-    if not (shutil.which("java") and JARS.is_dir()):
-        reason = "needs Java 17 and Kafka's jars, which `python -m tests.adapters.servers.kafka` fetches with Maven"
-        (pytest.fail if os.environ.get("SPANWISE_REQUIRE_SERVERS") else pytest.skip)(reason)
+    maven.require(JARS, __name__)
     with running_broker() as started:
         yield started
 
@@ -183,14 +171,5 @@ def _free_addresses(count):
         return [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
 
 
-def fetch_jars():
-    JARS.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=JARS.parent) as folder:
-        Path(folder, "pom.xml").write_text(_POM)
-        maven = ["mvn", "--quiet", "--batch-mode", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
-        subprocess.run(maven, cwd=folder, check=True)
-        Path(folder, "jars").rename(JARS)  # whole or not at all
-
-
-if __name__ == "__main__" and not JARS.is_dir():
-    fetch_jars()
+if __name__ == "__main__":
+    maven.fetch(JARS, f"org.apache.kafka:kafka_2.13:{VERSION}", "org.slf4j:slf4j-simple:1.7.36")
