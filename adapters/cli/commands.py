@@ -116,7 +116,7 @@ def run(
         if to_kafka and not to_kafka.startswith("kafka://"):
             raise UsageError("Write a topic as kafka://HOST:PORT/TOPIC.")
         places = [*(output or []), *filter(None, [to_kafka])]
-        writing = outputs.Writing(format and format.value, not raw, allow_gap, kafka_config)
+        writing = outputs.Writing(format and format.value, not raw, allow_gap, kafka_config, bool(spark))
         chosen = jobs.jobs_of(scripts.Script(query, load or []), places, emit or [], table or [], writing)
         sources = given.Inputs((job.stream for job in chosen.values()), inputs or [], reading, kafka_config)
         sources.begin_with(backfill or [], backfill_until)

@@ -9,16 +9,17 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
 import temporal as tp
-from adapters import files
+from adapters import files, kafka
 from adapters.batches import BatchData
 from adapters.cli import topics
 from adapters.cli.reporting import UsageError
-from adapters.files.storage import local_path
+from adapters.files.reading import FileData
+from adapters.files.storage import is_remote, local_path
 from adapters.runner import Backfill, Folder, GrowingFile
 from adapters.runner.decoding import feed_options
 from adapters.runner.pipe import Pipe
@@ -101,21 +102,39 @@ class Inputs:
             if output and output.resolve() in {Path(place).resolve() for place in self._all}:
                 raise UsageError(f"{output} is an input. Write the output elsewhere.")
 
+    @property
+    def has_reading_flags(self) -> bool:
+        return bool(self._options)
+
+    def topic_of(self, name: str) -> kafka.Topic | None:
+        is_topic = any(place.startswith("kafka://") for place in self.places[name])
+        return self._feed(name, self.places[name]) if is_topic else None
+
+    def files_of(self, name: str) -> FileData:
+        """By absolute paths, for other processes to read. Call it while standard input is `spooled`."""
+        places = self._with_spool(self.places[name])
+        return self._fitted(name, [each if is_remote(each) else local_path(each).absolute() for each in places])
+
     @contextlib.contextmanager
     def whole(self) -> Iterator[dict[str, BatchData]]:
-        """Standard input is first put into a file, because text is read twice."""
         if self.has_topics:
-            raise UsageError("A topic can only be run in process. For this, save its messages to a file first.")
+            raise UsageError("A topic cannot be read whole. Save its messages to a file first.")
+        with self.spooled():
+            yield {name: self._read(name, self._with_spool(places)) for name, places in self.places.items()}
+
+    def _with_spool(self, places: Sequence[str]) -> list[str | Path]:
+        return [self._spool if each == STANDARD_INPUT else each for each in places]
+
+    @contextlib.contextmanager
+    def spooled(self) -> Iterator[None]:
+        """Puts standard input into a file meanwhile, because text is read twice."""
         with tempfile.TemporaryDirectory() as folder:
-            spooled = Path(folder) / "standard input"
+            self._spool = spooled = Path(folder) / "standard input"
             if self.has_pipe:
                 with spooled.open("wb") as file:
                     shutil.copyfileobj(sys.stdin.buffer, file)
             try:
-                yield {
-                    name: self._read(name, [spooled if each == STANDARD_INPUT else each for each in places])
-                    for name, places in self.places.items()
-                }
+                yield
             except tp.DataError as error:
                 error.args = (str(error).replace(repr(str(spooled)), spooled.name),)
                 raise
@@ -130,10 +149,13 @@ class Inputs:
         return feeds
 
     def _read(self, name: str, paths: Sequence[str | Path]) -> BatchData:
+        return _Counted(self._fitted(name, paths), name, self._rows_of)
+
+    def _fitted(self, name: str, paths: Sequence[str | Path]) -> FileData:
         options, source = dict(self._options), self._sources[name]
         if len(self.places) > 1 and "schema" in options:  # each column is in only some of the files
             options["schema"] = {column: kind for column, kind in options["schema"].items() if column in source.named}
-        return _Counted(files.read(paths, **options).fitted_to(source), name, self._rows_of)
+        return cast(FileData, files.read(paths, **options)).fitted_to(source)
 
     def _feed(self, name: str, places: list[str]) -> Any:
         if len(places) > 1:

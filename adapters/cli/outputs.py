@@ -33,6 +33,7 @@ class Writing:
     escapes_formulas: bool
     allow_gap: bool
     kafka_config: Path | None
+    is_on_spark: bool
 
 
 def is_database(place: str) -> bool:
@@ -61,7 +62,12 @@ class Target:
                 self.table_sink = DeltaSink(place, allow_gap=writing.allow_gap)
         except ImportError as error:
             raise UsageError(str(error)) from None
-        self.path = layout_of(place, self._format).path if is_path and not self.table_sink else None
+        is_file = is_path and not self.table_sink
+        self.is_parquet = is_file and (self._format or format_of(Path(place))) == "parquet"
+        is_for_spark = writing.is_on_spark and self.is_parquet and (is_remote(place) or place.endswith("/"))
+        self.folder = (place if is_remote(place) else str(local_path(place).absolute())) if is_for_spark else None
+        """Where Spark's executors write Parquet files."""
+        self.path = layout_of(place, self._format).path if is_file and not self.folder else None
         if place == STANDARD_OUTPUT and self._format in ("parquet", "arrow", "delta"):
             raise UsageError(f"Write {self._format} to a file, with --output.")
 
