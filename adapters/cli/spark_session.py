@@ -19,6 +19,16 @@ from adapters.cli.reporting import UsageError
 from adapters.files.storage import without_credentials
 from adapters.spark.kafka_source import PACKAGE
 
+_IN_SPARK = (
+    "at.yawk.lz4:lz4-java",
+    "com.google.code.findbugs:jsr305",
+    "org.apache.hadoop:hadoop-client-runtime",
+    "org.scala-lang.modules:scala-parallel-collections_2.13",
+    "org.slf4j:slf4j-api",
+    "org.xerial.snappy:snappy-java",
+)
+"""What the Kafka connector needs and Spark has. Fetching fails where Maven's cache knows one but lacks its jar."""
+
 
 @contextlib.contextmanager
 def session_at(master: str, *, reads_kafka: bool) -> Iterator[SparkSession]:
@@ -28,7 +38,7 @@ def session_at(master: str, *, reads_kafka: bool) -> Iterator[SparkSession]:
     settings: dict[str, Any] = {"spark.log.level": "OFF", "spark.ui.showConsoleProgress": "false"}
     settings |= {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
     if reads_kafka and not _has_own_jars():
-        settings |= {"spark.jars.packages": PACKAGE}
+        settings |= {"spark.jars.packages": PACKAGE, "spark.jars.excludes": ",".join(_IN_SPARK)}
     if master.startswith("local"):
         settings |= {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": os.cpu_count() or 1}
         settings |= dict.fromkeys(("spark.driver.host", "spark.driver.bindAddress"), "127.0.0.1")
