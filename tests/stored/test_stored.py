@@ -113,7 +113,8 @@ def test_the_snapshots_hold_every_kind_of_state(monkeypatch):
         monkeypatch.setattr(kind, "load", watched(kind, kind.load))
     for path in SNAPSHOTS:
         restored(path)
-    assert {kind.__name__ for kind in unseen} <= {"RowNumbering"}  # which format 1 did not have
+    # Format 1 had no row numbers, and only Spark's buckets, which have files of their own, have that ingress.
+    assert {kind.__name__ for kind in unseen} <= {"RowNumbering", "BucketIngress"}
 
 
 @every_format
