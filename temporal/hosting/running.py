@@ -21,7 +21,7 @@ from temporal.query.nodes import Node
 from temporal.query.stream import Stream
 from temporal.runtime.graph import Graph
 from temporal.runtime.ingress.data import CHUNK_ROWS
-from temporal.runtime.ingress.source import Push
+from temporal.runtime.ingress.push import Push
 from temporal.runtime.planner import MAX_WINDOWS
 from temporal.runtime.running import HistoryEngine, OnReject, final_events, output_shape
 

@@ -17,8 +17,9 @@ from temporal.runtime.failed_rows import reports
 from temporal.runtime.graph import Flows, Graph, Vertex
 from temporal.runtime.ingress.decoder import Decoder
 from temporal.runtime.ingress.demand import Demand
+from temporal.runtime.ingress.push import Push
 from temporal.runtime.ingress.rejections import Rejected
-from temporal.runtime.ingress.source import Ingress, Push
+from temporal.runtime.ingress.source import Ingress
 from temporal.runtime.jobs import Job
 from temporal.runtime.planner import Planner, cti_before_any_data
 from temporal.runtime.retained import Retained

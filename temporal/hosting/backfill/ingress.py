@@ -12,8 +12,9 @@ from temporal.operators.base import Saved, save_batch
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import INSERT, Arrivals
 from temporal.runtime.ingress.live_events import LiveEvents
+from temporal.runtime.ingress.push import Push
 from temporal.runtime.ingress.screening import WatermarkState
-from temporal.runtime.ingress.source import Ingress, Push
+from temporal.runtime.ingress.source import Ingress
 from temporal.runtime.running import OnReject
 
 

@@ -26,8 +26,9 @@ from temporal.query.window_node import Window
 from temporal.runtime.barrier import Outlet
 from temporal.runtime.dispatch import Dispatcher
 from temporal.runtime.engine import Engine
+from temporal.runtime.ingress.push import Push
 from temporal.runtime.ingress.rejections import Rejected
-from temporal.runtime.ingress.source import Ingress, Push
+from temporal.runtime.ingress.source import Ingress
 from temporal.runtime.planner import Planner
 from temporal.runtime.retained import Retained
 from temporal.runtime.running import final_events

@@ -21,8 +21,9 @@ from temporal.operators.base import Saved
 from temporal.operators.state.keys import identities
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import RETRACT, Arrivals
+from temporal.runtime.ingress.push import Push
 from temporal.runtime.ingress.screening import LATE, NO_LATENESS, UNMATCHED, Screened, WatermarkState
-from temporal.runtime.ingress.source import Ingress, Push
+from temporal.runtime.ingress.source import Ingress
 from temporal.runtime.ingress.strays import Plausibility
 
 KINDS, _ROWS = f"{HIDDEN}kinds", f"{HIDDEN}rows"

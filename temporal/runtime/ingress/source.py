@@ -4,9 +4,8 @@ import functools
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import attrs
 import numpy as np
 import pyarrow as pa
 
@@ -25,6 +24,7 @@ from temporal.runtime.ingress.demand import Demand
 from temporal.runtime.ingress.jumps import sort_out_jumps
 from temporal.runtime.ingress.live_events import LiveEvents
 from temporal.runtime.ingress.partitions import Partitions
+from temporal.runtime.ingress.push import NO_COUNTS, Pace, Push
 from temporal.runtime.ingress.rejections import Rejected, rejections
 from temporal.runtime.ingress.screening import (
     ADJUSTED,
@@ -36,67 +36,9 @@ from temporal.runtime.ingress.screening import (
     screen_rows,
 )
 from temporal.runtime.ingress.signed import screen_signed
-from temporal.runtime.ingress.strays import Front, Plausibility
+from temporal.runtime.ingress.strays import Front
 from temporal.runtime.ingress.tables import TableDecoder
 from temporal.runtime.late_start import Missed
-
-_NO_COUNTS = dict.fromkeys(("events_in", "events_out", "retractions", "rejected", "late", "invalid", "adjusted"), 0)
-
-
-class Pace(NamedTuple):
-    """The options that move a source's time on, in ticks. One that does not apply is `NO_LATENESS`."""
-
-    lateness: int = NO_LATENESS
-    idle: int = NO_LATENESS
-    max_jump: int = NO_LATENESS
-    plausibility: Plausibility | None = None
-
-    @classmethod
-    def of(cls, source: Source, clock: Clock | None, *, whole_history: bool) -> "Pace":
-        if clock is None:
-            return cls()
-        options = {"lateness": source.lateness, "idle": source.idle, "max_jump": source.max_jump}
-        lateness, idle, max_jump = (
-            NO_LATENESS if duration is None else clock.ticks(duration, f"the {option} of source {source.name!r}")
-            for option, duration in options.items()
-        )
-        if whole_history:
-            return cls()
-        return cls(lateness, idle, max_jump, Plausibility.of(clock, lateness) if source.max_jump is None else None)
-
-
-@attrs.define(eq=False)
-class Push:
-    """A prepared push: its accepted changes, and the source as it would be afterwards."""
-
-    decoder: Decoder
-    progress: Progress
-    greatest_start: int
-    batches: list[Batch] = attrs.field(factory=list)
-    born: list[Ints | None] = attrs.field(factory=list)
-    withdrawn: list[Batch] = attrs.field(factory=list)
-    rejected: list[Rejected] = attrs.field(factory=list)
-    counts: dict[str, int] = attrs.field(factory=_NO_COUNTS.copy)
-    commits: list[Callable[[], None]] = attrs.field(factory=list)
-    live: LiveEvents | None = None
-    partitions: Partitions | None = None
-    held: Arrivals | None = None
-    """The rows that `max_jump` holds back."""
-    front: Front = attrs.field(factory=Front)
-    strays: list[str] = attrs.field(factory=list)
-    """For each run of rows that were implausibly far ahead, the first."""
-    history_ends: int = BEGINNING
-    """The time at which a history gives way to a live feed."""
-    is_history: bool = False
-
-    def batches_since(self, push: int) -> list[Batch]:
-        """Without the retractions of events that came before this push, which a late starter never saw."""
-        if not push:
-            return self.batches
-        batches = [
-            b if born is None else b.where(born >= push) for b, born in zip(self.batches, self.born, strict=True)
-        ]
-        return [batch for batch in batches if len(batch)]
 
 
 class Ingress:
@@ -104,7 +46,7 @@ class Ingress:
         self.source, self.decoder = source, (TableDecoder if source.is_static else Decoder)(source, demand)
         self.progress, self._greatest_start = Progress(), BEGINNING
         self._greatest_end, self._front = BEGINNING, Front()
-        self.counts = _NO_COUNTS.copy()
+        self.counts = NO_COUNTS.copy()
         self._whole_history = whole_history
         self._live: LiveEvents | None = None
         self._warned: set[str] = set()
@@ -236,7 +178,7 @@ class Ingress:
         self.decoder.left_out = frozenset(saved.get("left_out", ()))
         self.decoder.bare_dates = saved.get("bare_dates", None if saved["schema"] is None else "")
         self.progress, self._greatest_start = Progress(*saved["progress"]), saved["greatest_start"]
-        self._greatest_end, self.counts = saved["greatest_end"], _NO_COUNTS | saved["counts"]
+        self._greatest_end, self.counts = saved["greatest_end"], NO_COUNTS | saved["counts"]
         time, longest_step, unconfirmed = saved["front"]
         self._front = Front(time, longest_step, tuple(unconfirmed))
         self._history_ends = saved.get("history_ends", BEGINNING)
