@@ -11,6 +11,7 @@ from temporal.model.errors import QueryError
 from temporal.query.aggregates import Aggregate, Aggregated
 from temporal.query.expressions import Expr, as_term
 from temporal.query.modules import ModuleRef
+from udm import modules
 
 __all__ = [
     "arg_max",
@@ -108,7 +109,12 @@ def collect(x: Expr | str) -> Expr:
     return _builtin("collect", x)
 
 
-def call(uda: Any, /, x: Expr | str | Sequence[Expr | str] | None = None, **params: Any) -> Expr:
+def call(
+    uda: modules.Aggregate | type[modules.Aggregate] | str,
+    /,
+    x: Expr | str | Sequence[Expr | str] | None = None,
+    **params: Any,
+) -> Expr:
     """A user-defined aggregate, by class, instance or registered name.
 
     It is handed the values of `x`, tuples if `x` is a list, or payload dicts without `x`.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import temporal as tp
 
-PACKAGES = ["temporal", "temporal.agg", "udm", "udm.library", "udm.testing"]
+PACKAGES = ["temporal", "temporal.agg", "temporal.typing", "udm", "udm.library", "udm.testing"]
 PACKAGES += [f"adapters.{name}" for name in ("files", "runner", "kafka", "sql", "delta", "spark", "timeline")]
 MADE_BY_US = {"Changes", "Entry", "Expr", "Query", "Rejected", "Stream", "Summary", "Timeline"}
 """Users get these from calls, so their constructors are no promise."""

@@ -2,13 +2,23 @@
 
 A user-defined aggregate (UDA) turns a window into one value, and a user-defined operator (UDO) turns
 it into any number of rows. Either may be incremental, time-sensitive, or both.
+
+The classes are generic, in the order state, input, result. Whatever is left out is `Any`. The input is all that a
+method is handed, such as `list[float]`, `list[Event[float]]` or an array.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Generic
+
+from typing_extensions import TypeVar
 
 from udm.events import Event, Window
+
+State = TypeVar("State", default=Any)
+Input = TypeVar("Input", default=Any)
+Result = TypeVar("Result", default=Any)
+Row = TypeVar("Row", default=Any)
 
 
 class Module(ABC):  # noqa: B024 - each kind of module has its own abstract methods
@@ -58,33 +68,33 @@ class Operator(Module):
     """Any UDO: any number of rows for each window."""
 
 
-class UDA(Aggregate):
+class UDA(Aggregate, Generic[Input, Result]):
     """An aggregate over all the values of a window at once."""
 
     @abstractmethod
-    def compute_result(self, values: Any, /) -> Any:
+    def compute_result(self, values: Input, /) -> Result:
         """Return the result for a list of values, which is in event order unless `commutative`."""
 
 
-class TimeSensitiveUDA(Aggregate):
+class TimeSensitiveUDA(Aggregate, Generic[Input, Result]):
     """An aggregate that also sees when each value held."""
 
     time_sensitive = True
 
     @abstractmethod
-    def compute_result(self, events: list[Event], window: Window, /) -> Any:
+    def compute_result(self, events: Input, window: Window, /) -> Result:
         """Return the result for events in event order, their lifetimes trimmed by the query's `clip`."""
 
 
-class UDO(Operator):
+class UDO(Operator, Generic[Input, Row]):
     """An operator over all the payloads of a window at once. The query sets its rows' lifetimes."""
 
     @abstractmethod
-    def compute_result(self, values: list[dict[str, Any]], /) -> Iterable[Mapping[str, Any]]:
+    def compute_result(self, values: Input, /) -> Iterable[Row]:
         """Return or yield rows for a list of payloads, which is in event order unless `commutative`."""
 
 
-class TimeSensitiveUDO(Operator):
+class TimeSensitiveUDO(Operator, Generic[Input, Row]):
     """An operator that sees lifetimes, and gives its output lifetimes of its own.
 
     An output event ends after it starts. Under `timestamps="keep"` it may not start before the window.
@@ -93,44 +103,44 @@ class TimeSensitiveUDO(Operator):
     time_sensitive = True
 
     @abstractmethod
-    def compute_result(self, events: list[Event], window: Window, /) -> Iterable[Event]:
+    def compute_result(self, events: Input, window: Window, /) -> Iterable[Event[Row]]:
         """Return or yield events for events in event order, trimmed by the query's `clip`."""
 
 
-class _Incremental(Module):
+class _Incremental(Module, Generic[State, Input]):
     incremental = True
 
     @abstractmethod
-    def create_state(self) -> Any:
+    def create_state(self) -> State:
         """Return a new state that holds nothing."""
 
     @abstractmethod
-    def add(self, state: Any, values: Any, /) -> Any:
+    def add(self, state: State, values: Input, /) -> State:
         """Return the state with a list of values added. It may be `state` itself, changed."""
 
     @abstractmethod
-    def remove(self, state: Any, values: Any, /) -> Any:
+    def remove(self, state: State, values: Input, /) -> State:
         """Return the state without a list of values, each equal to one that was added."""
 
 
-class _IncrementalTimeSensitive(Module):
+class _IncrementalTimeSensitive(Module, Generic[State, Input]):
     incremental = True
     time_sensitive = True
 
     @abstractmethod
-    def create_state(self, window: Window, /) -> Any:
+    def create_state(self, window: Window, /) -> State:
         """Return a new state for the window, which holds nothing."""
 
     @abstractmethod
-    def add(self, state: Any, events: list[Event], window: Window, /) -> Any:
+    def add(self, state: State, events: Input, window: Window, /) -> State:
         """Return the state with the events added. It may be `state` itself, changed."""
 
     @abstractmethod
-    def remove(self, state: Any, events: list[Event], window: Window, /) -> Any:
+    def remove(self, state: State, events: Input, window: Window, /) -> State:
         """Return the state without the events, each equal to one that was added."""
 
 
-class IncrementalUDA(_Incremental, Aggregate):
+class IncrementalUDA(_Incremental[State, Input], Aggregate, Generic[State, Input, Result]):
     """An aggregate that is told only what has changed.
 
     The result depends on nothing but the multiset of values that the state holds: `remove` undoes
@@ -140,11 +150,11 @@ class IncrementalUDA(_Incremental, Aggregate):
     """
 
     @abstractmethod
-    def compute_result(self, state: Any, /) -> Any:
+    def compute_result(self, state: State, /) -> Result:
         """Return the result, leaving the state fit for further calls."""
 
 
-class IncrementalTimeSensitiveUDA(_IncrementalTimeSensitive, Aggregate):
+class IncrementalTimeSensitiveUDA(_IncrementalTimeSensitive[State, Input], Aggregate, Generic[State, Input, Result]):
     """An incremental aggregate over events, under the laws of `IncrementalUDA`.
 
     When an event's end changes, the old event is removed and the new one added. An event is removed
@@ -152,27 +162,27 @@ class IncrementalTimeSensitiveUDA(_IncrementalTimeSensitive, Aggregate):
     """
 
     @abstractmethod
-    def compute_result(self, state: Any, window: Window, /) -> Any:
+    def compute_result(self, state: State, window: Window, /) -> Result:
         """Return the result, leaving the state fit for further calls."""
 
 
-class IncrementalUDO(_Incremental, Operator):
+class IncrementalUDO(_Incremental[State, Input], Operator, Generic[State, Input, Row]):
     """An incremental operator over payload dicts, under the laws of `IncrementalUDA`."""
 
     @abstractmethod
-    def compute_result(self, state: Any, /) -> Iterable[Mapping[str, Any]]:
+    def compute_result(self, state: State, /) -> Iterable[Row]:
         """Return or yield all the window's rows, leaving the state fit for further calls."""
 
 
-class IncrementalTimeSensitiveUDO(_IncrementalTimeSensitive, Operator):
+class IncrementalTimeSensitiveUDO(_IncrementalTimeSensitive[State, Input], Operator, Generic[State, Input, Row]):
     """An incremental operator over events, under the laws of `IncrementalUDA` and `TimeSensitiveUDO`."""
 
     @abstractmethod
-    def compute_result(self, state: Any, window: Window, /) -> Iterable[Event]:
+    def compute_result(self, state: State, window: Window, /) -> Iterable[Event[Row]]:
         """Return or yield all the window's events, leaving the state fit for further calls."""
 
 
-class AlgebraicUDA(Aggregate):
+class AlgebraicUDA(Aggregate, Generic[State, Input, Result]):
     """An aggregate built from partial results, which overlapping windows can share.
 
     The result for values `x, y, z` is `lower(combine(combine(lift(x), lift(y)), lift(z)))`.
@@ -190,19 +200,19 @@ class AlgebraicUDA(Aggregate):
     invert: Callable[..., Any] | None = None
 
     @abstractmethod
-    def lift(self, value: Any, /) -> Any:
+    def lift(self, value: Input, /) -> State:
         """Return the partial for one value."""
 
     @abstractmethod
-    def combine(self, a: Any, b: Any, /) -> Any:
+    def combine(self, a: State, b: State, /) -> State:
         """Return the partial for the values of `a` followed by those of `b`."""
 
     @abstractmethod
-    def lower(self, partial: Any, /) -> Any:
+    def lower(self, partial: State, /) -> Result:
         """Return the result that a partial stands for."""
 
 
-class Scan(Module):
+class Scan(Module, Generic[State, Input, Row]):
     """A fold over each group's payloads in event order, with no window.
 
     `step` never changes the state that it is given: the engine keeps earlier states, and resumes from
@@ -210,9 +220,9 @@ class Scan(Module):
     """
 
     @abstractmethod
-    def create_state(self) -> Any:
+    def create_state(self) -> State:
         """Return the state before a group's first event."""
 
     @abstractmethod
-    def step(self, state: Any, payload: dict[str, Any], /) -> tuple[Any, Iterable[Mapping[str, Any]]]:
+    def step(self, state: State, payload: Input, /) -> tuple[State, Iterable[Row]]:
         """Return the next state, and the rows to emit as points at this event's start."""

@@ -8,6 +8,7 @@ import typer
 
 from adapters.cli.reading_flags import with_reading_flags
 from adapters.cli.reporting import UsageError, reported
+from temporal.typing import Emit
 
 app = typer.Typer(
     help="Runs temporal queries over files, pipes and Kafka.",
@@ -21,7 +22,6 @@ app = typer.Typer(
 modules_app = typer.Typer(help="List, describe and check modules.")
 app.add_typer(modules_app, name="modules")
 
-Emit = enum.StrEnum("Emit", "final speculative eager")
 Format = enum.StrEnum("Format", "table csv tsv jsonl parquet arrow delta")
 
 
@@ -126,12 +126,12 @@ def run(
 
 
 @app.command()
-def explain(query: Query, emit: Mode = Emit.final, load: Load = None) -> None:
+def explain(query: Query, emit: Mode = "final", load: Load = None) -> None:
     """Show a query's plan, and why each window gets its strategy."""
     with reported(query):
         from adapters.cli import scripts
 
-        print(scripts.stream_in(query, load or []).explain(emit=emit.value))
+        print(scripts.stream_in(query, load or []).explain(emit=emit))
 
 
 @app.command()
@@ -144,7 +144,7 @@ def trace(
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Trace only from this time.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Trace only up to this time.")] = None,
     max_events: Annotated[int, typer.Option(min=1, help="The most rows to trace.")] = 1000,
-    emit: Mode = Emit.speculative,
+    emit: Mode = "speculative",
     load: Load = None,
     **reading: Any,
 ) -> None:
@@ -159,7 +159,7 @@ def trace(
         sources.require_untouched(output)
         with reporting.progress(lambda: "tracing"), sources.whole() as data:
             first, stop = map(given.time, (since, until))
-            page = timeline.trace(stream, data, emit.value, key=chosen, since=first, until=stop, max_events=max_events)
+            page = timeline.trace(stream, data, emit, key=chosen, since=first, until=stop, max_events=max_events)
         page.save(output)
         reporting.say(f"Wrote {output}. Open it in a browser.")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_args
 
 import temporal as tp
 from adapters.cli.outputs import STANDARD_OUTPUT, Target, Writing, is_database
@@ -10,13 +10,14 @@ from adapters.cli.reporting import UsageError
 from adapters.cli.scripts import Script
 from adapters.runner.checkpoints import ONLY_QUERY
 from temporal import hosting
+from temporal.typing import Emit
 
-_MODES = ("final", "speculative", "eager")
+_MODES = get_args(Emit)
 
 
 class Job(NamedTuple):
     stream: tp.Stream
-    emit: str
+    emit: Emit
     target: Target
 
 
@@ -44,7 +45,7 @@ def jobs_of(
         destination = target.path.resolve() if target.path else (place, name in in_databases and own_table)
         if not target.topic and (other := taken.setdefault(destination, name)) != name:
             raise UsageError(f"The queries {other!r} and {name!r} have the same output. Give each its own.")
-        jobs[names[name]] = Job(script.streams[name], mode_of.get(name) or mode or "final", target)
+        jobs[names[name]] = Job(script.streams[name], cast(Emit, mode_of.get(name) or mode or "final"), target)
     return jobs
 
 

@@ -29,6 +29,7 @@ from adapters.runner.checkpoints import CheckpointFolder
 from adapters.spark import kafka_source, lake, types
 from adapters.spark.delivering import delivery_to
 from temporal import hosting
+from temporal.typing import Emit
 
 
 def run_on_spark(jobs: list[Job], inputs: Inputs, request: Request) -> Summary:
@@ -159,7 +160,7 @@ def _growing(session: SparkSession, name: str, inputs: Inputs) -> DataFrame:
 
 
 @contextlib.contextmanager
-def _batch_writer(target: Target, emit: str, folder: Path | None) -> Iterator[Callable[[DataFrame, int], None]]:
+def _batch_writer(target: Target, emit: Emit, folder: Path | None) -> Iterator[Callable[[DataFrame, int], None]]:
     if not target.is_parquet:
         with contextlib.closing(spark.SinkWriter(target.sink(), emit, folder)) as writer:
             yield writer

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 import attrs
 import pyarrow as pa
@@ -15,6 +16,7 @@ from adapters.cli import printing, topics
 from adapters.cli.reporting import UsageError
 from adapters.files.lakes import DELTA_LOG
 from adapters.files.locating import format_of
+from adapters.files.options import WrittenFormat
 from adapters.files.storage import is_remote, local_path
 from adapters.files.writing import gathered, layout_of
 from adapters.runner import FileSink
@@ -83,7 +85,12 @@ class Target:
                 for rows in gathered(counted()):
                     sink.publish(sink.stage(_as_changes(rows)))
         elif self.path:
-            files.write(counted(), self.path, format=self._format, escape_formulas=self._writing.escapes_formulas)
+            files.write(
+                counted(),
+                self.path,
+                format=cast("WrittenFormat | None", self._format),
+                escape_formulas=self._writing.escapes_formulas,
+            )
         elif self._is_shown_as_table:
             printing.show_whole(counted())
         else:
@@ -97,7 +104,11 @@ class Target:
         if self.topic:
             return topics.sink_at(self.topic, self._writing.kafka_config)
         if self.path:
-            return FileSink(self.path, format=self._format, escape_formulas=self._writing.escapes_formulas)
+            return FileSink(
+                self.path,
+                format=cast("WrittenFormat | None", self._format),
+                escape_formulas=self._writing.escapes_formulas,
+            )
         return printing.Printer(printing.GrowingTable() if self._is_shown_as_table else self._lines())
 
     @property

@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import attrs
 import pyarrow as pa
@@ -93,6 +93,7 @@ def _tables(output: Iterator[tp.Changes], emit: str) -> Iterator[pa.Table]:
 def _run_durably(jobs: Mapping[str, Job], inputs: Inputs, request: Request) -> Summary:
     if request.checkpoint and inputs.has_pipe:
         raise UsageError("Standard input cannot be read again after a crash, so it takes no --checkpoint.")
+    until: Literal["stopped", "idle", "end"]
     if request.checkpoint:
         until = "stopped" if request.follow else "idle"
     else:

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from adapters.batches import BatchData
 from adapters.files.locating import locate
-from adapters.files.options import ReadOptions, read_options
+from adapters.files.options import ReadOptions, WrittenFormat, read_options
 from adapters.files.reading import FileData
 from adapters.files.writing import layout_of, write_file
 
@@ -30,7 +30,7 @@ def write(
     result: Any,
     path: str | os.PathLike[str],
     *,
-    format: str | None = None,
+    format: WrittenFormat | None = None,
     delimiter: str | None = None,
     escape_formulas: bool = True,
 ) -> None:

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 import attrs
 import pyarrow as pa
@@ -11,12 +11,14 @@ import pyarrow as pa
 import temporal as tp
 from temporal import hosting
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "xlsx")
+WrittenFormat: TypeAlias = Literal["csv", "tsv", "jsonl", "parquet", "arrow"]
+Format: TypeAlias = Literal[WrittenFormat, "xlsx"]
+FORMATS = get_args(Format)
 
 
 class ReadOptions(TypedDict, total=False):
-    format: str | None
-    """One of `FORMATS`. Without it, the extension decides, and then the first bytes."""
+    format: Format | None
+    """Without it, the extension decides, and then the first bytes."""
     columns: Sequence[str] | None
     """The only columns to read, in this order."""
     names: Sequence[str] | None
@@ -35,7 +37,7 @@ class ReadOptions(TypedDict, total=False):
     """More spellings of null, in columns of any type."""
     skip_rows: int | None
     """The lines above the header, where it is not found without."""
-    decimal: str | None
+    decimal: Literal[".", ","] | None
     """Either "." or ",", for a column that leaves it open."""
     day_first: bool | None
     """For dates that leave it open."""
@@ -43,7 +45,7 @@ class ReadOptions(TypedDict, total=False):
     """How times are written, in the codes of `datetime.strptime`, where that is not found without."""
     timezone: str | None
     """Of the times that have no offset. A query's source can give it instead."""
-    repeated_hour: str | None
+    repeated_hour: Literal["first", "second"] | None
     """Either "first" or "second", for all local times that come twice. Without it, the rows' order must tell."""
     sheet: str | None
     """The title of a workbook's sheet."""

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 import pyarrow as pa
@@ -16,12 +16,12 @@ import temporal as tp
 from adapters.batches import in_types_of, result_batches
 from adapters.files import rendering
 from adapters.files.locating import format_of
-from adapters.files.options import FORMATS, character, format_name
+from adapters.files.options import WrittenFormat, character, format_name
 from adapters.files.replacing import replacing
 from adapters.files.storage import local_path
 from temporal import hosting
 
-_WRITTEN = tuple(each for each in FORMATS if each != "xlsx")
+_WRITTEN = get_args(WrittenFormat)
 _ROWS_AT_ONCE = 1 << 16
 
 

@@ -8,7 +8,7 @@ import contextlib
 import time
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class Topic(Feed):
         idle: Any = None,
         group: str | None = None,
         decode: Decode | None = None,
-        on_loss: str = "error",
+        on_loss: Literal["error", "warn"] = "error",
         config: Mapping[str, Any] | None = None,
         timeout: str = "10s",
     ) -> None:

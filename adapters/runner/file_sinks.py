@@ -9,6 +9,7 @@ import pyarrow as pa
 
 import temporal as tp
 from adapters.batches import output_rows
+from adapters.files.options import WrittenFormat
 from adapters.files.replacing import DRAFTS, replacing
 from adapters.files.writing import layout_of
 from adapters.files.zones import with_zones, zones_in
@@ -28,7 +29,7 @@ class FileSink(Sink):
         self,
         path: str | os.PathLike[str],
         *,
-        format: str | None = None,
+        format: WrittenFormat | None = None,
         delimiter: str | None = None,
         escape_formulas: bool = True,
     ) -> None:

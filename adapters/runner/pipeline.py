@@ -18,6 +18,7 @@ from adapters.runner.outbox import Outbox
 from adapters.runner.ports import Feed, Position, Sink, Staged, Until
 from temporal import hosting
 from temporal.hosting import backfill
+from temporal.typing import Emit
 
 _MOST_BYTES_OF_LETTERS, _MOST_BYTES_OF_BACKLOG = 1 << 26, 1 << 28
 _WORK_FOR_EACH_CHECKPOINT = 4
@@ -31,7 +32,7 @@ class Service:
     """What a runner was given."""
 
     streams: Mapping[str, tp.Stream]
-    emit: Mapping[str, str]
+    emit: Mapping[str, Emit]
     sinks: Mapping[str, Sink]
     feeds: Mapping[str, Feed]
     tables: Mapping[str, Any]

@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
@@ -23,6 +23,7 @@ from adapters.runner.intake import feeds_and_tables
 from adapters.runner.pipeline import Pipeline, QueryFailed, Service
 from adapters.runner.ports import Sink, Until
 from temporal import hosting
+from temporal.typing import Emit
 
 SinkLike: TypeAlias = Sink | Callable[[tp.Changes], object]
 
@@ -57,7 +58,7 @@ class Runner:
         sink: SinkLike | Mapping[str, SinkLike],
         checkpoint: str | os.PathLike[str],
         *,
-        emit: str | Mapping[str, str] = "final",
+        emit: Emit | Mapping[str, Emit] = "final",
         dead_letters: str | os.PathLike[str] | None = None,
         every: str | datetime.timedelta = "1s",
         heartbeat: str | datetime.timedelta | None = None,
@@ -120,7 +121,7 @@ class Runner:
         """Has `run` write a checkpoint and return. Any thread may call it."""
         self._is_stopping = True
 
-    def run(self, until: str = "stopped") -> Summary:
+    def run(self, until: Literal["stopped", "idle", "end"] = "stopped") -> Summary:
         """Runs until it is "stopped", until the feeds are "idle", or to their "end", which also flushes every window.
 
         In the main thread, SIGTERM and Ctrl-C stop it. After an error, the last checkpoint stands. The error of one

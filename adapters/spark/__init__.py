@@ -13,6 +13,7 @@ from adapters.batches import BatchData
 from adapters.files.storage import local_path
 from temporal import hosting
 from temporal.hosting import live
+from temporal.typing import Emit
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -95,7 +96,7 @@ def backfill(
 def run(
     stream: tp.Stream,
     inputs: "DataFrame | Mapping[str, DataFrame]",
-    emit: str = "final",
+    emit: Emit = "final",
     *,
     repository: udm.Repository | None = None,
     buckets: int = _BUCKETS,
@@ -188,7 +189,7 @@ class SinkWriter:
     and a `folder` on the driver's disk that lasts as long as the checkpoint. `written` counts the changes so far.
     """
 
-    def __init__(self, sink: "Sink", emit: str | None = None, folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, sink: "Sink", emit: Emit | None = None, folder: str | os.PathLike[str] | None = None) -> None:
         from adapters.spark.delivering import delivery_to
 
         self._delivery = delivery_to(sink, emit, None if folder is None else local_path(folder))

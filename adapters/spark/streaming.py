@@ -27,6 +27,7 @@ from adapters.spark.rejects import LETTER
 from adapters.spark.shipping import shipped
 from temporal import hosting
 from temporal.hosting import live
+from temporal.typing import Emit
 
 _PROVIDER = "spark.sql.streaming.stateStore.providerClass"
 _STORES = "org.apache.spark.sql.execution.streaming.state."
@@ -35,7 +36,7 @@ _STORES = "org.apache.spark.sql.execution.streaming.state."
 def build(
     stream: tp.Stream,
     inputs: Any,
-    emit: str,
+    emit: Emit,
     repository: udm.Repository | None,
     buckets: int,
     settings: Settings,
@@ -90,7 +91,7 @@ def build(
 def cut(
     stream: tp.Stream,
     frames: dict[str, Any],
-    emit: str,
+    emit: Emit,
     buckets: int,
     repository: udm.Repository | None,
     *,

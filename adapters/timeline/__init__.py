@@ -12,6 +12,7 @@ import temporal as tp
 import udm
 from adapters.files.replacing import replacing
 from adapters.timeline.recording import Recorder
+from temporal.typing import Emit
 
 __all__ = ["Timeline", "trace"]
 
@@ -37,7 +38,7 @@ class Timeline:
 def trace(
     stream: tp.Stream,
     inputs: Any,
-    emit: str = "speculative",
+    emit: Emit = "speculative",
     *,
     key: Mapping[str, Any] | None = None,
     since: Any = None,

@@ -11,6 +11,7 @@ import udm
 from adapters.batches import shown
 from temporal import hosting
 from temporal.hosting import tracing
+from temporal.typing import Emit
 
 MOST_CHANGES = 50_000
 """Beyond this the slider would be sluggish."""
@@ -62,7 +63,7 @@ class Track:
 
 
 class Recorder:
-    def __init__(self, stream: tp.Stream, emit: str, repository: udm.Repository | None) -> None:
+    def __init__(self, stream: tp.Stream, emit: Emit, repository: udm.Repository | None) -> None:
         self._stream, self._emit, self._probes = stream, emit, tracing.probes(stream, repository)
         self._engine = engine = tp.Engine(repository=repository, on_reject=self._note_rejected)
         self._plan = stream.explain(emit=emit, repository=repository)

@@ -9,11 +9,12 @@ from temporal.query.description import describe, differences
 from temporal.query.stream import Stream, plan_of
 from temporal.runtime.checkpoint import container
 from temporal.runtime.engine import Engine
+from temporal.typing import Emit
 
 
 def former_names(
     streams: Mapping[str, Stream],
-    emit: Mapping[str, str],
+    emit: Mapping[str, Emit],
     saved: Collection[str],
     snapshot: bytes,
     repository: udm.Repository | None,
@@ -27,7 +28,7 @@ def former_names(
     return found
 
 
-def _is_saved_as(name: str, stream: Stream, emit: str, snapshot: bytes, repository: udm.Repository | None) -> bool:
+def _is_saved_as(name: str, stream: Stream, emit: Emit, snapshot: bytes, repository: udm.Repository | None) -> bool:
     version, saved = container.decode(snapshot)
     if version > 1:
         description = describe(optimizer.resolve(plan_of(stream), repository))

@@ -9,8 +9,6 @@ from temporal.query.nodes import Node, Revisions, Source, Traits
 from temporal.query.steps import Needed
 from temporal.query.terms import Term
 
-JOIN_KINDS = ("inner", "left", "semi", "anti")
-
 
 @attrs.frozen(cache_hash=True)
 class Binary(Node):

@@ -1,7 +1,7 @@
 """Expressions over an event's columns. Nulls follow SQL, and integer arithmetic never wraps."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,7 @@ from temporal.model.errors import QueryError, require_choice
 from temporal.model.time import timezone_name
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
-
-_CALENDAR_UNITS = ("second", "minute", "hour", "day", "week", "month", "quarter", "year")
+from temporal.typing import TruncationUnit
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
@@ -212,9 +211,9 @@ class TimeFunctions:
     def date(self) -> Expr:
         return self._apply("cast", pa.date32())
 
-    def truncate(self, unit: str) -> Expr:
+    def truncate(self, unit: TruncationUnit) -> Expr:
         """To the start of the "second", "minute", "hour", "day", "week", "month", "quarter" or "year"."""
-        require_choice("unit", unit, _CALENDAR_UNITS)
+        require_choice("unit", unit, get_args(TruncationUnit))
         return self._apply("truncate", unit)
 
     def in_timezone(self, timezone: str) -> Expr:

@@ -12,7 +12,6 @@ from temporal.model.time import Duration
 from temporal.query.steps import Needed, Step, plus
 from temporal.query.terms import Term
 
-EMIT_MODES = ("final", "speculative", "eager")
 EPISODE = f"{HIDDEN}episode"
 
 

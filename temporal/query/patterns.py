@@ -1,7 +1,7 @@
 """What a `match` asks for, checked, and the plan nodes that serve it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import attrs
 
@@ -15,6 +15,7 @@ from temporal.query.pattern_syntax import Absence, Element, Variable, absences_a
 from temporal.query.steps import Needed
 from temporal.query.terms import Alias, PreviousValue, Reference, Term
 from temporal.query.windows import Rows, require_count
+from temporal.typing import Contiguity, MatchTimestamps
 
 BUDGET = 20_000_000
 RANK = f"{HIDDEN}rank"
@@ -55,9 +56,9 @@ class Pattern:
                 "match needs contiguity=: 'strict' if the events of a match follow each other directly, or 'skip' "
                 "if others may lie between. It has no default, because the wrong one silently finds nothing."
             )
-        require_choice("contiguity", contiguity, ("strict", "skip"))
+        require_choice("contiguity", contiguity, get_args(Contiguity))
         if timestamps is not None:
-            require_choice("timestamps", timestamps, ("window", "end"))
+            require_choice("timestamps", timestamps, get_args(MatchTimestamps))
         require_count(budget, "A pattern's budget")
         if isinstance(consume, str):
             if consume not in ("all", "none"):

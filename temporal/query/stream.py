@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import attrs
 
@@ -17,8 +17,11 @@ from temporal.query.expressions import Expr, as_column_or_value, as_term, column
 from temporal.query.modules import ModuleRef
 from temporal.query.patterns import BUDGET, Match, Pattern
 from temporal.query.terms import LIFETIME, Column, Literal, Term
-from temporal.query.window_node import CLIPPING, MEMBERS, TIMESTAMPS, Window
-from temporal.query.windows import Calendar, Delimited, Hopping, Rows, as_spec, require_count
+from temporal.query.window_node import Window
+from temporal.query.windows import Calendar, Delimited, Hopping, Rows, WindowSpec, as_spec, require_count
+from temporal.typing import BandTime, Clip, Contiguity, Emit, Endpoint, JoinKind, MatchTimestamps, Members, Timestamps
+from udm.modules import Operator
+from udm.windows import WindowType
 
 On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
 """Keys: a name, a list of names, or `{left: right}`."""
@@ -32,10 +35,10 @@ class Groups:
 
     def window(
         self,
-        spec: Any,
-        members: str | None = None,
-        clip: str = "full",
-        timestamps: str | None = None,
+        spec: WindowSpec | WindowType | type[WindowType] | str,
+        members: Members | None = None,
+        clip: Clip = "full",
+        timestamps: Timestamps | None = None,
         order_by: str | None = None,
         **params: Any,
     ) -> "Windows":
@@ -50,10 +53,10 @@ class Groups:
         if spec.sets_members and members is not None:
             raise QueryError(f"{spec} sets its own members, so it takes no members=.")
         members = "overlap" if members is None else members
-        require_choice("members", members, MEMBERS)
-        require_choice("clip", clip, CLIPPING)
+        require_choice("members", members, get_args(Members))
+        require_choice("clip", clip, get_args(Clip))
         if timestamps is not None:
-            require_choice("timestamps", timestamps, TIMESTAMPS)
+            require_choice("timestamps", timestamps, get_args(Timestamps))
         order_by = optional_name(order_by, "order_by")
         window = Window(self._plan, self._keys, spec, self._expire, members, clip, timestamps, order_by)
         if timestamps == "time_bound" and not window.can_be_time_bound:
@@ -64,7 +67,7 @@ class Groups:
             )
         return Windows(window)
 
-    def scan(self, module: Any, /, order_by: str | None = None, **params: Any) -> "Stream":
+    def scan(self, module: udm.Scan | type[udm.Scan] | str, /, order_by: str | None = None, **params: Any) -> "Stream":
         """Folds a `udm.Scan` over each group in event order. Each row is a point at its event's start."""
         points, order_by = nodes.ToPoints(self._plan, "start"), optional_name(order_by, "order_by")
         return Stream(sequences.Scan(points, self._keys, ModuleRef(module, params), self._expire, order_by))
@@ -75,10 +78,10 @@ class Groups:
         define: Mapping[str, Any] | None = None,
         measures: Mapping[str, Any] | None = None,
         within: DurationLike | Rows | None = None,
-        contiguity: str | None = None,
+        contiguity: Contiguity | None = None,
         each: str | Iterable[str] | None = None,
         consume: str | Iterable[str] = "all",
-        timestamps: str | None = None,
+        timestamps: MatchTimestamps | None = None,
         order_by: str | None = None,
         *,
         budget: int = BUDGET,
@@ -120,7 +123,7 @@ class Windows:
                 raise QueryError(f"The aggregate {name!r} has the name of a key. Give it another.")
         return Stream(attrs.evolve(self._window, aggregates=tuple(aggregates.items())))
 
-    def apply(self, udo: Any, /, **params: Any) -> "Stream":
+    def apply(self, udo: Operator | type[Operator] | str, /, **params: Any) -> "Stream":
         """The events that a UDO, given by class, instance or registered name, yields for each window."""
         return Stream(attrs.evolve(self._window, udo=ModuleRef(udo, params)))
 
@@ -130,10 +133,10 @@ class Windows:
         define: Mapping[str, Any] | None = None,
         measures: Mapping[str, Any] | None = None,
         within: DurationLike | Rows | None = None,
-        contiguity: str | None = None,
+        contiguity: Contiguity | None = None,
         each: str | Iterable[str] | None = None,
         consume: str | Iterable[str] = "all",
-        timestamps: str | None = None,
+        timestamps: MatchTimestamps | None = None,
         order_by: str | None = None,
         *,
         budget: int = BUDGET,
@@ -201,9 +204,9 @@ class Stream(Groups):
             length = Duration.of(duration, "with_duration's duration", least=1)
         return Stream(nodes.WithDuration(self._plan, length))
 
-    def to_points(self, at: str = "start") -> "Stream":
+    def to_points(self, at: Endpoint = "start") -> "Stream":
         """A point at each event's first tick, or with `at="end"` at its last, which an open event lacks."""
-        require_choice("at", at, ("start", "end"))
+        require_choice("at", at, get_args(Endpoint))
         return Stream(nodes.ToPoints(self._plan, at))
 
     def to_edges(self, by: str | Sequence[str] | None = None, order_by: str | None = None) -> "Stream":
@@ -264,13 +267,13 @@ class Stream(Groups):
         """The events of all, which must have the same columns."""
         return Stream(functools.reduce(binary.Union, map(plan_of, (other, *others)), self._plan))
 
-    def join(self, other: "Stream", on: On = None, where: Expr | None = None, how: str = "inner") -> "Stream":
+    def join(self, other: "Stream", on: On = None, where: Expr | None = None, how: JoinKind = "inner") -> "Stream":
         """Each overlapping pair with equal keys that passes `where`, for the overlap.
 
         "semi" gives the parts of each left event that have a partner, "anti" those that have none, and "left"
         is "inner" plus "anti". Keys appear once, and other right columns that clash end in `_right`.
         """
-        require_choice("how", how, binary.JOIN_KINDS)
+        require_choice("how", how, get_args(JoinKind))
         return Stream(binary.Join(self._plan, plan_of(other), *_keys(on), _optional_term(where), how))
 
     def band_join(
@@ -280,15 +283,15 @@ class Stream(Groups):
         where: Expr | None = None,
         before: DurationLike = 0,
         after: DurationLike = 0,
-        time: str = "later",
-        how: str = "inner",
+        time: BandTime = "later",
+        how: JoinKind = "inner",
     ) -> "Stream":
         """Each pair whose right start is from `before` the left start until `after` it, both included.
 
         A pair is a point at the "later", "left" or "right" start. `how` works on whole left events.
         """
-        require_choice("how", how, binary.JOIN_KINDS)
-        require_choice("time", time, ("later", "left", "right"))
+        require_choice("how", how, get_args(JoinKind))
+        require_choice("time", time, get_args(BandTime))
         back, ahead = Duration.of(before, "before"), Duration.of(after, "after")
         if back.amount + ahead.amount < 0:
             raise QueryError(f"A band from before={before!r} to after={after!r} is empty.")
@@ -306,9 +309,9 @@ class Stream(Groups):
         gap = None if expire is None else Duration.of(expire, "expire", least=0)
         return Groups(self._plan, column_names(columns, "group_by"), gap)
 
-    def explain(self, *, emit: str = "final", optimize: bool = True, repository: udm.Repository | None = None) -> str:
+    def explain(self, *, emit: Emit = "final", optimize: bool = True, repository: udm.Repository | None = None) -> str:
         """The plan that would run, output first, with each window's strategy and the reason for it."""
-        require_choice("emit", emit, nodes.EMIT_MODES)
+        require_choice("emit", emit, get_args(Emit))
         plan = optimizer.prepare(optimizer.resolve(self._plan, repository), emit, optimize=optimize)
         return explain([("output", plan, emit)], optimize)
 

@@ -29,10 +29,6 @@ from temporal.query.windows import (
 )
 from udm.windows import WindowType
 
-MEMBERS = ("overlap", "start", "end")
-CLIPPING = ("full", "left", "right", "none")
-TIMESTAMPS = ("window", "end", "keep", "clip", "time_bound")
-
 
 class Stripe(NamedTuple):
     """Of the ranges of `length` ticks from `origin`, those whose index is `number` modulo `stripes`."""

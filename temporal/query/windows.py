@@ -3,7 +3,7 @@
 import copy
 import numbers
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import attrs
 
@@ -14,6 +14,7 @@ from temporal.model.time import ZERO, Clock, Duration, DurationLike, timezone_na
 from temporal.query.expressions import Expr, as_term
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import Term
+from temporal.typing import CalendarUnit, Endpoint
 from udm.durations import calendar_unit
 from udm.windows import WindowType
 
@@ -121,14 +122,14 @@ class Count(WindowSpec):
     """Each run of `n` consecutive distinct starts, or of last ticks with `by="end"`."""
 
     n: int
-    by: str = "start"
+    by: Endpoint = "start"
 
     sets_members: ClassVar[bool] = True
     waits_for_events: ClassVar[bool] = True
 
     def __attrs_post_init__(self) -> None:
         require_count(self.n, "A count window's n")
-        require_choice("by", self.by, ("start", "end"))
+        require_choice("by", self.by, get_args(Endpoint))
 
     def __str__(self) -> str:
         return f"Count({self.n}, by={self.by!r})"
@@ -142,12 +143,12 @@ class Calendar(WindowSpec):
     repeated one takes its first occurrence.
     """
 
-    unit: str
+    unit: CalendarUnit
     timezone: str | None = None
     offset: Duration = ZERO
 
-    def __init__(self, unit: str, timezone: str | None = None, offset: DurationLike = 0) -> None:
-        require_choice("unit", unit, ("day", "week", "month", "quarter", "year"))
+    def __init__(self, unit: CalendarUnit, timezone: str | None = None, offset: DurationLike = 0) -> None:
+        require_choice("unit", unit, get_args(CalendarUnit))
         shift = Duration.of(offset, "A window's offset")
         if abs(shift.amount) > 366 * DAY:
             raise QueryError(f"A calendar window's offset must be within a year, not {offset!r}.")

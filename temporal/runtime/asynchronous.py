@@ -13,12 +13,13 @@ from temporal.runtime.ingress.refills import owned_chunks
 from temporal.runtime.planner import MAX_WINDOWS
 from temporal.runtime.query import Query
 from temporal.runtime.running import OneQueryEngine, OnReject, bind_inputs, bounded, watermark_of
+from temporal.typing import Emit
 
 
 def arun(
     stream: Stream,
     inputs: Any,
-    emit: str = "final",
+    emit: Emit = "final",
     *,
     repository: udm.Repository | None = None,
     on_reject: OnReject = None,

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import udm
 from temporal.model.errors import QueryError, SnapshotError, TemporalError, require_choice, unknown_name
@@ -11,7 +11,6 @@ from temporal.operators.base import Saved
 from temporal.query import optimizer
 from temporal.query.declarations import declared_by
 from temporal.query.explain import explain
-from temporal.query.nodes import EMIT_MODES
 from temporal.query.stream import Stream, plan_of
 from temporal.query.windows import require_count
 from temporal.runtime.checkpoint import container, format_2, opening
@@ -23,6 +22,7 @@ from temporal.runtime.ingress.source import Ingress, shown_cti
 from temporal.runtime.jobs import Job
 from temporal.runtime.planner import MAX_WINDOWS, Planner
 from temporal.runtime.query import Query, Sink
+from temporal.typing import Emit
 
 
 class Engine:
@@ -65,7 +65,7 @@ class Engine:
     def start(
         self,
         stream: Stream,
-        emit: str = "final",
+        emit: Emit = "final",
         sink: Sink | None = None,
         name: str | None = None,
         *,
@@ -77,7 +77,7 @@ class Engine:
         later) or "eager" (unfinished windows too). A `sink` is called with the `Changes` of each step.
         With `current`, it keeps the results that are alive, for `Query.current`.
         """
-        require_choice("emit", emit, EMIT_MODES)
+        require_choice("emit", emit, get_args(Emit))
         if sink is not None and not callable(sink):
             raise QueryError(f"A sink is a function that takes Changes, not {sink!r}.")
         resolved = optimizer.resolve(plan_of(stream), self._repository)

@@ -20,6 +20,7 @@ from temporal.runtime.ingress.refills import may_refill, owned_chunks, with_owne
 from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.planner import MAX_WINDOWS
 from temporal.runtime.query import Query
+from temporal.typing import Emit, Resolution
 
 OnReject = Callable[[Rejected], object] | None
 
@@ -109,7 +110,7 @@ def evaluate(
 def run(
     stream: Stream,
     inputs: Any,
-    emit: str = "final",
+    emit: Emit = "final",
     *,
     repository: udm.Repository | None = None,
     on_reject: OnReject = None,
@@ -133,7 +134,7 @@ def history(changes: Any) -> pa.Table:
     # Output from before a query knew its columns holds nothing but CTIs.
     given = owned_chunks(changes) if may_refill(changes) else chunks(changes)
     parts = [chunk for chunk in given if isinstance(chunk, list) or not _tells_nothing(chunk)]
-    resolution = "ns" if any(map(_has_nanoseconds, parts)) else "us"
+    resolution: Resolution = "ns" if any(map(_has_nanoseconds, parts)) else "us"
     # A table of CTIs alone tells its columns too, although a source waits for an event before it trusts them.
     # The last table has the widest types.
     parts[:0] = [chunk.slice(0, 0) for chunk in parts[-1:] if not isinstance(chunk, list)]

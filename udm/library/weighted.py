@@ -1,7 +1,7 @@
 """Modules that weigh each value by how long it held."""
 
 import itertools
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class TimeWeightedAverage(TimeSensitiveUDA):
 
     commutative = True
 
-    def __init__(self, over: str = "window") -> None:
+    def __init__(self, over: Literal["window", "covered"] = "window") -> None:
         choices = ("window", "covered")
         if over not in choices:
             raise ModuleError(f"`over` must be 'window' or 'covered', not {over!r}.{suggest(over, choices)}")

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from random import Random
-from typing import Any
+from typing import Any, get_args
 
 import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
 from udm.errors import ModuleError, suggest
-from udm.events import Window
+from udm.events import Clip, Window
 from udm.loading import load
 from udm.repository import Repository
 from udm.testing.inputs import guess_values
@@ -18,7 +18,7 @@ from udm.testing.subject import Broken, Subject
 from udm.testing.window_laws import WINDOW_STATEMENTS, WindowLaws
 from udm.windows import WindowType
 
-_CLIPS = ("full", "left", "right", "none")
+_CLIPS = get_args(Clip)
 _WINDOW = Window(10, 50)
 
 
@@ -36,7 +36,7 @@ def check(
     params: Mapping[str, Any] | None = None,
     repository: Repository | None = None,
     window: Window = _WINDOW,
-    clip: str = "full",
+    clip: Clip = "full",
     examples: int = 100,
     tolerance: float = 1e-6,
     seed: int = 0,

@@ -28,12 +28,13 @@ from temporal.runtime.checkpoint.filing import Address
 from temporal.runtime.checkpoint.format_2 import require_same_days
 from temporal.runtime.checkpoint.operator_states import parts_by_address
 from temporal.runtime.running import OnReject
+from temporal.typing import Emit
 
 
 def adopted(
     snapshot: bytes,
     streams: Mapping[str, Stream],
-    emit: Mapping[str, str],
+    emit: Mapping[str, Emit],
     fitted: Callable[[Stream], Stream] = lambda stream: stream,
     on_reject: OnReject = None,
     **options: Any,

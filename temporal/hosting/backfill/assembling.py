@@ -11,12 +11,13 @@ from temporal.runtime.checkpoint.filing import Address
 from temporal.runtime.durable import DurableEngine
 from temporal.runtime.graph import Graph, Vertex
 from temporal.runtime.standing import StandingEvents
+from temporal.typing import Emit
 
 
 class AssembledEngine(DurableEngine):
     """Has one query. `sources` and `retained` are as in a snapshot."""
 
-    def __init__(self, stream: Stream, emit: str, name: str, **options: Any) -> None:
+    def __init__(self, stream: Stream, emit: Emit, name: str, **options: Any) -> None:
         super().__init__(**options)
         self.start(stream, emit, name=name)
         (self.job,) = self._dispatcher.jobs

@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Mapping
+from typing import get_args
 
 import attrs
 import pyarrow as pa
@@ -18,11 +19,12 @@ from temporal.model.changes import Changes
 from temporal.model.errors import require_choice
 from temporal.query import optimizer
 from temporal.query.description import describe
-from temporal.query.nodes import EMIT_MODES, Node, Source, Traits
+from temporal.query.nodes import Node, Source, Traits
 from temporal.query.stream import Stream, plan_of
 from temporal.query.windows import require_count
 from temporal.runtime.checkpoint.format_1_digests import digest
 from temporal.runtime.running import bind_inputs
+from temporal.typing import Emit
 
 KIND = "_kind"
 
@@ -38,7 +40,7 @@ class Stage:
     """Whether it tells of rejected rows. Of the stages that read one source, only one does."""
     _cut: stages.Stage
     _shape: Shape
-    _emit: str
+    _emit: Emit
     _tables: Mapping[int, list[bytes]]
     """The packed rows for each port that reads a table."""
     _identity: Identity
@@ -86,7 +88,7 @@ class Stage:
 def cut(
     stream: Stream,
     inputs: Mapping[str, pa.Schema | pa.Table] | pa.Schema,
-    emit: str,
+    emit: Emit,
     buckets: int,
     repository: udm.Repository | None = None,
     *,
@@ -99,7 +101,7 @@ def cut(
     With `whole_rows`, `on_reject` also gets the columns that the query does not read. With `rejected`, the last
     stage's messages carry the whole rejected rows.
     """
-    require_choice("emit", emit, EMIT_MODES)
+    require_choice("emit", emit, get_args(Emit))
     require_count(buckets, "buckets")
     plan = optimizer.resolve(plan_of(stream), repository)
     bound = bind_inputs(stream, inputs)
@@ -134,7 +136,7 @@ def cut(
 
 
 class _LiveCutter(Cutter):
-    def __init__(self, plan: Node, schemas: Mapping[str, pa.Schema], buckets: int, emit: str) -> None:
+    def __init__(self, plan: Node, schemas: Mapping[str, pa.Schema], buckets: int, emit: Emit) -> None:
         super().__init__(plan, schemas, buckets)
         self._emit = emit
 

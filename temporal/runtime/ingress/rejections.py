@@ -1,5 +1,7 @@
 """Rows that a source does not take: reported, or refused with the whole push."""
 
+from typing import Literal
+
 import attrs
 import numpy as np
 import pyarrow as pa
@@ -25,7 +27,7 @@ class Rejected:
     """Rows that a source did not take as they were, all for one cause."""
 
     source: str
-    reason: str
+    reason: Literal["late", "invalid", "failed"]
     """Either "late" or "invalid", or in a runner's dead letters "failed"."""
     detail: str
     rows: pa.Table

@@ -1,6 +1,6 @@
 """Judges rows one by one, so that batching cannot change which of them are late."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from temporal.model.time import BEGINNING, INFINITY
 
 ACCEPTED, ADJUSTED, LATE, CUT_SHORT, NO_TIME, EMPTY, UNMATCHED, BACKWARDS, NO_ID, JUMP = range(10)
 
-REJECTIONS = {
+REJECTIONS: dict[int, tuple[Literal["late", "invalid"], str]] = {
     LATE: ("late", "is behind the CTI"),
     CUT_SHORT: ("late", "would end an event behind the CTI, so the event ends at the CTI"),
     NO_TIME: ("invalid", "has a null time, or one at the very edge of the clock"),

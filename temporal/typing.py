@@ -1,0 +1,44 @@
+"""The values that each option takes, for annotating a variable that holds one."""
+
+from typing import Literal, TypeAlias
+
+from udm.events import Clip
+
+__all__ = [
+    "BandTime",
+    "CalendarUnit",
+    "Clip",
+    "ClockKind",
+    "Contiguity",
+    "Emit",
+    "Endpoint",
+    "InvalidPolicy",
+    "JoinKind",
+    "LatePolicy",
+    "MatchTimestamps",
+    "Members",
+    "Resolution",
+    "TimeUnit",
+    "Timestamps",
+    "TruncationUnit",
+]
+
+Emit: TypeAlias = Literal["final", "speculative", "eager"]
+
+LatePolicy: TypeAlias = Literal["drop", "adjust", "error"]
+InvalidPolicy: TypeAlias = Literal["drop", "error"]
+TimeUnit: TypeAlias = Literal["s", "ms", "us", "ns"]
+Resolution: TypeAlias = Literal["us", "ns"]
+ClockKind: TypeAlias = Literal["int", "timestamp"]
+
+Endpoint: TypeAlias = Literal["start", "end"]
+Members: TypeAlias = Literal["overlap", "start", "end"]
+Timestamps: TypeAlias = Literal["window", "end", "keep", "clip", "time_bound"]
+CalendarUnit: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
+TruncationUnit: TypeAlias = Literal["second", "minute", "hour", CalendarUnit]
+
+JoinKind: TypeAlias = Literal["inner", "left", "semi", "anti"]
+BandTime: TypeAlias = Literal["later", "left", "right"]
+
+Contiguity: TypeAlias = Literal["strict", "skip"]
+MatchTimestamps: TypeAlias = Literal["window", "end"]
