@@ -1,9 +1,15 @@
 """The results of a query that are alive at its watermark."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pyarrow as pa
 
+from temporal.model import columns
 from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.casts import exact_cast
 from temporal.model.changes import history_table
+from temporal.model.errors import QueryError
 from temporal.model.time import BEGINNING, INFINITY, moved
 from temporal.operators.base import Saved
 from temporal.operators.state.unsettled import UnsettledEvents
@@ -27,8 +33,12 @@ class CurrentResults:
                 self._events.apply(batch)
             self._events.pop_settled(min(progress.cti, self._now))
 
-    def table(self, shape: Shape) -> pa.Table:
-        events = Batch.empty(shape.schema) if self._events is None else self._events.all()
+    def table(self, shape: Shape, key: Mapping[str, Any]) -> pa.Table:
+        """Those with the values in `key`. A query that has seen no data has no columns to check it against."""
+        events = Batch.empty(shape.schema)
+        values = {name: _as_held(value, name, shape) for name, value in key.items()} if len(shape.schema) else {}
+        if self._events is not None and all(map(len, values.values())):
+            events = self._events.having(values) if values else self._events.all()
         return history_table(events.where((events.start <= self._now) & (events.end > self._now)), shape)
 
     def change_columns(self, schema: pa.Schema) -> None:
@@ -48,3 +58,25 @@ class CurrentResults:
         if saved["events"] is not None:
             self._events = UnsettledEvents(schema or saved["events"]["payload"].schema, ends_move=True)
             self._events.load(saved["events"])
+
+
+def _as_held(value: Any, name: str, shape: Shape) -> pa.Array:
+    """The value as the only one of a column with that column's type, which is empty if no row can have it."""
+    columns.require_columns([name], shape.visible.schema.names)
+    kind = shape.schema.field(name).type
+    try:
+        given = pa.repeat(columns.scalar(value), 1)
+        if _family(given.type) == _family(kind) or pa.null() in (given.type, kind):
+            return given[:0] if kind == pa.null() and value is not None else exact_cast(given, kind)
+    except pa.ArrowInvalid:
+        return pa.nulls(0, kind)
+    except columns.CONVERSION_ERRORS:
+        pass
+    raise QueryError(f"Wrong type in current({name}={value!r}): the column {name!r} is {kind}.")
+
+
+def _family(kind: pa.DataType) -> object:
+    """Values of two types can be equal if this is."""
+    if pa.types.is_timestamp(kind):
+        return kind.id, kind.tz is None
+    return "number" if columns.is_number(kind) else kind.id

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 import pyarrow as pa
 
@@ -130,14 +131,17 @@ class Query:
             mailbox = self._mailbox
             return mailbox.read(max_rows) if mailbox else no_changes(mailbox.shape)
 
-    def current(self) -> pa.Table:
-        """The results that are alive at the watermark, as a CHT. The query must be started with `current=True`."""
+    def current(self, /, **key: Any) -> pa.Table:
+        """The results that are alive at the watermark, as a CHT. The query must be started with `current=True`.
+
+        `key`, such as `user=3`, keeps those with these values. They are found by an index, which the first call builds.
+        """
         with self._lock:
             if self.error is not None:
                 raise self.error
             if self._mailbox.present is None:
                 raise QueryError(f"Query {self.name!r} does not keep its current results. Start it with current=True.")
-            return self._mailbox.present.table(self._mailbox.shape)
+            return self._mailbox.present.table(self._mailbox.shape, key)
 
     def salvage(self) -> Changes:
         """The unread changes from before an error. They are as valid as any others."""

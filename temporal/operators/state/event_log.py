@@ -11,6 +11,7 @@ A CTI moves the front past the rows that are dead, and frees the buckets behind 
 front back, the live rows are compacted once they are far outnumbered, which costs a constant for each row.
 """
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numba
@@ -89,8 +90,8 @@ class EventLog:
     def field(self, field: int, positions: Ints) -> Ints:
         return gather_field(self.records, field, np.ascontiguousarray(positions))
 
-    def payloads(self, positions: Ints) -> Columns:
-        return self._payloads.take(self._numbers(positions))
+    def payloads(self, positions: Ints, names: Sequence[str] | None = None) -> Columns:
+        return self._payloads.take(self._numbers(positions), names)
 
     def chunked_payloads(self, positions: Ints) -> dict[str, pa.ChunkedArray]:
         return self._payloads.chunked(self._numbers(positions))

@@ -4,12 +4,14 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.model.batch import Batch
+from temporal.model.columns import Columns
 from temporal.model.compiled import Bools, Ints
 from temporal.model.difference import row_hashes
 from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.event_log import EXPIRY, EventLog
+from temporal.operators.state.log_index import LogIndex
 from temporal.operators.state.saving import payload_chunks
 from temporal.operators.state.timers import TimerQueue
 
@@ -26,6 +28,7 @@ class UnsettledEvents:
     def __init__(self, schema: pa.Schema, *, ends_move: bool) -> None:
         self._schema, self._ends_move = schema, ends_move
         self._log = EventLog(schema, own_fields=0)
+        self._indexes: dict[tuple[str, ...], LogIndex] = {}
         self._index_times()
 
     def __len__(self) -> int:
@@ -77,6 +80,13 @@ class UnsettledEvents:
 
     def all(self) -> Batch:
         return self._events(self._log.live())
+
+    def having(self, values: Columns) -> Batch:
+        """Those with these values, of which each column has one. The cost does not grow with the others."""
+        names = tuple(sorted(values))
+        if names not in self._indexes:
+            self._indexes[names] = LogIndex(self._log, names)
+        return self._events(self._indexes[names].find([values[name] for name in names]))
 
     def save(self) -> Saved:
         live = self._log.live()
