@@ -5,12 +5,13 @@ rest are null. NaN is greater than every other number.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from temporal.model.errors import QueryError
 from temporal.query.aggregates import Aggregate, Aggregated
 from temporal.query.expressions import Expr, as_term
 from temporal.query.modules import ModuleRef
+from temporal.query.near_misses import unknown_method
 from udm import modules
 
 __all__ = [
@@ -124,3 +125,9 @@ def call(
     return Expr(
         Aggregated(Aggregate("call", tuple(map(as_term, arguments)), uda=ModuleRef(uda, params), as_tuples=as_tuples))
     )
+
+
+if not TYPE_CHECKING:  # a type checker would take every name for an aggregate
+
+    def __getattr__(name):
+        raise unknown_method("agg", name, __all__)

@@ -21,30 +21,40 @@ ArgumentGetter = Callable[[int, int], Any]
 
 
 class ModuleInput:
-    """Makes a module's arguments from the columns `names`, or payload dicts if there are none."""
+    """Makes a module's arguments from the columns `names`, or payload dicts if there are none.
+
+    Events that are null in the column `marker` are left out.
+    """
 
     def __init__(
-        self, reference: ModuleRef, schema: pa.Schema, names: Sequence[str] = (), *, as_tuples: bool = False
+        self,
+        reference: ModuleRef,
+        schema: pa.Schema,
+        names: Sequence[str] = (),
+        *,
+        as_tuples: bool = False,
+        marker: str | None = None,
     ) -> None:
         self.name, self.module = reference.name, reference.module
         self._batched = batched_method(self.module)
         self._form = "payload" if not names else "tuple" if as_tuples else "value"
         declared = self.module.reads
-        self.names = list(names or (columns.visible(schema.names) if declared is None else declared))
+        self.handed = list(names or (columns.visible(schema.names) if declared is None else declared))
+        self.names = [*self.handed, marker] if marker else self.handed
+        """All the columns that it needs."""
+        self._marker = self.handed[0] if self._form == "value" else marker  # one column skips its nulls, as in SQL
         columns.require_columns(self.names, schema.names)
 
     def takes(self, events: Batch) -> Bools:
-        """Which events the module is handed. A module over one column skips nulls, as in SQL."""
-        if self._form == "value":
-            return columns.validity(events.payload[self.names[0]])
-        return np.ones(len(events), np.bool_)
+        """Which events the module is handed."""
+        return columns.validity(events.payload[self._marker]) if self._marker else np.ones(len(events), np.bool_)
 
     def narrowed(self, events: Batch) -> Batch:
         return events.with_payload({name: events.payload[name] for name in self.names})
 
     def slicer(self, events: Batch) -> ArgumentGetter:
         if self.module.vectorized and not self._batched:
-            arrays = [numpy_values(events.payload[name]) for name in self.names]
+            arrays = [numpy_values(events.payload[name]) for name in self.handed]
             return lambda first, stop: self._of_arrays(events, arrays, slice(first, stop))
         values = self.plain_values(events)
         if self.module.time_sensitive:  # the constructor of a named tuple would be a Python call for each event
@@ -54,8 +64,8 @@ class ModuleInput:
 
     def plain_values(self, events: Batch) -> list[Any]:
         if self._form == "payload":
-            return columns.python_rows(self.narrowed(events).payload, len(events))
-        values = [columns.python_values(events.payload[name]) for name in self.names]
+            return columns.python_rows({name: events.payload[name] for name in self.handed}, len(events))
+        values = [columns.python_values(events.payload[name]) for name in self.handed]
         return values[0] if self._form == "value" else list(zip(*values, strict=True))
 
     def call_batched(self, events: Batch, bounds: Ints, *windows: udm.Window) -> list[Any] | None:
@@ -64,14 +74,14 @@ class ModuleInput:
         Otherwise the caller goes one by one, which also finds the window or event to blame. No group may be empty.
         """
         if self._batched and len(events):
-            values = self._of_arrays(events, [exact_values(events.payload[name]) for name in self.names], slice(None))
+            values = self._of_arrays(events, [exact_values(events.payload[name]) for name in self.handed], slice(None))
             with contextlib.suppress(Exception):
                 return as_results(self._batched(self.module, values, bounds.copy(), *windows), len(bounds) - 1)
         return None
 
     def _of_arrays(self, events: Batch, arrays: list[Any], rows: slice) -> Any:
         parts = tuple(array[rows] for array in arrays)
-        payload = dict(zip(self.names, parts, strict=True)) if self._form == "payload" else parts
+        payload = dict(zip(self.handed, parts, strict=True)) if self._form == "payload" else parts
         values = parts[0] if self._form == "value" else payload
         if self.module.time_sensitive:
             return udm.Event(events.start[rows].copy(), events.end[rows].copy(), values)  # type: ignore[arg-type]

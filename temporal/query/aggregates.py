@@ -7,7 +7,7 @@ import udm.modules
 from temporal.model.errors import QueryError
 from temporal.model.time import BEGINNING
 from temporal.query.modules import ModuleRef
-from temporal.query.terms import Term
+from temporal.query.terms import Builtin, Literal, Term
 
 _ORDERED = frozenset({"first", "last", "arg_min", "arg_max", "collect"})
 
@@ -23,10 +23,24 @@ class Aggregate:
     as_tuples: bool = False
     since: int = BEGINNING
     """Set if an edit added it: it is null for a window with a member from before the edit, or that starts earlier."""
+    has_marker: bool = False
+    """Its last argument is not for the module. It is null for the events that the module is not to see."""
+
+    def where(self, condition: Term) -> "Aggregate":
+        """Over the events for which a condition holds. The others' arguments become null, and are not computed."""
+
+        def masked(term: Term) -> Term:
+            return Builtin((condition, term, Literal(None)), "when")
+
+        skips_nulls = bool(self.arguments) and not self.as_tuples
+        if skips_nulls or self.has_marker:
+            return attrs.evolve(self, arguments=tuple(map(masked, self.arguments)))
+        arguments = tuple(map(masked, (*self.arguments, Literal(True))))
+        return attrs.evolve(self, arguments=arguments, has_marker=self.uda is not None)
 
     @property
     def takes_payloads(self) -> bool:
-        return self.uda is not None and not self.arguments
+        return self.uda is not None and len(self.arguments) == self.has_marker
 
     @property
     def needs_events(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from temporal.query.nodes import Node, Revisions
 from temporal.query.patterns import Match, Previous
-from temporal.query.sequences import Scan
+from temporal.query.sequences import Fill, Scan
 from temporal.query.strategies import window_notes
 from temporal.query.window_node import Window
 
@@ -33,6 +33,9 @@ def explain(
         keeps_keys = isinstance(each, Scan | Previous) or (isinstance(each, Match) and each.pattern.reads_previous)
         if keeps_keys and getattr(each, "expire", None) is None:
             lines.append(f"{indent}| keeps the state of every key; group_by(..., expire=) frees idle ones")
+        if isinstance(each, Fill) and each.limit is None:
+            holds = ", and an idle one holds the CTI" if each.interpolates else ""
+            lines.append(f"{indent}| keeps the last result of every key{holds}; limit= frees idle ones")
         for upstream in each.inputs:
             draw(upstream, emit, indent + "  ")
 

@@ -1,5 +1,6 @@
 """Expressions over an event's columns. Nulls follow SQL, and integer arithmetic never wraps."""
 
+import builtins
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, get_args
 
@@ -9,7 +10,9 @@ import pyarrow as pa
 from temporal.model.columns import CONVERSION_ERRORS, arrow_type, scalar
 from temporal.model.errors import QueryError, require_choice
 from temporal.model.time import timezone_name
+from temporal.query.aggregates import Aggregated
 from temporal.query.modules import ModuleRef
+from temporal.query.near_misses import PointsToSpellings
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
 from temporal.typing import TruncationUnit
 
@@ -28,7 +31,7 @@ def _constant(option: Any) -> Any:
     return option.item() if isinstance(option, np.number | np.bool_ | np.str_) else option
 
 
-class Expr:
+class Expr(PointsToSpellings):
     """A value computed from each event. Start one with `col`, `lit`, `when` or `call`."""
 
     def __init__(self, term: Term) -> None:
@@ -73,6 +76,15 @@ class Expr:
         if not isinstance(name, str):
             raise QueryError(f"A struct's field is named by text, not by {name!r}.")
         return self._apply("field", name)
+
+    def where(self, condition: "Expr | builtins.str") -> "Expr":
+        """Has an aggregate see only the events for which `condition` is true. Their window stays as it is."""
+        if not isinstance(self._term, Aggregated):
+            raise QueryError(
+                f"where(...) goes right after an aggregate, as in agg.count().where(...), and {self._term} is none. "
+                "Use stream.where(...) to drop events, or tp.when(...).then(...) for a value."
+            )
+        return Expr(Aggregated(self._term.aggregate.where(as_term(condition))))
 
     def is_null(self) -> "Expr":
         return self._apply("is_null")

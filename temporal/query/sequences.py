@@ -1,6 +1,6 @@
 """Plan nodes that relate the events of one stream to each other, without windows."""
 
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import attrs
 
@@ -73,6 +73,8 @@ class Top(Ranking):
     k: int
     by: Term
     then_by: tuple[Term, ...] = ()
+    rank: str | None = None
+    """The column that it adds for each event's place."""
 
     @property
     def ranking(self) -> tuple[Term, ...]:
@@ -84,7 +86,9 @@ class Top(Ranking):
         return True  # events compete only with those of the same lifetime
 
     def __str__(self) -> str:
-        return f"top {self.k} of {', '.join(map(str, self.ranking))}{self.grouping}"
+        return f"top {self.k} of {', '.join(map(str, self.ranking))}{self.grouping}" + (
+            f", as {self.rank}" if self.rank else ""
+        )
 
 
 @attrs.frozen(cache_hash=True)
@@ -99,14 +103,20 @@ class Scan(Ranking):
         return f"scan {self.module.show()}{self.grouping}"
 
 
+Filling: TypeAlias = Literal | str | None
+"""A constant, `LINEAR`, or None to repeat the last result."""
+LINEAR = "linear"
+
+
 @attrs.frozen(cache_hash=True)
 class Fill(Keyed):
-    """Fills the gaps among the results of windows of this `spec`. Without a `value`, it repeats the last."""
+    """Fills the gaps among the results of windows of this `spec`. `value` is for the aggregates not in `columns`."""
 
     spec: WindowSpec
     at_end: bool
-    value: Literal | None
+    value: Filling
     limit: int | None
+    columns: tuple[tuple[str, Filling], ...] = ()
 
     speculates: ClassVar[bool] = True
 
@@ -116,5 +126,14 @@ class Fill(Keyed):
     def needs(self, needed: Needed) -> tuple[Needed, ...]:
         return (None,)
 
+    @property
+    def given(self) -> list[Filling]:
+        return [filling for _, filling in self.columns] or [self.value]
+
+    @property
+    def interpolates(self) -> bool:
+        return LINEAR in self.given
+
     def __str__(self) -> str:
-        return f"fill {self.value or 'forward'}{self.grouping}" + (f", at most {self.limit}" if self.limit else "")
+        how = ", ".join(f"{name}={each or 'forward'}" for name, each in self.columns) or self.value or "forward"
+        return f"fill {how}{self.grouping}" + (f", at most {self.limit}" if self.limit else "")

@@ -14,11 +14,13 @@ from temporal.query import binary, nodes, optimizer, sequences, steps
 from temporal.query.aggregates import Aggregated
 from temporal.query.explain import explain
 from temporal.query.expressions import Expr, as_column_or_value, as_term, column_name, column_names, optional_name
+from temporal.query.filling import fill_after
 from temporal.query.modules import ModuleRef
+from temporal.query.near_misses import PointsToSpellings
 from temporal.query.patterns import BUDGET, Match, Pattern
-from temporal.query.terms import LIFETIME, Column, Literal, Term
+from temporal.query.terms import LIFETIME, Column, Term
 from temporal.query.window_node import Window
-from temporal.query.windows import Calendar, Delimited, Hopping, Rows, WindowSpec, as_spec, require_count
+from temporal.query.windows import Delimited, Rows, WindowSpec, as_spec, require_count
 from temporal.typing import BandTime, Clip, Contiguity, Emit, Endpoint, JoinKind, MatchTimestamps, Members, Timestamps
 from udm.modules import Operator
 from udm.windows import WindowType
@@ -27,7 +29,7 @@ On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
 """Keys: a name, a list of names, or `{left: right}`."""
 
 
-class Groups:
+class Groups(PointsToSpellings):
     """A stream that is split by key. Keys lead the output's columns, and null is a key like any other."""
 
     def __init__(self, plan: nodes.Node, keys: tuple[str, ...] = (), expire: Duration | None = None) -> None:
@@ -101,7 +103,7 @@ class Groups:
         return Stream(Match(events, self._keys, checked, self._expire, optional_name(order_by, "order_by")))
 
 
-class Windows:
+class Windows(PointsToSpellings):
     """Windows that wait to be told what to compute."""
 
     def __init__(self, window: Window) -> None:
@@ -236,32 +238,31 @@ class Stream(Groups):
         length = Duration.of(duration, "sustained's duration", least=0)
         return Stream(sequences.SkipFirst(sequences.Merge(self._plan), length))
 
-    def top(self, k: int, by: Expr | str | Sequence[Expr | str], per: str | Sequence[str] | None = None) -> "Stream":
-        """Of the events with one lifetime and one value of `per`, the k greatest. Nulls rank last.
+    def top(
+        self,
+        k: int,
+        by: Expr | str | Sequence[Expr | str],
+        per: str | Sequence[str] | None = None,
+        rank: str | None = None,
+    ) -> "Stream":
+        """Of the events with one lifetime and one value of `per`, the `k` greatest by `by`. Nulls rank last.
 
-        If `by` is a list, each item settles the ties of those before it.
+        If `by` is a list, each item settles the ties of those before it. `rank` names a column for the place, from 1.
         """
         require_count(k, "top's k")
         terms = tuple(map(as_term, by if isinstance(by, list | tuple) else [by]))
         if not terms:
             raise QueryError("top's by= needs at least one column or expression.")
-        return Stream(sequences.Top(self._plan, column_names(per, "per"), int(k), terms[0], terms[1:]))
+        place = None if rank is None else _new_name(column_name(rank, "rank"))
+        return Stream(sequences.Top(self._plan, column_names(per, "per"), int(k), terms[0], terms[1:], place))
 
     def fill(self, value: Any, limit: int | None = None) -> "Stream":
         """After a hopping or calendar aggregate: a row for each empty window that follows a group's result.
 
-        It holds `value` in every aggregate, or with "forward" the last result, for up to `limit` windows in a row.
+        `value` is a constant, "forward" for the last result, "linear" to interpolate, or a dict of these by column.
+        At most `limit` windows in a row are filled. "linear" fills only such gaps, between two results.
         """
-        window = self._plan
-        is_grid = isinstance(window, Window) and isinstance(window.spec, Hopping | Calendar)
-        if not (isinstance(window, Window) and is_grid) or not window.aggregates or window.timestamps == "time_bound":
-            raise QueryError(
-                "fill must directly follow the aggregate of a hopping or calendar window, not a running one."
-            )
-        if limit is not None:
-            require_count(limit, "fill's limit")
-        constant = None if isinstance(value, str) and value == "forward" else Literal(value)
-        return Stream(sequences.Fill(window, window.keys, window.spec, window.timestamps == "end", constant, limit))
+        return Stream(fill_after(self._plan, value, limit))
 
     def union(self, other: "Stream", *others: "Stream") -> "Stream":
         """The events of all, which must have the same columns."""

@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.oracle import expressions, modules, statistics
 from tests.oracle.events import rank
@@ -21,6 +21,9 @@ class Aggregate(Expression):
         # In `match` it is also an expression, over the events bound so far.
         x = self.argument
         super().__init__(lambda cursor: cursor.aggregated(self), x.reads_end, x.looks_back, x.variables, (self,))
+
+    def where(self, condition):
+        return replace(self, argument=expressions.call(lambda holds, x: x if holds else None, condition, self.argument))
 
     def over(self, members, lifetimes, span):
         pairs = zip(map(self.argument.value_of, members), lifetimes, strict=True)

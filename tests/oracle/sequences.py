@@ -36,14 +36,17 @@ def sustained(history, duration):
     return replace(merged, events=[event for event in delayed if event.start < event.end])
 
 
-def top(history, k, by, per=None):
+def top(history, k, by, per=None, **options):
+    place = options.get("rank")
     by = [as_expression(each) for each in (by if isinstance(by, list | tuple) else [by])]
     events = []
     for group in groups(in_event_order(history.events), as_names(per)):
         for rivals in _alike(group, lambda event: [event.start, event.end]):
             # A reversed sort is still stable, so ties stay in event order.
-            events += sorted(rivals, key=lambda event: [rank(each.value_of(event)) for each in by], reverse=True)[:k]
-    return _related(history, events, cti=history.settled_until())
+            best = sorted(rivals, key=lambda event: [rank(each.value_of(event)) for each in by], reverse=True)[:k]
+            events += [replace(e, payload=e.payload | {place: n}) if place else e for n, e in enumerate(best, 1)]
+    columns = (*history.columns, place) if place else history.columns
+    return _related(history, events, cti=history.settled_until(), columns=columns)
 
 
 def scan(history, module, keys, expire, order_by):

@@ -37,7 +37,13 @@ def policies(clips, *timestamps):
     ]
 
 
+ODD = '.where(col("n") % 2 == 1)'
 OTHER_QUERIES = [
+    f'a.window(tp.Hopping(6, 2)).aggregate(n=agg.count(){ODD}, all=agg.count(), r=agg.arg_max("x", "v"){ODD})',
+    f'a.window(tp.Snapshot()).aggregate(r=agg.collect("k"){ODD}.where(col("v") > 0), m=agg.median("v"){ODD})',
+    f'a.select("k", "n").window(tp.Tumbling(5)).aggregate(r=agg.call(Listing){ODD}, s=agg.call(Concatenation){ODD})',
+    f'a.window(tp.Snapshot()).aggregate(r=agg.call(IncrementalListing, ["k", "v"]){ODD}.where(col("k") == "p"))',
+    f'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(IncrementalTimeline, ["v", "v"]){ODD})',
     'a.window(tp.Tumbling(5)).aggregate(r=agg.call(Listing(separator="/"), ["k", "v"]))',
     'a.select("k", "v").window(tp.Tumbling(5)).aggregate(r=agg.call(Listing))',
     'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(SortedListing, "x"), s=agg.sum("v"))',

@@ -77,6 +77,7 @@ PLANS = [
     f'a.group_by("k", expire=2).window({DELIMITED}, timestamps="end").{TOTALS}',
 ]
 
+GAUGES = 'aggregate(n=agg.count(), hi=agg.max("v"))'
 FILLS = [
     f"window(tp.Tumbling(3)).{TOTALS}.fill(0)",
     f'window(tp.Tumbling(2)).{TOTALS}.fill("forward")',
@@ -85,6 +86,12 @@ FILLS = [
     f'window(tp.Tumbling(2), members="start").{LISTED}.fill("forward", limit=3)',
     f'window(tp.Tumbling(2), timestamps="end").{TOTALS}.fill(0, limit=2)',
     'window(tp.Tumbling(3)).aggregate(m=agg.mean("x"), hi=agg.max("x")).fill(0.5, limit=4)',
+    f'window(tp.Tumbling(2)).{GAUGES}.fill("linear")',
+    f'window(tp.Hopping(4, 2), timestamps="end").{GAUGES}.fill("linear", limit=2)',
+    f'window(tp.Hopping(1, 2), members="end").{GAUGES}.fill("linear", limit=3)',
+    f'window(tp.Tumbling(2), members="start").{GAUGES}.fill({{"n": 0, "hi": "linear"}}, limit=2)',
+    f'window(tp.Tumbling(2), members="start").{GAUGES}.fill({{"n": "forward", "hi": "linear"}})',
+    f'window(tp.Tumbling(3)).{GAUGES}.fill({{"n": 0}})',
 ]
 
 REFUSED = [
@@ -139,6 +146,10 @@ def test_expiring_keys(window):
 @pytest.mark.parametrize("query", PLANS)
 def test_plan(query):
     assert_matches_oracle(query, examples=7)
+
+
+def test_fill_after_a_window_with_a_result_for_each_episode():
+    assert_matches_oracle(f'a.group_by("k", expire=1).window(tp.Tumbling(4)).{GAUGES}.fill("forward")', examples=20)
 
 
 @pytest.mark.parametrize("filled", FILLS)

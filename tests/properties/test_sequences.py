@@ -29,6 +29,8 @@ QUERIES = [
     'a.select("k").sustained(5).window(tp.Tumbling(4)).aggregate(n=agg.count())',
     'a.top(1, by="v")',
     'a.to_points().top(2, by="x")',
+    'a.union(a).to_points().top(3, by="v", rank="place").where(col("place") > 1)',
+    'a.group_by("k").window(tp.Hopping(6, 2)).aggregate(n=agg.count()).top(2, by="n", rank="place")',
     'a.to_points().top(1, by=["k", "v"])',
     'a.with_duration(2).top(2, by=[col("n") % 2, "x", -col("v")]).select("k")',
     'a.union(a).to_points().top(3, by=("x", "n"), per="k")',

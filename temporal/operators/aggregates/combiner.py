@@ -43,7 +43,9 @@ class Arguments:
 
     def feed(self, aggregate: Aggregate) -> ModuleInput:
         assert aggregate.uda is not None
-        return ModuleInput(aggregate.uda, self.schema, self.names(aggregate), as_tuples=aggregate.as_tuples)
+        names = self.names(aggregate)
+        marker = names.pop() if aggregate.has_marker else None
+        return ModuleInput(aggregate.uda, self.schema, names, as_tuples=aggregate.as_tuples, marker=marker)
 
     def output_type(self, aggregate: Aggregate) -> pa.DataType:
         assert aggregate.uda is not None

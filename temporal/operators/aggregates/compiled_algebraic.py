@@ -23,7 +23,7 @@ class CompiledPartials(Partials):
     def __init__(self, feed: ModuleInput, schema: pa.Schema, kind: pa.DataType, *, as_tuples: bool) -> None:
         self._feed, self._kind, self._parameters = feed, kind, parameters_of(feed.module)
         try:
-            types = [_value_type(schema.field(name)) for name in feed.names]
+            types = [_value_type(schema.field(name)) for name in feed.handed]
             value = numba.types.Tuple(types) if as_tuples else types[0]
             cls: Any = type(feed.module)
             self._kernels = compile_module(cls, numba.typeof(self._parameters), value)
@@ -47,7 +47,7 @@ class CompiledPartials(Partials):
         if any(column.null_count for column in events.payload.values()):
             rows = np.flatnonzero(self._feed.takes(events))
             slots, events = slots[rows], events.take(rows)
-        values = [events.payload[name] for name in self._feed.names]
+        values = [events.payload[name] for name in self._feed.handed]
         if any(column.null_count for column in values):
             raise ModuleError(
                 f"Module {self._feed.name!r} is compiled, so its tuples cannot hold nulls. Use fill_null."

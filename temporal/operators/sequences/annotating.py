@@ -125,6 +125,20 @@ class AnnotatingOperator(Operator):
         self._replace(rows.where(differs & (was != NO_NOTE)), new)
         return []
 
+    def last_before(self, keys: Ints, times: Ints) -> tuple[RunRows, Ints]:
+        """The last row of each key that starts before its time, if any, and their places. `group` is the key."""
+        view = self.stored.runs.view(keys)
+        places = view.rows_from(times) - 1
+        places, first = np.unique(places[has_one := places >= view.head], return_index=True)
+        return self.stored.runs.at(keys[has_one][first], places), places
+
+    def take_back_before(self, keys: Ints, starts: Ints) -> None:
+        """For output that reads the next event too: takes it back while it can still be rendered as it was."""
+        rows, places = self.last_before(keys, starts)
+        self._replace(rows.where(rows.fields[NOTE] != NO_NOTE), rows.where(np.zeros(len(places), np.bool_)))
+        self.stored.runs.overwrite(NOTE, places, np.full(len(places), NO_NOTE))
+        self.changes.bring_forward(rows.group, rows.start)
+
     def settle(self, cti: int) -> None:
         self.cti = cti
         if self._expiries.earliest < cti:

@@ -1,4 +1,9 @@
-"""`fill`: a row for each empty window that follows a result. A result's note is the window that ends its run."""
+"""`fill`: a row for each empty window that follows a result. A result's note is the window that ends its run.
+
+results    1  .  .  7  .  .         the horizon is after the last dot
+forward    1  1  1  7  7  7
+linear     1  3  5  7               a run reads the next result too, so the CTI waits at the gap after 7
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -6,8 +11,10 @@ import pyarrow.compute as pc
 
 from temporal.model import columns
 from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.columns import Columns
 from temporal.model.compiled import Ints
 from temporal.model.errors import LimitError, QueryError
+from temporal.model.ordering import EventOrder, run_starts, sort_with_ties
 from temporal.model.time import BEGINNING, INFINITY, moved
 from temporal.operators.base import Saved
 from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator, next_start
@@ -16,7 +23,8 @@ from temporal.operators.state.searches import expand_ranges, saturating_add
 from temporal.operators.state.sorted_runs import RunRows
 from temporal.operators.windows.assigners.build import assigner_of
 from temporal.operators.windows.assigners.hopping import Hopping
-from temporal.query.sequences import Fill
+from temporal.query.sequences import LINEAR, Fill
+from temporal.query.terms import Literal
 
 
 class FillOperator(AnnotatingOperator):
@@ -26,29 +34,52 @@ class FillOperator(AnnotatingOperator):
         grid = assigner_of(node.spec, upstream.clock, "start")
         assert isinstance(grid, Hopping)
         self._grid, self._emit, self._at_end, self._max_windows = grid, emit, node.at_end, max_windows
-        self._limit = node.limit
-        filled = [field for field in upstream.schema if field.name not in node.keys] if node.value else []
-        self._values = {field.name: _fitted(node.value.value, field) for field in filled if node.value}
-        types = {f.name: self._values[f.name].type if f.name in self._values else f.type for f in upstream.schema}
-        self.shape = Shape(pa.schema(types), upstream.clock)  # a blank column has the type of its filling
+        self._limit, self._order = node.limit, EventOrder.of(upstream.schema, None)
+        fields = [field for field in upstream.schema if field.name not in node.keys]
+        fillings = [(field, dict(node.columns).get(field.name, node.value)) for field in fields]
+        self._values = {f.name: _fitted(each.value, f) for f, each in fillings if isinstance(each, Literal)}
+        self._linear = [_interpolated(field) for field, each in fillings if each == LINEAR]
+        self._only_between = all(each == LINEAR for each in node.given)
+        # A blank column has the type of its filling.
+        types = {name: value.type for name, value in self._values.items()} | dict.fromkeys(self._linear, pa.float64())
+        self.shape = Shape(pa.schema({f.name: types.get(f.name, f.type) for f in upstream.schema}), upstream.clock)
         self._bound = BEGINNING  # the first window that is not to be filled yet
+        self._input_cti, self._first_open_gap = BEGINNING, INFINITY
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        if self._linear:
+            self.take_back_before(self.encode(batch), batch.start)
+        return super().receive(port, batch)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
-        (progress,) = inputs
-        if (bound := self._bound_for(progress)) > self._bound:
-            self._bound, keys = bound, self.keys.ids()
+        (progress,), cti = inputs, inputs[0].cti
+        if self._linear and cti > self._input_cti:
+            self._input_cti, self._first_open_gap = cti, self._open_gap_before(cti)
+        if (bound := self._bound_for(progress)) > self._bound or progress.finished:
+            self._bound, keys = max(bound, self._bound), self.keys.ids()
             self.changes.bring_forward(keys, np.full(len(keys), self.cti))
-        output, cti = self.revise(progress.cti), progress.cti
-        if len(self.keys) and not progress.finished and self._bound != BEGINNING:
-            cti = max(self.cti, min(cti, int(self._lifetimes(np.array([self._bound]))[0][0])))
+        output = self.revise(cti)
+        if len(self.keys) and not progress.finished:
+            if self._bound != BEGINNING:
+                cti = min(cti, int(self._lifetimes(np.array([self._bound]))[0][0]))
+            cti = max(self.cti, min(cti, self._first_open_gap))
         self.settle(cti)
         return output, progress.with_cti(cti)
 
     def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
-        own, following = self._numbers(rows), next_start(rows)
-        stop = np.minimum(np.where(following == INFINITY, INFINITY, self._first_from(following)), self._bound)
-        if self._limit is not None:
-            stop = np.minimum(stop, saturating_add(own, self._limit + 1))
+        own, starts = self._numbers(rows), next_start(rows)
+        following = np.where(starts == INFINITY, INFINITY, self._first_from(starts))
+        stop = np.minimum(np.minimum(following, self._bound), reach := self._reach(own))
+        if self._only_between:
+            stop = np.where((following <= reach) & (following != INFINITY), stop, own)
+        elif self._linear and self._emit == "final" and self._input_cti != INFINITY:
+            # The constants wait with the interpolated values, until the next result comes or cannot be near.
+            stop = np.where((following != INFINITY) | (reach < self._bound), stop, own)
+        # With `expire`, a window may have a result for each side of a pause. The last one fills.
+        order = sort_with_ties(
+            rows.group, rows.start, lambda tied: self._order.tie_breakers(self.stored.events(rows, tied))
+        )
+        stop[order[:-1][~run_starts(rows.group, rows.start)[1:]]] = BEGINNING
         return np.maximum(stop, own + 1)
 
     def render(self, rows: RunRows) -> Batch:
@@ -59,13 +90,17 @@ class FillOperator(AnnotatingOperator):
             raise LimitError(f"fill would add {most:,} windows in a row. Give it a limit=, or raise max_windows.")
         row, number = expand_ranges(first, rows.fields[NOTE])
         payload, is_result = columns.take(self.stored.events(rows).payload, row), pa.array(number == own[row])
-        payload |= {name: pc.if_else(is_result, payload[name], value) for name, value in self._values.items()}
+        filled = self._values
+        if self._linear:
+            payload |= {name: _floats(payload[name]) for name in self._linear}
+            filled = filled | self._between(rows, payload, row, number - own[row])
+        payload |= {name: pc.if_else(is_result, payload[name], value) for name, value in filled.items()}
         return Batch(*self._lifetimes(number), None, payload)
 
     def last_use(self, rows: RunRows) -> Ints:
         if self._limit is None:
             return next_start(rows)
-        last = self._numbers(rows) + self._limit
+        last = self._reach(self._numbers(rows)) - (not self._linear)
         is_near = last < self._bound
         return np.minimum(next_start(rows), np.where(is_near, self._lifetimes(last * is_near)[0], INFINITY))
 
@@ -75,6 +110,33 @@ class FillOperator(AnnotatingOperator):
     def load(self, saved: Saved) -> None:
         self._bound = saved["bound"]
         super().load(saved)
+
+    def _between(self, rows: RunRows, before: Columns, row: Ints, steps: Ints) -> Columns:
+        """The values that lie so many windows along the line to each row's next result, or null if none is near."""
+        view, own = self.stored.runs.view(rows.group), self._numbers(rows)
+        places = view.rows_from(rows.start + 1)
+        following = self.stored.runs.at(rows.group, np.where(places < view.tail, places, view.head))
+        is_near = (places < view.tail) & (self._numbers(following) <= self._reach(own))
+        near = np.flatnonzero(is_near[row])
+        after = self.stored.payloads.take(following.ref[row[near]], self._linear)
+        length = (self._numbers(following) - own)[row[near]]
+        place = columns.from_numpy(np.cumsum(is_near[row]) - 1, pa.int64(), is_near[row])
+
+        def line(first: pa.Array, last: pa.Array) -> pa.Array:
+            return pc.add(first, pc.divide(pc.multiply(pc.subtract(last, first), steps[near] * 1.0), length * 1.0))
+
+        return {name: line(before[name].take(near), _floats(after[name])).take(place) for name in self._linear}
+
+    def _open_gap_before(self, cti: int) -> int:
+        """The start of the earliest gap that a result at or after the CTI could still close, and so change."""
+        keys = self.keys.ids()
+        own = self._numbers(self.last_before(keys, np.full(len(keys), cti))[0])
+        own = own[self._reach(own) >= self._first_from(np.array([cti]))] if cti != INFINITY else own[:0]
+        return int(self._lifetimes(own + 1)[0].min(initial=INFINITY))
+
+    def _reach(self, own: Ints) -> Ints:
+        """The first window after each that the limit leaves empty."""
+        return np.full(len(own), INFINITY) if self._limit is None else saturating_add(own, self._limit + 1)
 
     def _bound_for(self, progress: Progress) -> int:
         """How far to fill: a window is filled once its result would have shown, and only before the horizon."""
@@ -95,6 +157,19 @@ class FillOperator(AnnotatingOperator):
     def _lifetimes(self, numbers: Ints) -> tuple[Ints, Ints]:
         end = self._grid.ends(numbers)
         return end - 1 if self._at_end else self._grid.starts(numbers), end
+
+
+def _interpolated(field: pa.Field) -> str:
+    if not (columns.is_number(field.type) or pa.types.is_null(field.type)):
+        raise QueryError(
+            f"Wrong type in fill('linear'): {field.name!r} is {field.type}, not a number. "
+            f"Say how to fill each column, as in fill({{{field.name!r}: 'forward', ...}})."
+        )
+    return str(field.name)
+
+
+def _floats(column: pa.Array) -> pa.Array:
+    return (column.cast(pa.string()) if pa.types.is_decimal(column.type) else column).cast(pa.float64(), safe=False)
 
 
 def _fitted(value: object, field: pa.Field) -> pa.Scalar:

@@ -1,9 +1,11 @@
-"""Operators that keep some events and drop their rivals. The note says whether an event is kept."""
+"""Operators that keep some events and drop their rivals. The note is 0 for an event that is dropped."""
 
 import numpy as np
+import pyarrow as pa
 
 from temporal.model.batch import Batch, Shape
 from temporal.model.compiled import Ints
+from temporal.model.errors import QueryError
 from temporal.model.interner import Interner, occurrences
 from temporal.model.ordering import EventOrder, SortKey, run_starts, sort_with_ties
 from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator, next_start
@@ -55,7 +57,11 @@ class Greatest(Selection):
 
     def __init__(self, node: Top, upstream: Shape, emit: str) -> None:
         super().__init__(node, upstream, emit)
-        self._k, self._by = node.k, node.ranking
+        self._k, self._by, self._rank = node.k, node.ranking, node.rank
+        if node.rank in upstream.schema.names:
+            raise QueryError(f"top's rank={node.rank!r} is the name of a column. Give it another.")
+        if node.rank:
+            self.shape = Shape(upstream.schema.append(pa.field(node.rank, pa.int64())), upstream.clock)
         for term in self._by:
             evaluate(term, Batch.empty(upstream.schema), upstream.clock)
 
@@ -70,8 +76,13 @@ class Greatest(Selection):
 
         order = sort_with_ties(contests, np.zeros_like(contests), ranking)
         notes = rows.fields[NOTE].copy()
-        notes[contested[order]] = occurrences(contests[order]) < self._k
+        place = occurrences(contests[order]) + 1
+        notes[contested[order]] = np.where(place <= self._k, place if self._rank else 1, 0)
         return np.asarray(notes)
+
+    def render(self, rows: RunRows) -> Batch:
+        events, place = super().render(rows), rows.fields[NOTE]
+        return events.with_payload(events.payload | {self._rank: pa.array(place[place > 0])}) if self._rank else events
 
     def last_use(self, rows: RunRows) -> Ints:
         return rows.start

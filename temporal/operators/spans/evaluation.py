@@ -137,6 +137,8 @@ def _column(name: str, clock: Clock, batch: Batch) -> pa.Array:
 def _cases(term: Builtin, tests: list[Any], outcomes: list[Any], batch: Batch) -> pa.Array:
     """Evaluates `when`. Each branch sees only its own rows, so a condition can guard a value that would fail."""
     left, places, values = np.arange(len(batch)), [], []
+    if len(batch):  # an empty one keeps all its columns, for an error to suggest
+        batch = batch.with_payload({name: batch.payload[name] for name in term.reads & batch.payload.keys()})
     for test, outcome in zip(tests, outcomes, strict=False):
         chosen = test(batch)
         places.append(left[chosen])
@@ -153,7 +155,10 @@ def _cases(term: Builtin, tests: list[Any], outcomes: list[Any], batch: Batch) -
         parts = [_as_column(value, len(rows)).cast(kind) for value, rows in zip(alike, places, strict=True)]
     except columns.CONVERSION_ERRORS as error:
         raise _uncomputable(term, error) from None
-    return pa.concat_arrays(parts).take(np.argsort(np.concatenate(places), kind="stable"))
+    computed = np.concatenate(places)
+    back = np.empty_like(computed)
+    back[computed] = np.arange(len(computed))
+    return pa.concat_arrays(parts).take(back)
 
 
 def _call(term: UserFunction, arguments: list[pa.Array], count: int) -> pa.Array:
