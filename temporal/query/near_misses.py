@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from temporal.model.errors import QueryError, suggest
+from temporal.model.errors import QueryError, suggest, unknown_name
 
 _WINDOW_FIRST = (
     "A stream never ends, so say over what time: .window(tp.Tumbling('1h')).aggregate(n=agg.count()). "
@@ -55,6 +55,14 @@ _SPELLINGS = {
         "fillna": "Write .fill_null(value).",
         "astype": "Write .cast(type).",
     },
+    "source": {
+        "id key primary_key": "For rows that replace or cancel one another by id, write tp.upserts(name, time=, id=).",
+        "by": "For rows that hold until the next of their key, write tp.edges(name, time=, by=). Or use group_by.",
+        "delete": "tp.upserts(...) cancels a row by its id, and tp.edges(...) ends the last of a key.",
+        "start end": "For rows that last, write tp.intervals(name, start=, end=).",
+        "time": "tp.points takes time=, tp.intervals takes start= and end=, and changes carry their own times.",
+        "watermark delay allowed_lateness": "Write lateness=.",
+    },
     "agg": {
         "avg average": "Write agg.mean(...).",
         "std": "Write agg.stddev(...).",
@@ -73,10 +81,17 @@ class UnknownMethodError(QueryError, AttributeError):
 
 
 def unknown_method(owner: str, name: str, known: Iterable[str]) -> UnknownMethodError:
-    spellings = _SPELLINGS.get(owner, {})
-    mend = next((f" {mend}" for names, mend in spellings.items() if name in names.split()), None)
     public = [each for each in known if not each.startswith("_")]
-    return UnknownMethodError(f"{owner} has no {name!r}.{mend or suggest(name, public)}")
+    return UnknownMethodError(f"{owner} has no {name!r}.{_spelling(owner, name) or suggest(name, public)}")
+
+
+def unknown_option(source: str, name: str, known: Iterable[str]) -> QueryError:
+    mend = _spelling("source", name)
+    return QueryError(f"tp.{source} takes no {name}=.{mend}") if mend else unknown_name("source option", name, known)
+
+
+def _spelling(owner: str, name: str) -> str:
+    return next((f" {mend}" for names, mend in _SPELLINGS.get(owner, {}).items() if name in names.split()), "")
 
 
 class PointsToSpellings:

@@ -9,9 +9,10 @@ from typing import Any, ParamSpec, get_args
 import pyarrow as pa
 
 from temporal.model.columns import arrow_type
-from temporal.model.errors import QueryError, require_choice, unknown_name
+from temporal.model.errors import QueryError, require_choice
 from temporal.model.time import ZERO, Duration, timezone_name
 from temporal.query.expressions import column_name
+from temporal.query.near_misses import unknown_option
 from temporal.query.stream import Stream
 from temporal.typing import InvalidPolicy, LatePolicy, Resolution, TimeUnit
 
@@ -40,7 +41,7 @@ def takes_options(source: Callable[_Arguments, Stream]) -> Callable[_Arguments, 
     @functools.wraps(source)
     def checked(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Stream:
         for option in options.keys() - known.keys():
-            raise unknown_name("source option", option, known)
+            raise unknown_option(source.__name__, option, known)
         return source(*arguments, **options)
 
     checked.__doc__ = (inspect.getdoc(source) or "") + textwrap.indent(_MEANINGS, "    ")
