@@ -1,7 +1,7 @@
 """Spanwise's queries and engine. By convention, `import temporal as tp`."""
 
 from temporal import agg
-from temporal.model.changes import Changes, Cti, Insert, Retract
+from temporal.model.changes import Cancel, Changes, Cti, Insert, Retract
 from temporal.model.errors import (
     DataError,
     LateError,
@@ -14,7 +14,7 @@ from temporal.model.errors import (
 )
 from temporal.query.expressions import Expr, call, col, lit, when
 from temporal.query.patterns import prev, ref
-from temporal.query.sources import changes, edges, intervals, points, table
+from temporal.query.sources import changes, edges, intervals, points, table, upserts
 from temporal.query.stream import Stream
 from temporal.query.windows import (
     Band,
@@ -39,6 +39,7 @@ from temporal.runtime.running import evaluate, history, run
 __all__ = [
     "Band",
     "Calendar",
+    "Cancel",
     "Changes",
     "Count",
     "Cti",
@@ -81,5 +82,6 @@ __all__ = [
     "ref",
     "run",
     "table",
+    "upserts",
     "when",
 ]

@@ -95,7 +95,7 @@ def _whole(session: SparkSession, inputs: Inputs, sources: dict[str, hosting.Dec
         if frame is None:
             data = inputs.files_of(name)
             zones += (getattr(kind, "tz", None) for kind in data.schema.types)
-            frame = lake.frame_of(session, data, is_ordered=sources[name].kind == "changes")
+            frame = lake.frame_of(session, data, is_ordered=sources[name].kind in ("changes", "upserts"))
         frames[name] = frame
     session.conf.set("spark.sql.session.timeZone", next(filter(None, zones), "UTC"))
     return frames

@@ -113,7 +113,7 @@ def arranged(frame: DataFrame, feed: hosting.SourceFeed, stage: hosting.Stage) -
     if feed.in_order:
         rows = rows.withColumn("arrival", functions.monotonically_increasing_id())
     if feed.together_by:
-        rows = rows.repartition(stage.partitions, names[feed.together_by])
+        rows = rows.repartition(stage.partitions, *(names[name] for name in feed.together_by))
         as_bytes = (
             f"binary({names[n]})" if feed.schema.field(n).type == "string" else names[n] for n in feed.sorted_by
         )

@@ -176,8 +176,8 @@ class Cutter:
         read = {*(needed or ()), *RESERVED, *source.own_columns}
         columns = tuple(name for name in schema.names if takes_all or name in read)
         retracts = is_changes and "_kind" in schema.names
-        together_by = source.id or ("_start" if retracts else None)
-        sorted_by = [together_by] if together_by else []
+        together_by = source.ids or (("_start",) if retracts else ())
+        sorted_by = list(together_by)
         if retracts and not source.id and source.schema is None:  # very many events may have one start
             sorted_by += [f.name for f in schema if f.name not in RESERVED and f.type in _SORTED_ALIKE]
         return SourceFeed(source.name, schema, columns, together_by, source.id is not None, tuple(sorted_by))
@@ -222,7 +222,7 @@ class _OptimizingCutter(Cutter):
     def _feed(self, plan: Node, source: Source) -> SourceFeed:
         if isinstance(source, SliceSource):
             schema = source.shape.schema
-            return SourceFeed(source.name, schema, tuple(schema.names), None, False, pushdown=source.pushdown)
+            return SourceFeed(source.name, schema, tuple(schema.names), (), False, pushdown=source.pushdown)
         pusher = self._pushers.get(source.name)
         return attrs.evolve(super()._feed(plan, source), pushdown=pusher.filtering(plan, source) if pusher else None)
 

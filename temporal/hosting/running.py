@@ -71,7 +71,7 @@ def widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa
 
 def runs_of(rows: Iterator[pa.RecordBatch], stage: Stage) -> Iterator[Iterator[pa.RecordBatch]]:
     """The rows for one engine after another. Any run of them may be a partition, unless it parts related changes."""
-    if sources_by_port(stage._plan)[0].kind != "changes":  # an engine stops reading when it holds many panes
+    if not sources_by_port(stage._plan)[0].retracts:  # an engine stops reading when it holds many panes
         yield from (itertools.chain([first], rows) for first in rows)
         return
     assert stage.source is not None
@@ -114,7 +114,7 @@ class _StageEngine(HistoryEngine):
     def read_rows(self, feed: SourceFeed, batches: Iterator[pa.RecordBatch], first_number: int) -> Iterator[Batch]:
         # Every partition must settle on the same types, whatever rows it happens to have.
         self.push(feed.name, feed.schema.empty_table())
-        if self._inputs[0].kind == "changes":  # its rows refer to each other
+        if self._inputs[0].retracts:  # its rows refer to each other
             yield from self.load(self._query, self._inputs[0], batches)
             return
         assert self._job.graph is not None

@@ -85,8 +85,8 @@ class SourceFeed:
     """All of the data's columns."""
     columns: tuple[str, ...]
     """Those that the query reads. A host may leave out the others."""
-    together_by: str | None
-    """A column whose equal values must be in one partition, so that retractions meet their inserts."""
+    together_by: tuple[str, ...]
+    """Rows that are equal in these columns must be in one partition, so that retractions meet their inserts."""
     in_order: bool
     """Whether those rows must also keep the order in which they came."""
     sorted_by: tuple[str, ...] = ()

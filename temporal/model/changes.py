@@ -14,7 +14,7 @@ from temporal.model.batch import Batch, Shape
 from temporal.model.compiled import Bytes, Ints, kernel
 from temporal.model.time import INFINITY
 
-KINDS = ("insert", "retract", "cti")
+KINDS = ("insert", "retract", "cti", "cancel")
 _KIND_TEXTS = [int.from_bytes(kind.encode(), "little") for kind in KINDS[:2]]
 
 
@@ -29,12 +29,19 @@ class Insert:
 
 @attrs.frozen
 class Retract:
-    """Gives the live event `[start, end)` with this payload a new end. `new_end == start` deletes it."""
+    """Gives the live event `[start, end)` with this payload a new end. None is open, and its start deletes it."""
 
     start: Any
     end: Any
     new_end: Any
     payload: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen
+class Cancel:
+    """Deletes the event that has the id in this payload. It is input for a `changes` source with `id=`."""
+
+    payload: Mapping[str, Any]
 
 
 @attrs.frozen

@@ -21,7 +21,7 @@ from temporal.query.windows import Calendar
 @attrs.frozen
 class Declaration:
     kind: str
-    """One of "points", "intervals", "changes" and "table"."""
+    """One of "points", "intervals", "upserts", "changes" and "table"."""
     times: tuple[str, ...]
     """The columns that hold its times, the start first."""
     schema: pa.Schema | None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from temporal.query.description import Description, changes, differences
 
-SCREENING = ("lateness", "max_jump", "idle", "late", "invalid")
+SCREENING = ("lateness", "max_jump", "idle", "late", "invalid", "delete", "remember")
 """The options of a source that bear only on the input that is yet to come."""
 PARTITION = "_partition"
 """The column in which a host says which partition of a feed a row came from. A feed may gain partitions."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from temporal.query.nodes import Node, Revisions
+from temporal.query.nodes import Node, Revisions, Source
 from temporal.query.patterns import Match, Previous
 from temporal.query.sequences import Fill, Scan
 from temporal.query.strategies import window_notes
@@ -36,6 +36,8 @@ def explain(
         if isinstance(each, Fill) and each.limit is None:
             holds = ", and an idle one holds the CTI" if each.interpolates else ""
             lines.append(f"{indent}| keeps the last result of every key{holds}; limit= frees idle ones")
+        if isinstance(each, Source) and each.kind == "upserts" and each.remember is None:
+            lines.append(f"{indent}| keeps every id for ever, with its last row; remember= frees settled ones")
         for upstream in each.inputs:
             draw(upstream, emit, indent + "  ")
 

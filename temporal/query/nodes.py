@@ -100,13 +100,13 @@ class Node:
 
 @attrs.frozen(cache_hash=True)
 class Source(Node):
-    """`start` and `end` name the time columns of a "points" or "intervals" source."""
+    """`start` and `end` name the time columns of a source of plain rows."""
 
     name: str
     kind: str
     start: str | None = None
     end: str | None = None
-    id: str | None = None
+    id: str | tuple[str, ...] | None = None
     clock: str | None = None
     schema: pa.Schema | None = attrs.field(default=None, eq=str)
     order_by: str | None = None
@@ -122,6 +122,17 @@ class Source(Node):
     max_jump: Duration | None = None
     times_of_day: tuple[tuple[str, str], ...] = ()
     """A date column and a time column for each time that is given as both, the start's first."""
+    delete: Term | None = None
+    remember: Duration | None = None
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return (self.id,) if isinstance(self.id, str) else self.id or ()
+
+    @property
+    def retracts(self) -> bool:
+        """Whether a row can change an earlier one's event."""
+        return self.kind in ("changes", "upserts")
 
     @property
     def time_columns(self) -> list[tuple[str, str | None]]:
@@ -133,21 +144,28 @@ class Source(Node):
     def own_columns(self) -> list[str]:
         """The columns that the source itself reads."""
         times = (name for pair in self.time_columns for name in pair)
-        return list(dict.fromkeys(filter(None, (*times, self.id, self.order_by, self.progress_by))))
+        tested = sorted(self.delete.reads) if self.delete else ()
+        return list(dict.fromkeys(filter(None, (*times, *self.ids, self.order_by, self.progress_by, *tested))))
+
+    @property
+    def has_points(self) -> bool:
+        return self.start is not None and self.end is None
 
     @property
     def is_static(self) -> bool:
         return self.kind == "table"
 
     def traits(self, emit: str) -> Traits:
-        revisions = Revisions.ANY if self.kind == "changes" else Revisions.NONE
-        return Traits(revisions, may_be_open=self.kind != "points", only_points=self.kind == "points")
+        revisions = (Revisions.DELETIONS if self.has_points else Revisions.ANY) if self.retracts else Revisions.NONE
+        return Traits(revisions, may_be_open=not self.has_points, only_points=self.has_points)
 
     def __str__(self) -> str:
         times = (f"[{name}, {time}]" if time else name for name, time in self.time_columns)
         options = {
-            **dict(zip(("time" if self.kind == "points" else "start", "end"), times, strict=False)),
-            "id": self.id,
+            **dict(zip(("start" if self.kind == "intervals" else "time", "end"), times, strict=False)),
+            "id": f"[{', '.join(self.id)}]" if isinstance(self.id, tuple) else self.id,
+            "delete": self.delete,
+            "remember": self.remember,
             "order_by": self.order_by,
             "lateness": self.lateness,
             "progress_by": self.progress_by,

@@ -31,7 +31,8 @@ def with_row_numbers(plan: Node) -> Node:
     wanted -= {node.input for node in nodes if isinstance(node, NumberRows)}
 
     def numbered(source: Source) -> Node:
-        return NumberRows(source) if source in wanted and source.start and not source.order_by else source
+        has_own_order = source.start and not (source.order_by or source.retracts)
+        return NumberRows(source) if source in wanted and has_own_order else source
 
     return replace_all(plan, Source, numbered)
 

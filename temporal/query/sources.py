@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from temporal.model.columns import RESERVED, require_columns
 from temporal.model.errors import QueryError, require_choice
-from temporal.model.time import DurationLike
-from temporal.query.expressions import Expr, as_term, column_name, column_names, optional_name
+from temporal.model.time import Duration, DurationLike
+from temporal.query.expressions import Expr, as_term, column_name, column_names
 from temporal.query.nodes import Source, ToEdges
 from temporal.query.source_options import read_options, takes_options
 from temporal.query.stream import Stream
+from temporal.query.terms import LIFETIME
 from temporal.typing import ClockKind, InvalidPolicy, LatePolicy, Resolution, TimeUnit
 
 _CLOCKS = {"int": "int", "integer": "int", "timestamp": "timestamp", "datetime": "timestamp"}
@@ -111,11 +112,14 @@ def edges(
 
 
 @takes_options
-def changes(
+def upserts(
     name: str,
-    id: str | None = None,
-    clock: ClockKind | type[int] | type[datetime] | None = None,
+    time: Time,
+    id: str | Sequence[str],
+    end: Time | None = None,
+    delete: Expr | str | None = None,
     *,
+    remember: DurationLike | None = None,
     schema: Schema | None = None,
     order_by: str | None = None,
     lateness: DurationLike | None = None,
@@ -129,18 +133,60 @@ def changes(
     timezone: str | None = None,
     resolution: Resolution = "us",
 ) -> Stream:
-    """`Insert`, `Retract` and `Cti` items, or tables laid out like `Changes.table`.
+    """Rows that each replace the event with their id, and may move it. Amending one that began behind the CTI is late.
 
     Args:
         name: What the data is bound to when the query runs.
-        id: A column that names each event. A retraction then needs only it and the new end, and an insert with a
-            live id replaces that event.
+        time: The event's start: a column, or a date and a time column.
+        id: The column or columns that name an event.
+        end: The event's end, which is open where it is null. Without it, events are points.
+        delete: A condition. A row that satisfies it cancels its id's event, and needs no other columns.
+        remember: How far the CTI must pass an event's end before its id is forgotten, so that a row with that id is
+            a new event. Without it, ids are kept for ever.
+    """
+    condition = None if delete is None else as_term(delete)
+    if condition is not None and condition.reads & LIFETIME:
+        raise QueryError("delete= cannot read _start or _end, which a cancel lacks. Name the time's own column.")
+    if not column_names(id, "id"):
+        raise QueryError("upserts needs id=, the column or columns by which a row names its event.")
+    times = _times(time=time) if end is None else _times(time=time, end=end)
+    return Stream(_source(name, "upserts", locals(), delete=condition, **times, **_identity(id, remember)))
+
+
+@takes_options
+def changes(
+    name: str,
+    id: str | Sequence[str] | None = None,
+    clock: ClockKind | type[int] | type[datetime] | None = None,
+    *,
+    remember: DurationLike | None = None,
+    schema: Schema | None = None,
+    order_by: str | None = None,
+    lateness: DurationLike | None = None,
+    late: LatePolicy = "drop",
+    invalid: InvalidPolicy = "drop",
+    progress_by: str | None = None,
+    partitions: Iterable[Any] | None = None,
+    idle: DurationLike | None = None,
+    max_jump: DurationLike | None = None,
+    unit: TimeUnit | None = None,
+    timezone: str | None = None,
+    resolution: Resolution = "us",
+) -> Stream:
+    """`Insert`, `Retract`, `Cancel` and `Cti` items, or tables laid out like `Changes.table`.
+
+    Args:
+        name: What the data is bound to when the query runs.
+        id: The column or columns that name an event. A retraction then needs only the id and the new end, a `Cancel`
+            only the id, and an insert with a live id replaces that event.
         clock: "int" or "timestamp". Without it, the first time that arrives decides.
+        remember: As for `upserts`, whose rule for late amendments then holds too. Without it, an id is free again
+            once the CTI has passed its event's end.
     """
     kind = None if clock is None else _CLOCKS.get(getattr(clock, "__name__", str(clock)), clock)
     if kind is not None:
         require_choice("clock", kind, get_args(ClockKind))
-    return Stream(_source(name, "changes", locals(), id=optional_name(id, "id"), clock=kind))
+    return Stream(_source(name, "changes", locals(), clock=kind, **_identity(id, remember)))
 
 
 def table(name: str, schema: Schema | None = None) -> Stream:
@@ -151,6 +197,15 @@ def table(name: str, schema: Schema | None = None) -> Stream:
         schema: The columns and their types. Without it they come from the first rows.
     """
     return Stream(_source(name, "table", locals()))
+
+
+def _identity(id: str | Sequence[str] | None, remember: DurationLike | None) -> dict[str, Any]:
+    """The fields of a `Source` for its ids."""
+    names = column_names(id, "id")
+    if remember is not None and not names:
+        raise QueryError("remember= says how long ids are kept. Name their column with id=.")
+    kept_for = None if remember is None else Duration.of(remember, "remember", least=0)
+    return {"id": names[0] if len(names) == 1 else names or None, "remember": kept_for}
 
 
 def _times(**given: Any) -> dict[str, Any]:

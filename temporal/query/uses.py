@@ -45,7 +45,7 @@ _Origins = dict[str, str | None]
 
 def uses_of(source: Source, nodes: Sequence[Node]) -> dict[str, Use]:
     """`nodes` come after their inputs. A column is followed through renames, joins and the aggregates that pick."""
-    found = [(source.id, Use.KEY), (source.progress_by, Use.KEY), (source.order_by, Use.ORDERED)]
+    found = [(source.progress_by, Use.KEY), *((name, Use.KEY) for name in source.ids), *_uses(source, 0)]
     origins: dict[Node, _Origins] = {source: {}}
     for node in nodes:
         for port, upstream in enumerate(node.inputs):

@@ -128,7 +128,7 @@ class Job:
         """A graph that this job can join. Without retractions or tables, it does not matter when that began."""
         if self.backlog:  # which would reach the graph's other queries too
             return None
-        takes_any = all(source.kind not in ("changes", "table") for source in self.sources.values())
+        takes_any = not any(source.retracts or source.is_static for source in self.sources.values())
         takes_any &= not (self.missed and self._late_plan(self._clock(shapes)).needs_own_slices)
         older = (graph for graph in graphs if takes_any and any(map(graph.reads, self.sources)))
         return next(older, None) or next((graph for graph in graphs if graph.since == self.since), None)

@@ -154,7 +154,7 @@ class LatePlan:
 
     def _gap(self, node: Node) -> Gap:
         if isinstance(node, nodes.Source):
-            if node.name in self._missed and node.kind != "points":
+            if node.name in self._missed and not node.has_points:
                 self.notes.append(f"started late: {node} counts from the query's start, without the events open then")
             return Gap(*self._missed.get(node.name, ()))
         if isinstance(node, binary.Binary):

@@ -170,7 +170,7 @@ def _wanted_by(plan: Node) -> dict[str, _Rows]:
             wanted[table_label(node.name)] = _Rows(node.name)
         elif isinstance(node, ToEdges):
             source = node.input.input if isinstance(node.input, ToPoints) else node.input
-            if isinstance(source, Source) and source.kind != "changes":
+            if isinstance(source, Source) and not source.retracts:
                 wanted[edge_kind(node)] = _Rows(source.name, node)
             else:
                 derived.add(edge_kind(node))

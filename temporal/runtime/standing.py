@@ -51,6 +51,6 @@ class StandingEvents:
             return self.of(vertex).events
         assert self._job.graph is not None
         ingress = self._sources[vertex.source]
-        if ingress.source.kind == "changes" and (self._job.backlog or vertex.progress.cti != ingress.progress.cti):
+        if ingress.source.retracts and (self._job.backlog or vertex.progress.cti != ingress.progress.cti):
             return None
         return ingress.live_events(self._job.graph.since)

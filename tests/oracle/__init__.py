@@ -6,18 +6,19 @@ instances, never registered names.
 """
 
 from tests.oracle import aggregates as agg
-from tests.oracle.changes import Cti, Insert, Retract, fold
+from tests.oracle.changes import Cancel, Cti, Insert, Retract, fold
 from tests.oracle.events import OPEN, Due, Event, History, RefusedError
 from tests.oracle.expressions import call, col, lit
 from tests.oracle.more_windows import Band, Delimited, LastRows, Rows, Session, Trailing
 from tests.oracle.patterns import prev, ref
 from tests.oracle.running import Run, evaluate
-from tests.oracle.sources import changes, edges, intervals, points, table
+from tests.oracle.sources import changes, edges, intervals, points, table, upserts
 from tests.oracle.windows import Count, Hopping, Snapshot, Tumbling
 
 __all__ = [
     "OPEN",
     "Band",
+    "Cancel",
     "Count",
     "Cti",
     "Delimited",
@@ -48,4 +49,5 @@ __all__ = [
     "prev",
     "ref",
     "table",
+    "upserts",
 ]

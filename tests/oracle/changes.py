@@ -21,6 +21,11 @@ class Retract:
 
 
 @dataclass(frozen=True)
+class Cancel:
+    payload: dict
+
+
+@dataclass(frozen=True)
 class Cti:
     time: int | None
 

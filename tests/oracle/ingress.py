@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from tests.oracle.changes import Cti, Insert, ticks
-from tests.oracle.events import OPEN, Event, RefusedError, rank
+from tests.oracle.changes import Cancel, Cti, Insert, Retract, ticks
+from tests.oracle.events import OPEN, Event, RefusedError, as_names, rank
 
 # A report is the set of reasons that the engine may give for one row. None stands for giving none.
 LATE = frozenset({"late"})
@@ -17,7 +17,8 @@ class Policy:
     lateness: int | None = None
     late: str = "drop"
     invalid: str = "drop"
-    id: str | None = None
+    id: str | list | None = None
+    remember: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Ingress:
             self._advance(ticks(change.time))
         elif isinstance(change, Insert):
             self._insert(change.start, ticks(change.end), change.payload)
+        elif isinstance(change, Cancel):
+            self._cancel(change)
         else:
             self._retract(change)
 
@@ -80,19 +83,41 @@ class Ingress:
             return
         is_stray = self._is_stray(start)
         self.strays = (*self.strays, start) if is_stray else ()
-        if start >= self.cti or (self.policy.late == "adjust" and end > self.cti):
+        adjusts = self.policy.late == "adjust"
+        is_in_time = start >= self.cti or (adjusts and end > self.cti)
+        earlier = self._with_id(payload) if self.policy.remember is not None else []
+        begun = next((entry for entry in earlier if entry.start < self.cti), None)
+        goes_on = begun is not None and begun.end > self.cti
+        if is_in_time and (begun is None or (goes_on and adjusts)):
             self._admit(Entry(max(start, self.cti), end, payload, named=(start, end)))
+        elif goes_on and (adjusts or (start == begun.named[0] and end < begun.end == OPEN)):
+            self._report(LATE_OR_SILENT if adjusts else LATE)
+            self._change(begun, end=max(end, self.cti))
         else:
             self._report(LATE)
+            if is_in_time:
+                self._follow(max(start, self.cti))
+
+    def _cancel(self, cancel):
+        matches = self._with_id(cancel.payload)
+        if not matches:
+            self._report(INVALID)
+        elif matches[0].start < self.cti and matches[0].end <= self.cti:
+            self._report(LATE)
+        else:
+            self._retract(Retract(None, None, matches[0].named[0], cancel.payload))
 
     def _admit(self, entry):
         if self.policy.id is not None:
             for old in self._with_id(entry.payload):
                 self._change(old, end=max(old.start, self.cti), named=None)
         self.entries += (entry,)
-        self.horizon = max(self.horizon, entry.start + 1)
+        self._follow(entry.start)
+
+    def _follow(self, time):
+        self.horizon = max(self.horizon, time + 1)
         if not self.strays:
-            self._move_front(entry.start)
+            self._move_front(time)
         elif len(self.strays) > 10:
             for start in sorted(self.strays):
                 self._move_front(start)
@@ -116,6 +141,16 @@ class Ingress:
             return
         entry, new_end = matches[0], ticks(retraction.new_end)
         named_start, named_end = entry.named
+        if entry.end < self.cti:
+            self._report(LATE)
+            return
+        if (retraction.start, retraction.end, retraction.new_end) == (
+            None,
+            None,
+            None,
+        ) and entry.end == named_start + 1:
+            self._report(INVALID)
+            return
         if new_end < named_start:
             self._report(INVALID if new_end >= self.cti else LATE_OR_INVALID)
             return
@@ -127,10 +162,12 @@ class Ingress:
 
     def _live(self):
         # An event that ends exactly at the CTI can still be extended.
-        return [entry for entry in self.entries if entry.named and entry.end >= self.cti]
+        remember = self.policy.remember or 0
+        return [entry for entry in self.entries if entry.named and entry.end + remember >= self.cti != OPEN]
 
     def _with_id(self, payload):
-        return [entry for entry in self._live() if entry.payload[self.policy.id] == payload[self.policy.id]]
+        names = as_names(self.policy.id)
+        return [entry for entry in self._live() if all(entry.payload[name] == payload[name] for name in names)]
 
     def _matches(self, retraction):
         if self.policy.id is not None:

@@ -37,7 +37,7 @@ def run_stages(stage, data, draw):
     if feed := stage.source:
         rows = data[feed.name].select(feed.columns)
         if feed.together_by:
-            shares = pa.array([hash(each or 0) % 3 for each in rows[feed.together_by].to_pylist()], pa.int64())
+            shares = pa.array([hash(each or 0) % 3 for each in rows[feed.together_by[-1]].to_pylist()], pa.int64())
         else:
             shares = pa.array(sorted(draw.choices(range(3), k=len(rows))), pa.int64())
     else:

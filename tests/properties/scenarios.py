@@ -45,7 +45,7 @@ class Scenario:
         return "\n".join(
             [
                 "from math import inf, nan",
-                "from tests.oracle import Cti, Insert, Retract",
+                "from tests.oracle import Cancel, Cti, Insert, Retract",
                 "from tests.properties.harness import check",
                 "from tests.properties.scenarios import Advance, Push, Restore, Scenario",
                 "check(Scenario(",

@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
-from tests.oracle import OPEN, Cti, Insert, RefusedError, Retract
+from tests.oracle import OPEN, Cancel, Cti, Insert, RefusedError, Retract
 from tests.oracle.ingress import Ingress
 from tests.properties.scenarios import Advance, Push
 
@@ -32,7 +32,7 @@ class Sender:
         self.name, self.kind, self.source = name, kind, source
         self.now = origin
         self.has_ids = source.policy.id is not None
-        self.takes_changes = kind in ("changes", "corrections")
+        self.takes_changes = kind in ("changes", "corrections", "remembered")
         self.batch = []
         # What the sender believes to be live. It never hears of lateness, so it may be wrong.
         self.sent = ()
@@ -67,11 +67,20 @@ class Sender:
             return Cti(self.now - move.lag)
         if move.action in RETRACTIONS and self.takes_changes and self.sent:
             return self._retraction(move)
+        if self.kind.endswith("upserts"):
+            return self._upsert(move)
         insert = self._insert(move)
         if self.takes_changes:
             return insert
         times = {"t": insert.start, "u": insert.end} if self.kind == "intervals" else {"t": insert.start}
         return times | insert.payload
+
+    def _upsert(self, move):
+        if move.action in ("delete", "stray"):
+            return {"id": move.pick, "site": "ab"[move.step % 2], "gone": True}
+        insert = self._insert(move._replace(action="twin") if move.action in RETRACTIONS else move)
+        times = {"t": insert.start} | ({"u": insert.end} if self.kind == "lasting upserts" else {})
+        return times | insert.payload | {"site": "ab"[move.step % 2]}
 
     def _insert(self, move):
         start = self.now - move.lag
@@ -100,6 +109,8 @@ class Sender:
         if move.action != "stray":
             remains = () if new_end == event.start else (replace(event, end=new_end),)
             self.sent = tuple(other for other in self.sent if other is not event) + remains
+        if self.has_ids and move.action in ("delete", "stray") and move.step % 2:
+            return Cancel({"id": retraction.payload["id"]})
         if self.has_ids and move.lag % 2:
             return Retract(None, None, new_end, {"id": retraction.payload["id"]})
         return retraction

@@ -11,11 +11,16 @@ from tests.properties.senders import RETRACTIONS, Move, Sender
 
 # Every source has a key, an integer, a float, and a sequence number for `order_by`.
 COLUMNS = '"k": str, "v": int, "x": float, "n": int'
+IDS = '"id": int, "site": str, "gone": bool}}'
 SOURCES = {
     "points": 'tp.points("{name}", time="t", schema={{"t": int, {columns}}}',
     "intervals": 'tp.intervals("{name}", start="t", end="u", schema={{"t": int, "u": int, {columns}}}',
     "changes": 'tp.changes("{name}", clock="int", schema={{{columns}}}',
     "corrections": 'tp.changes("{name}", id="id", clock="int", schema={{{columns}, "id": int}}',
+    "remembered": 'tp.changes("{name}", id="id", remember=3, clock="int", schema={{{columns}, "id": int}}',
+    "upserts": 'tp.upserts("{name}", "t", ["id", "site"], delete="gone", schema={{"t": int, {columns}, ' + IDS,
+    "lasting upserts": 'tp.upserts("{name}", "t", "id", "u", "gone", remember=4, '
+    'schema={{"t": int, "u": int, {columns}, ' + IDS,
     "edges": 'tp.edges("{name}", time="t", by="k", delete=col("v") == 0, schema={{"t": int, {columns}}}',
 }
 TABLE = f'tp.table("lookup", schema={{{COLUMNS}}})'

@@ -105,6 +105,7 @@ QUERIES = {
         plain=agg.call(modules.Checksum, "v"),
         compiled=agg.call(modules.CompiledChecksum, "v"),
     ),
+    "upserts": counted(tp.upserts("tied", "t", ["k", "v"], delete=col("t") == 21, lateness=99), tp.Tumbling(4)),
     "consumed": BY_KEY.window(tp.Hopping(20, 5)).match(
         "a b", RISE, {"n": agg.count()}, contiguity="skip", consume="all"
     ),

@@ -49,7 +49,7 @@ class IngressUntil(Ingress):
     def _keep_live(self, push: Push) -> None:
         """A signed multiset keeps no names, so the events that a retraction can still name are entered now."""
         assert self.decoder.shape is not None
-        self._live = LiveEvents(self.decoder.shape.schema, None)
+        self._live = LiveEvents(self.source, self.decoder.shape)
         for events in (batch.where(batch.end >= push.history_ends) for batch in push.batches):
             inserts = Arrivals(
                 Batch(events.start, events.end, events.end, events.payload), np.full(len(events), INSERT)

@@ -21,6 +21,7 @@ from temporal.operators.base import Saved
 from temporal.operators.state.keys import identities
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import RETRACT, Arrivals
+from temporal.runtime.ingress.live_events import has_ids
 from temporal.runtime.ingress.push import Push
 from temporal.runtime.ingress.screening import LATE, NO_LATENESS, UNMATCHED, Screened, WatermarkState
 from temporal.runtime.ingress.source import Ingress
@@ -34,9 +35,7 @@ def progress_samples(arrivals: Arrivals, source: Source, clock: Clock) -> Batch:
 
     They are the first and last of each `progress_by` value in each stretch of time that is too short to hold a jump.
     """
-    rows, counts = arrivals.rows, arrivals.is_event
-    if source.id in rows.payload:
-        counts &= columns.validity(rows.payload[source.id])
+    rows, counts = arrivals.rows, arrivals.is_event & has_ids(arrivals.rows, source)
     payload = {name: column for name, column in rows.payload.items() if name == source.progress_by}
     points = Batch(rows.start, None, None, payload).where(counts)
     lateness = 0 if source.lateness is None else clock.ticks(source.lateness, "lateness")

@@ -54,7 +54,8 @@ def layout_of(stage: Stage, shape_of: ShapeOf) -> list[str]:
                 f"input by {[f'{name}: {_hashed_as(node.shape.schema.field(name).type)}' for name in split]}"
             )
         elif isinstance(node, Source) and node.id:
-            operators.append(f"source by {node.id}: {_hashed_as(shape_of(node).schema.field(node.id).type)}")
+            ids = (f"{name}: {_hashed_as(shape_of(node).schema.field(name).type)}" for name in node.ids)
+            operators.append(f"source by {', '.join(ids)}")
         elif node.is_described and not isinstance(node, Transform):
             keys = placements(node, shape_of)[0] if node.inputs else ()
             placing = [key for key in keys if _placing_column(node, key)] if isinstance(keys, tuple) else []

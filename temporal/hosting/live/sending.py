@@ -19,6 +19,7 @@ from temporal.model.columns import SEQUENCE
 from temporal.model.errors import DataError
 from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.runtime.ingress.decoder import CTI, Arrivals, Decoder
+from temporal.runtime.ingress.decoders import decoder_of
 
 
 def address(
@@ -32,7 +33,7 @@ def address(
     assert stage.source is not None
     assert stage._cut.source is not None
     (source,), sender = sources_by_port(stage._cut._plan), Sender(partition, 0)
-    decoder, sent = Decoder(source), {*stage.source.columns, SEQUENCE}
+    decoder, sent = decoder_of(source), {*stage.source.columns, SEQUENCE}
     decoder.decode(pa.RecordBatch.from_pylist([], stage._cut.source.schema))
     ahead: list[Batch] = []
     cti, finite_cti, rows = BEGINNING, BEGINNING, 0

@@ -82,7 +82,7 @@ class Stage:
     def _intake(self) -> Route:
         """Where a source's rows go, so that retractions meet their inserts."""
         (source,) = sources_by_port(self._cut._plan)
-        return Route(0, (source.id,) if source.id else Spread.ANYWHERE, self.buckets)
+        return Route(0, source.ids or Spread.ANYWHERE, self.buckets)
 
 
 def cut(
@@ -146,7 +146,7 @@ class _LiveCutter(Cutter):
 
 
 def _without_kinds(source: Source, schema: pa.Schema) -> pa.Schema:
-    is_plain = source.kind in ("points", "intervals")
+    is_plain = source.kind in ("points", "intervals", "upserts")
     return schema.remove(schema.get_field_index(KIND)) if is_plain and KIND in schema.names else schema
 
 

@@ -13,7 +13,8 @@ from temporal.model.time import BEGINNING, INFINITY
 from temporal.query.nodes import Source
 from temporal.query.stream import Stream, plan_of
 from temporal.runtime.ingress.data import Chunk, chunks
-from temporal.runtime.ingress.decoder import CTI, Decoder
+from temporal.runtime.ingress.decoder import CTI
+from temporal.runtime.ingress.decoders import decoder_of
 
 
 def excerpt(stream: Stream, source: str, data: Any, key: Mapping[str, Any], since: Any, until: Any) -> Iterator[Chunk]:
@@ -22,7 +23,7 @@ def excerpt(stream: Stream, source: str, data: Any, key: Mapping[str, Any], sinc
     First comes an empty batch with the types of all the rows.
     """
     (node,) = (each for each in plan_of(stream).walk() if isinstance(each, Source) and each.name == source)
-    decoder = Decoder(node)
+    decoder = decoder_of(node)
     for number, chunk in enumerate(chunks(data)):
         try:
             arrivals = decoder.decode(chunk)

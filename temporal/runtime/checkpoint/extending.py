@@ -49,7 +49,7 @@ def _can_start_late_beside(plan: Node, window: Window) -> bool:
     while waiting:
         if (node := waiting.pop()) == window:
             continue
-        if node.kind == "changes" if isinstance(node, Source) else node in inside and not isinstance(node, Transform):
+        if node.retracts if isinstance(node, Source) else node in inside and not isinstance(node, Transform):
             return False
         if isinstance(node, ToEdges) and window not in set(node.walk()):
             return False

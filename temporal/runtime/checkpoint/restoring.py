@@ -122,7 +122,7 @@ class Restoration:
     def _has_moved_on(self, query: Saved, name: str) -> bool:
         """Whether a source's live events are no longer those that a paused query knew."""
         ingress = self._sources.by_name[name]
-        if ingress.source.kind != "changes" or query["graph"] is None:
+        if not ingress.source.retracts or query["graph"] is None:
             return False
         return bool(query["backlog"]) or query.get("ctis", {}).get(name, ingress.progress.cti) != ingress.progress.cti
 

@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from temporal.model.changes import Cti, Insert, Retract
+from temporal.model.changes import Cancel, Cti, Insert, Retract
 from temporal.model.columns import CONVERSION_ERRORS
 from temporal.model.errors import DataError
 
 Chunk: TypeAlias = pa.RecordBatch | list[Any]
-"""An Arrow batch, or a list of dicts or of `Insert`, `Retract` and `Cti` items."""
+"""An Arrow batch, or a list of dicts or of `Insert`, `Retract`, `Cancel` and `Cti` items."""
 
 CHUNK_ROWS = 1 << 16
-_ITEMS = (dict, Insert, Retract, Cti, Mapping)
+_ITEMS = (dict, Insert, Retract, Cancel, Cti, Mapping)
 
 
 def chunks(data: Any, *, live: bool = False) -> Iterator[Chunk]:

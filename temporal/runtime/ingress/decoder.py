@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from temporal.model import columns
 from temporal.model.batch import Batch, Shape
 from temporal.model.casts import wider_type
-from temporal.model.changes import KINDS, Cti, Insert, Retract
+from temporal.model.changes import KINDS, Cancel, Cti, Insert, Retract
 from temporal.model.columns import HIDDEN, RESERVED, SEQUENCE, Columns
 from temporal.model.compiled import Bools, Bytes, Ints, kernel
 from temporal.model.errors import DataError, TemporalError
@@ -32,9 +32,13 @@ from temporal.runtime.ingress.time_of_day import at_time_of_day
 from temporal.runtime.ingress.times import TimeReader
 from udm.errors import suggest
 
-INSERT, RETRACT, CTI = range(3)
+INSERT, RETRACT, CTI, CANCEL, WITHDRAW, CLOSE = range(6)
+"""The last two are rows from the other side of a backfill's cut, which are not counted and may match nothing.
+
+`WITHDRAW` deletes its id's event if that has not begun, and `CLOSE` ends it if it has begun and is open.
+"""
 _NO_COLUMNS: Columns = {}
-_ITEM_KINDS = {Insert: INSERT, Retract: RETRACT, Cti: CTI}
+_ITEM_KINDS = {Insert: INSERT, Retract: RETRACT, Cti: CTI, Cancel: CANCEL}
 _KIND_WORDS = tuple(int.from_bytes(kind.encode(), "little") | len(kind) << 56 for kind in KINDS)
 
 
@@ -42,7 +46,7 @@ _KIND_WORDS = tuple(int.from_bytes(kind.encode(), "little") | len(kind) << 56 fo
 class Arrivals:
     """Rows as they came, not yet checked. A null time is `INFINITY`.
 
-    On a `changes` source, `kinds` tells each row's kind. Then `rows.was` is the end that a row names,
+    On a source that retracts, `kinds` tells each row's kind. Then `rows.was` is the end that a row names,
     and `rows.end` the new end of a retraction.
     """
 
@@ -62,13 +66,22 @@ class Arrivals:
         kinds = None if self.kinds is None else self.kinds[rows]
         return Arrivals(self.rows.take(rows), kinds, columns.take(self.unfitted, rows))
 
-    def on_one_side(self, time: int, *, before: bool) -> "Arrivals":
-        """The changes whose sync time is before `time`, without CTIs, or the rest. Both have those with no time."""
-        sync, is_cti = self.rows.start, np.zeros(len(self.rows), np.bool_)
-        if self.kinds is not None:
-            sync, is_cti = np.where(self.kinds == RETRACT, self.rows.sync, sync), self.kinds == CTI
+    def on_one_side(self, time: int, *, before: bool, moves_events: bool = False) -> "Arrivals":
+        """The changes whose sync time is before `time`, without CTIs, or the rest. Both have those with no time.
+
+        Both have the cancels too, whose events may lie on either side. Where an insert `moves_events`, one on the
+        other side may still take an event out of this side, or end it.
+        """
+        sync, kinds, is_cti = self.rows.start, self.kinds, np.zeros(len(self.rows), np.bool_)
+        if kinds is not None:
+            sync, is_cti = np.where(kinds == RETRACT, self.rows.sync, sync), kinds == CTI
+            is_quiet = (kinds == CANCEL) & (before | (sync < time))
+            is_across = self.is_event & ((sync < time) != before) & moves_events
+            kinds = np.where(is_quiet, WITHDRAW, np.where(is_across, WITHDRAW if before else CLOSE, kinds))
+            sync = np.where(kinds >= WITHDRAW, INFINITY, sync)
         keep = np.where(is_cti, not before, ((sync < time) == before) | (sync == INFINITY))
-        return self if keep.all() else self.take(np.flatnonzero(keep))
+        arrivals = attrs.evolve(self, kinds=kinds)
+        return arrivals if keep.all() else arrivals.take(np.flatnonzero(keep))
 
     def recast(self, schema: pa.Schema) -> "Arrivals":
         return attrs.evolve(self, rows=self.rows.recast(schema))
@@ -165,12 +178,19 @@ class Decoder:
         if self.source.kind == "changes":
             kinds, given = self._from_items(chunk) if isinstance(chunk, list) else self._from_table(chunk)
             return self._changes(kinds, given)
+        return self._from_rows(self._row_columns(chunk))
+
+    def _row_columns(self, chunk: Chunk) -> Columns:
         if isinstance(chunk, list) and not all(issubclass(kind, Mapping) for kind in set(map(type, chunk))):
-            raise DataError(f"a {self.source.kind} source takes rows. Use tp.changes for Insert and Retract items")
-        given, names = self._columns(chunk), self._time_names
+            kind = f"{'a' if self.source.kind == 'points' else 'an'} {self.source.kind}"
+            raise DataError(f"{kind} source takes rows. Use tp.changes for Insert, Retract and Cancel items")
+        given = self._columns(chunk)
         if isinstance(chunk, list) and self.source.end and self.schema is not None:
             given.setdefault(self.source.end, pa.nulls(len(chunk)))
-        _require(names, given)
+        return given
+
+    def _from_rows(self, given: Columns) -> Arrivals:
+        require(names := self._time_names, given)
         ticks = self._paired_ticks(given) if self.source.times_of_day else self._ticks(names, given)
         if self.bare_dates is None:
             self._note_bare_dates(given)
@@ -229,7 +249,7 @@ class Decoder:
         return [self._times.ticks(name, given[name], self.clock) for name in names]
 
     def _paired_ticks(self, given: Columns) -> list[Ints]:
-        _require((time for _, time in self.source.times_of_day), given)
+        require((time for _, time in self.source.times_of_day), given)
         times = [
             (time or name, at_time_of_day(time, given[name], given[time]) if time else given[name])
             for name, time in self.source.time_columns
@@ -252,7 +272,7 @@ class Decoder:
                 payload[name] = column
                 continue
             try:
-                _require([name], given)
+                require([name], given)
                 payload[name] = self._conformed(name, column, kind)
             except DataError:
                 if self._is_read(name):
@@ -289,9 +309,9 @@ class Decoder:
     def _inferred(self, given: Columns) -> pa.Schema:
         source = self.source
         if self._declared is not None:
-            _require(self._declared.names, given)
+            require(self._declared.names, given)
             return pa.schema([_with_zone(f, self._zone_of(f.name, given[f.name])) for f in self._declared])
-        _require([name for name in (source.id, source.order_by) if name], given)
+        require([name for name in (*source.ids, source.order_by) if name], given)
         for name in given:
             if name.startswith(HIDDEN) or (name in RESERVED and name not in (source.start, source.end)):
                 raise DataError(f"the column name {name!r} is the engine's own. Rename it, or leave it out of schema=")
@@ -314,13 +334,13 @@ class Decoder:
             return self._from_table(pa.record_batch(lacking | columns_from_rows(items, None)))
         if (kinds < 0).any():
             raise DataError(
-                "a changes source takes Insert, Retract and Cti items. Rows go to tp.points or tp.intervals"
+                "a changes source takes Insert, Retract, Cancel and Cti items. Rows go to tp.points or tp.upserts"
             )
         for item in items:
             if type(item) is Cti and type(item.time) is not int:
                 _cti_time(item.time)
         times = {
-            "_start": [item.time if type(item) is Cti else item.start for item in items],
+            "_start": [item.time if type(item) is Cti else getattr(item, "start", None) for item in items],
             "_end": [getattr(item, "end", None) for item in items],
             "_new_end": [getattr(item, "new_end", None) for item in items],
         }
@@ -334,7 +354,7 @@ class Decoder:
 
     def _from_table(self, table: pa.RecordBatch) -> tuple[Ints, Columns]:
         given = self._columns(table)
-        _require(["_start", "_end"], given)
+        require(["_start", "_end"], given)
         given.setdefault("_new_end", pa.nulls(table.num_rows))
         if "_kind" not in given:  # a CHT
             return np.full(table.num_rows, INSERT), given
@@ -351,9 +371,12 @@ class Decoder:
         given = {name: column for name, column in given.items() if name not in RESERVED[1:]}
         if self.schema is None and len(kinds) and (kinds == CTI).all():
             return Arrivals(Batch(start, new_end, end, {}), kinds)
-        if self._expected is None and self.source.id in given and len(kinds) and (kinds != INSERT).all():
+        if not self.source.ids and CANCEL in kinds:
+            raise DataError("a cancel names its event by an id. Give the source id=, or retract the event to its start")
+        has_ids = bool(self.source.ids) and given.keys() >= set(self.source.ids)
+        if self._expected is None and has_ids and len(kinds) and (kinds != INSERT).all():
             return Arrivals(Batch(start, new_end, end, given), kinds)  # these name only their ids
-        if self.schema is not None and self.source.id in given and not np.count_nonzero(kinds == INSERT):
+        if self.schema is not None and has_ids and not np.count_nonzero(kinds == INSERT):
             given = {field.name: pa.nulls(len(kinds)) for field in self.schema} | given
         return self._arrivals(start, new_end, end, given, kinds)
 
@@ -365,7 +388,8 @@ def _kind_numbers(bounds: Ints, text: Bytes) -> Ints:
     for row in range(len(kinds)):
         first, stop = bounds[row], bounds[row + 1]
         word = word_at(text, first, min(stop, first + 7)) | min(stop - first, 8) << 56
-        kinds[row] = (word == _KIND_WORDS[0]) + 2 * (word == _KIND_WORDS[1]) + 3 * (word == _KIND_WORDS[2]) - 1
+        number = (word == _KIND_WORDS[0]) + 2 * (word == _KIND_WORDS[1]) + 3 * (word == _KIND_WORDS[2])
+        kinds[row] = number + 4 * (word == _KIND_WORDS[3]) - 1
     return kinds
 
 
@@ -410,7 +434,7 @@ def _require_meaning(field: pa.Field) -> None:
         )
 
 
-def _require(names: Iterable[str], given: Columns) -> None:
+def require(names: Iterable[str], given: Columns) -> None:
     for name in names:
         if name not in given:
             listing = ", ".join(map(repr, given)) or "none"

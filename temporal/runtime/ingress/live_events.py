@@ -1,7 +1,8 @@
-"""The events of a `changes` source that a retraction can still name.
+"""The events of a source that retracts, for as long as a change can still name them.
 
 An event's name is its id, or else its start, end and payload as its sender knows them. Lateness can leave
-the real lifetime different from the named one, and later retractions still match.
+the real lifetime different from the named one, and later retractions still match. A source that remembers ids
+keeps its settled events too, as if the CTI lagged by that long, so that an amendment of one is known to be late.
 
 A push is replayed against two tables of one layout: its own records, and behind them the event log. A change ends a
 record and may write a new one. Each event gives at most one change, from how the push found it to how it leaves it.
@@ -19,12 +20,12 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.batch import Batch
+from temporal.model.batch import Batch, Shape
 from temporal.model.compiled import Bools, Bytes, Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
 from temporal.model.difference import row_hashes
 from temporal.model.errors import DataError
 from temporal.model.interner import ABSENT, three_words, words_at
-from temporal.model.time import BEGINNING, INFINITY
+from temporal.model.time import BEGINNING, INFINITY, moved
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.event_log import (
     AHEAD,
@@ -43,16 +44,21 @@ from temporal.operators.state.event_log import (
 )
 from temporal.operators.state.keys import identities
 from temporal.operators.state.saving import payload_chunks
-from temporal.runtime.ingress.decoder import CTI, INSERT, Arrivals
+from temporal.query.nodes import Source
+from temporal.runtime.ingress.decoder import CANCEL, CLOSE, CTI, INSERT, RETRACT, WITHDRAW, Arrivals
 from temporal.runtime.ingress.screening import (
     ADJUSTED,
     BACKWARDS,
+    CLOSED,
     CUT_SHORT,
     EMPTY,
+    ENDLESS,
     LATE,
     NO_ID,
     NO_LATENESS,
     NO_TIME,
+    SETTLED,
+    UNKNOWN_ID,
     UNMATCHED,
     Screened,
     WatermarkState,
@@ -62,12 +68,18 @@ _START, _NAMED_START, _BORN, _WIDTH = range(OWN_FIELDS, OWN_FIELDS + 4)
 """A record's expiry is the event's end, and `_BORN` the number of the push that inserted it."""
 _SAVED_FIELDS = {"end": EXPIRY, "start": _START, "named_start": _NAMED_START, "born": _BORN}
 _SAVED_NAME = {"named_start": 0, "named_end": 1, "fingerprint": 2}
+_FORGETS = -1
+"""In place of how long ids are remembered: an id is free again once its event has ended."""
 
 
 class LiveEvents:
-    def __init__(self, schema: pa.Schema, id_column: str | None) -> None:
+    def __init__(self, source: Source, shape: Shape) -> None:
         # Without an id, each retraction brings its event's payload along.
-        self._id, self._schema = id_column, schema if id_column else pa.schema([])
+        self._source, self._clock, self._cti = source, shape.clock, BEGINNING
+        self._ids, self._schema = source.ids, shape.schema if source.ids else pa.schema([])
+        self._remember = INFINITY if source.kind == "upserts" else _FORGETS
+        if source.remember is not None and shape.schema:
+            self._remember = shape.clock.ticks(source.remember, f"the remember of source {source.name!r}")
         self._log = EventLog(self._schema, own_fields=_WIDTH - OWN_FIELDS)
         self._once_whole: list[str] = []
         """Float columns that were integers when the fingerprints of some live events were taken."""
@@ -87,30 +99,29 @@ class LiveEvents:
         """Judges the rows and changes nothing. The callable makes the outcome the state."""
         rows, kinds, log = arrivals.rows, arrivals.kinds, self._log
         assert kinds is not None
-        ids = [rows.payload[self._id]] if self._id and rows.payload else []
-        has_id = columns.validity(ids[0]) if ids else np.ones(len(rows), np.bool_)
+        ids = [rows.payload[name] for name in self._ids] if rows.payload else []
         names = (
             identities(ids, len(rows))
-            if self._id
+            if self._ids
             else (rows.start, rows.was, row_hashes(self._as_named(rows) if self._once_whole or self._unnamed else rows))
         )
-        given = kinds, rows.start, rows.was, rows.end, has_id, *three_words(names)
-        policy = late == "adjust", late == "error", self._id is not None
+        given = kinds, rows.start, rows.was, rows.end, has_ids(rows, self._source), *three_words(names)
+        policy = late == "adjust", late == "error", bool(self._ids), self._remember
         verdicts, changes, count, withdrawn, records, kept, kept_rows, used, progress = _replay(
             *given, log.records, log.index(), log.first, log.cti, *state, *policy, push
         )
         start, end, was, born, payload_rows = changes[:, :count]
         if not (moves := end != was).all():
             start, end, was, born, payload_rows = (field[moves] for field in changes[:, :count])
-        known = columns.concatenate([rows.payload, log.payloads(used)]) if self._id and len(used) else rows.payload
+        known = columns.concatenate([rows.payload, log.payloads(used)]) if self._ids and len(used) else rows.payload
         payload = rows.payload if _is_identity(payload_rows, len(rows)) else columns.take(known, payload_rows)
         batch = Batch(start, end, None if (was == start).all() else was, payload)
 
         def commit() -> None:
             log.remove(used)
-            log.advance(progress[0])
+            self._advance(progress[0])
             log.make_room(len(kept))
-            log.append_records(records, kept, columns.take(known, kept_rows) if self._id else {})
+            log.append_records(records, kept, columns.take(known, kept_rows) if self._ids else {})
 
         return Screened(
             batch,
@@ -122,10 +133,10 @@ class LiveEvents:
 
     def recast(self, was: pa.Schema, schema: pa.Schema) -> "LiveEvents":
         """The same events under wider types. Without an id only their fingerprints are known, which must stay valid."""
-        twin = LiveEvents(schema, self._id)
+        twin = LiveEvents(self._source, Shape(schema, self._clock))
         twin.load(self.save())
-        twin.forget_before(self._log.cti)
-        for old, new in zip(was, schema, strict=True) if len(self) and not self._id else ():
+        twin.forget_before(self._cti)
+        for old, new in zip(was, schema, strict=True) if len(self) and not self._ids else ():
             if pa.types.is_integer(old.type) and old.type != new.type:
                 twin._once_whole.append(old.name)
             elif old.type not in (new.type, pa.null()):
@@ -143,18 +154,23 @@ class LiveEvents:
         return rows.with_payload(payload)
 
     def forget_before(self, cti: int) -> None:
-        self._log.advance(cti)
+        self._advance(cti)
         self._log.compact_if_sparse()
+
+    def _advance(self, cti: int) -> None:
+        self._cti = cti
+        self._log.advance(moved(cti, -max(self._remember, 0)))
 
     def events(self, since: int) -> Batch:
         """Those that came with this push or a later one. Without an id they have no payload."""
         log, live = self._log, self._log.live()
-        live = live[(log.field(_BORN, live) >= since) & (log.field(_START, live) < log.field(EXPIRY, live))]
+        start, end = log.field(_START, live), log.field(EXPIRY, live)
+        live = live[(log.field(_BORN, live) >= since) & (start < end) & (end >= self._cti)]
         return Batch(log.field(_START, live), log.field(EXPIRY, live), None, log.payloads(live))
 
     def save(self) -> Saved:
         """The events, oldest first. With an id, "payload" has a row for each, and the end as named is not kept."""
-        live, fields = self._log.live(), _SAVED_FIELDS | ({} if self._id else _SAVED_NAME)
+        live, fields = self._log.live(), _SAVED_FIELDS | ({} if self._ids else _SAVED_NAME)
         events = pa.table({name: self._log.field(field, live) for name, field in fields.items()})
         naming = {"once_whole": self._once_whole, "unnamed": self._unnamed}
         return {"events": events, "payload": pa.table(self._log.chunked_payloads(live))} | naming
@@ -165,12 +181,26 @@ class LiveEvents:
         for rows, payload in payload_chunks(saved["payload"], self._schema, count):
             events = saved["events"][rows]
             names = (
-                identities([payload[self._id]], len(events))
-                if self._id
+                identities([payload[name] for name in self._ids], len(events))
+                if self._ids
                 else [saved_ints(events, n) for n in _SAVED_NAME]
             )
             end, *own_fields = (saved_ints(events, name) for name in _SAVED_FIELDS)
             self._log.records[self._log.append(tuple(names), end, payload), OWN_FIELDS:] = np.transpose(own_fields)
+
+
+def has_ids(rows: Batch, source: Source) -> Bools:
+    """Which rows have no null in their id. All do if the source has none."""
+    valid = np.ones(len(rows), np.bool_)
+    for name in source.ids if rows.payload else ():
+        valid &= columns.validity(rows.payload[name])
+    return valid
+
+
+@helper
+def _least_end(cti: int, remember: int) -> int:
+    """The end below which an event is forgotten."""
+    return cti if remember == _FORGETS or cti == INFINITY else max(cti, BEGINNING + remember) - remember
 
 
 @kernel
@@ -223,6 +253,7 @@ def _replay(
     adjust: bool,
     strict: bool,
     by_id: bool,
+    remember: int,
     push: int,
 ) -> tuple[Bytes, IntTable, int, IntTable, IntTable, Ints, Ints, Ints, tuple[int, int, int]]:
     """Returns the verdicts; the changes and their count; the finite lifetimes that the push gave and withdrew; its
@@ -247,6 +278,7 @@ def _replay(
             prefetch(records, index, spreads, row)
             prefetch(log, log_index, spreads, row)
         kind, start, end, new_end = kinds[row], starts[row], ends[row], new_ends[row]
+        is_late = kind == INSERT and start < cti and not (adjust and end > cti)
         if kind == CTI:
             cti = max(cti, start)
         elif not has_id[row]:
@@ -255,24 +287,39 @@ def _replay(
             verdicts[row] = NO_TIME
         elif kind == INSERT and end <= start:
             verdicts[row] = EMPTY
-        elif kind == INSERT and start < cti and not (adjust and end > cti):
+        elif is_late and remember == _FORGETS:
             verdicts[row] = LATE
         else:
+            least_end = _least_end(cti, remember)
             a, b, c = words_at(first_words, second_words, third_words, row)
             hashed, own, stored, link = spreads[row], ABSENT, ABSENT, 0
             if by_id or kind != INSERT:
-                own, lookups = locate(records, index, 0, cti, hashed, a, b, c)[0], lookups + (kind != INSERT)
+                own, lookups = locate(records, index, 0, least_end, hashed, a, b, c)[0], lookups + (kind != INSERT)
                 if own == ABSENT:
                     # Of the events with one name the newest ends last, so if that has expired they all have.
                     stored, link = locate(log, log_index, log_first, log_cti, hashed, a, b, c)
             position = stored & (len(log) - 1)
-            if own != ABSENT or (stored != ABSENT and is_live(log, position, cti)):
+            if own != ABSENT or (stored != ABSENT and is_live(log, position, least_end)):
                 old_start, old_end, named_start, born = _event(log, position) if own == ABSENT else _event(records, own)
-                if kind != INSERT and new_end < named_start:
+                is_amended = kind == INSERT and old_start < cti and remember != _FORGETS
+                # An amendment that comes too late still ends an open event, which would otherwise last for ever.
+                ends_open = start == named_start and end < old_end == INFINITY
+                closes = ends_open if kind == CLOSE else is_amended and (is_late if adjust else ends_open)
+                if kind >= CANCEL or closes:
+                    new_end = max(end, named_start + 1) if closes else named_start
+                is_over = old_end < cti or (old_start < cti == old_end and (is_amended or kind >= CANCEL))
+                needs_start = (is_amended and not adjust) or (kind >= WITHDRAW and old_start < cti)
+                if is_over or (needs_start and not closes):
+                    verdicts[row] = SETTLED
+                elif (is_late or kind == CLOSE) and not closes:
+                    verdicts[row] = LATE
+                elif kind != INSERT and new_end < named_start:
                     verdicts[row] = BACKWARDS
+                elif kind == RETRACT and start == end == new_end == INFINITY and old_end == named_start + 1:
+                    verdicts[row] = ENDLESS
                 else:
                     # An insert with a live id deletes that event.
-                    asked_end = named_start if kind == INSERT else new_end
+                    asked_end = named_start if kind == INSERT and not closes else new_end
                     moved_end = max(asked_end, old_start, cti)
                     is_kept = by_id and own != ABSENT and asked_end > named_start  # its record has the same name
                     if own == ABSENT:
@@ -295,12 +342,16 @@ def _replay(
                         insert(records, index, written, hashed if by_id else spread(*name), *name)
                         _write(records, written, old_start, moved_end, named_start, born)
                         change_of[written], written = change, written + 1
-                    if kind != INSERT and (new_end < cti or (not by_id and end < cti)):
+                    if closes:
+                        kind, verdicts[row] = RETRACT, LATE if strict else ADJUSTED if adjust else CLOSED
+                    elif kind != INSERT and (new_end < cti or (not by_id and end < cti)):
                         is_cut = new_end < cti < old_end
                         verdicts[row] = LATE if strict else CUT_SHORT if is_cut and not adjust else ADJUSTED
-            elif kind != INSERT:
-                verdicts[row] = LATE if new_end < cti or (not by_id and end < cti) else UNMATCHED
-            if kind == INSERT:
+            elif kind >= CANCEL:
+                verdicts[row] = UNKNOWN_ID
+            elif kind == RETRACT or is_late:
+                verdicts[row] = LATE if is_late or new_end < cti or (not by_id and end < cti) else UNMATCHED
+            if kind == INSERT and not verdicts[row]:
                 if start < cti:
                     verdicts[row] = ADJUSTED
                 moved_start = max(start, cti)
@@ -308,9 +359,13 @@ def _replay(
                 _write(records, written, moved_start, end, start, push)
                 change_of[written], written = count, written + 1
                 count = _emit(changes, count, moved_start, end, moved_start, push, row)
-                greatest = max(greatest, moved_start)
+            # An amendment that is refused still says how far time has come, as it does to `progress_by`.
+            if kind == INSERT and not is_late:
+                greatest = max(greatest, start, cti)
                 if lateness != NO_LATENESS and greatest > BEGINNING + lateness:
                     cti = max(cti, greatest - lateness)
+        if kind >= WITHDRAW:
+            verdicts[row] = 0
         if len(ctis):
             cti = max(cti, ctis[row])
         if cti != INFINITY:
@@ -322,7 +377,7 @@ def _replay(
     kept, payload_rows, live = np.empty(written, np.int64), np.empty(written, np.int64), 0
     for record in range(written):
         kept[live], payload_rows[live] = record, changes[4, change_of[record]]
-        live += is_live(records, record, cti)
+        live += is_live(records, record, _least_end(cti, remember))
     progress = cti, greatest, finite_cti
     return (
         verdicts,

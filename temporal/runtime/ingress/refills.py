@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from temporal.model.changes import Insert, Retract
+from temporal.model.changes import Cancel, Insert, Retract
 from temporal.model.ownership import owned_rows
 from temporal.runtime.ingress.data import Chunk, chunks
 
@@ -44,4 +44,6 @@ def with_owned_items(data: Any) -> Any:
 def _owned_item(item: Any) -> Any:
     if isinstance(item, dict):
         return dict(item) if _MUTABLE.isdisjoint(map(type, item.values())) else copy.deepcopy(item)
-    return attrs.evolve(item, payload=_owned_item(item.payload)) if isinstance(item, Insert | Retract) else item
+    return (
+        attrs.evolve(item, payload=_owned_item(item.payload)) if isinstance(item, Insert | Retract | Cancel) else item
+    )

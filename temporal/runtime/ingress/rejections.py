@@ -40,7 +40,7 @@ def rejections(source: Source, arrivals: Arrivals, verdicts: Bytes, clock: Clock
     rejected = []
     for verdict in (each for each in found[np.argsort(first_rows)].tolist() if each in REJECTIONS):
         (reason, detail), rows = REJECTIONS[verdict], np.flatnonzero(verdicts == verdict)
-        table = _as_they_came(arrivals, rows, clock)
+        table = _as_they_came(source, arrivals, rows, clock)
         # A row that jumped may have come in an earlier push, which can no longer be refused.
         if getattr(source, reason) == "error" and verdict != JUMP:
             error, mend = _REFUSALS[reason]
@@ -52,11 +52,11 @@ def rejections(source: Source, arrivals: Arrivals, verdicts: Bytes, clock: Clock
     return rejected
 
 
-def _as_they_came(arrivals: Arrivals, numbers: Ints, clock: Clock) -> pa.Table:
+def _as_they_came(source: Source, arrivals: Arrivals, numbers: Ints, clock: Clock) -> pa.Table:
     rows = owned(arrivals.rows.take(numbers))  # `take` shares dictionaries
     payload = {name: rows.payload[name] for name in columns.visible(rows.payload)}
     payload |= owned(rows.with_payload(columns.take(arrivals.unfitted, numbers))).payload
-    if arrivals.kinds is None:
+    if arrivals.kinds is None or source.kind != "changes":
         return pa.table(payload or {"_start": clock.column(rows.start)})
     times = (clock.column(ticks) for ticks in (rows.start, rows.was, rows.end))
     heads = zip(columns.RESERVED, (pa.array(KINDS).take(arrivals.kinds[numbers]), *times), strict=True)

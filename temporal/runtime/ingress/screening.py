@@ -9,13 +9,21 @@ from temporal.model.compiled import NO_INTS, Bytes, Ints, helper, kernel
 from temporal.model.time import BEGINNING, INFINITY
 
 ACCEPTED, ADJUSTED, LATE, CUT_SHORT, NO_TIME, EMPTY, UNMATCHED, BACKWARDS, NO_ID, JUMP = range(10)
+SETTLED, CLOSED, UNKNOWN_ID, ENDLESS = range(10, 14)
 
 REJECTIONS: dict[int, tuple[Literal["late", "invalid"], str]] = {
     LATE: ("late", "is behind the CTI"),
     CUT_SHORT: ("late", "would end an event behind the CTI, so the event ends at the CTI"),
+    SETTLED: ("late", "would amend or cancel an event that began behind the CTI"),
+    CLOSED: ("late", "would amend an open event that began behind the CTI, so only its end is taken"),
     NO_TIME: ("invalid", "has a null time, or one at the very edge of the clock"),
     EMPTY: ("invalid", "ends at or before its start"),
     UNMATCHED: ("invalid", "retracts an event that is not live"),
+    UNKNOWN_ID: ("invalid", "cancels an id that the source never had, or no longer remembers"),
+    ENDLESS: (
+        "invalid",
+        "has no times, and would leave a point open for ever (tp.Cancel deletes one; to open it, give its start)",
+    ),
     BACKWARDS: ("invalid", "gives an event a new end before its start"),
     NO_ID: ("invalid", "has a null id"),
     JUMP: ("invalid", "is more than max_jump ahead, and the rows after it are not"),

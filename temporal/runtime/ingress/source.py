@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.batch import Batch, Progress
+from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.changes import Cti
 from temporal.model.compiled import NO_INTS, Bools, Bytes, Ints
 from temporal.model.errors import DataError, TemporalWarning
@@ -19,10 +19,11 @@ from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.operators.state.searches import saturating_add
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.data import Chunk, chunks
-from temporal.runtime.ingress.decoder import CTI, INSERT, RETRACT, Arrivals, Decoder
+from temporal.runtime.ingress.decoder import CANCEL, CTI, INSERT, RETRACT, WITHDRAW, Arrivals
+from temporal.runtime.ingress.decoders import decoder_of
 from temporal.runtime.ingress.demand import Demand
 from temporal.runtime.ingress.jumps import sort_out_jumps
-from temporal.runtime.ingress.live_events import LiveEvents
+from temporal.runtime.ingress.live_events import LiveEvents, has_ids
 from temporal.runtime.ingress.partitions import Partitions
 from temporal.runtime.ingress.push import NO_COUNTS, Pace, Push
 from temporal.runtime.ingress.rejections import Rejected, rejections
@@ -37,13 +38,12 @@ from temporal.runtime.ingress.screening import (
 )
 from temporal.runtime.ingress.signed import screen_signed
 from temporal.runtime.ingress.strays import Front
-from temporal.runtime.ingress.tables import TableDecoder
 from temporal.runtime.late_start import Missed
 
 
 class Ingress:
     def __init__(self, source: Source, demand: Callable[[], Demand] = Demand, *, whole_history: bool = False) -> None:
-        self.source, self.decoder = source, (TableDecoder if source.is_static else Decoder)(source, demand)
+        self.source, self.decoder = source, decoder_of(source, demand)
         self.progress, self._greatest_start = Progress(), BEGINNING
         self._greatest_end, self._front = BEGINNING, Front()
         self.counts = NO_COUNTS.copy()
@@ -185,10 +185,11 @@ class Ingress:
         self._partitions = saved["partitions"] and Partitions.load(saved["partitions"])
         if saved["held"]:
             rows = load_batch(saved["held"])
-            self._held = Arrivals(rows, np.full(len(rows), INSERT) if self.source.kind == "changes" else None)
+            self._held = Arrivals(rows, np.full(len(rows), INSERT) if self.source.retracts else None)
         if saved["live"] is not None and (shape := self.decoder.shape):
-            self._live = LiveEvents(shape.schema, self.source.id)
+            self._live = LiveEvents(self.source, shape)
             self._live.load(saved["live"])
+            self._live.forget_before(self.progress.cti)
 
     def _decoded(self, push: Push, data: Any) -> list[Arrivals | int]:
         """All chunks are decoded before any is screened, since a later one may widen the types."""
@@ -276,14 +277,15 @@ class Ingress:
 
     def _screen(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> None:
         if push.history_ends != BEGINNING:
-            arrivals = arrivals.on_one_side(push.history_ends, before=push.is_history)
+            moves_events = self.source.kind == "upserts"
+            arrivals = arrivals.on_one_side(push.history_ends, before=push.is_history, moves_events=moves_events)
         if push.is_history and push.progress.cti != BEGINNING:  # an earlier history ended there
             arrivals = arrivals.on_one_side(push.progress.cti, before=False)
         source, kinds = self.source, arrivals.kinds
         push.counts["events_in"] += len(arrivals.rows.start)
         if kinds is not None:
-            push.counts["events_in"] -= int(np.count_nonzero(kinds == CTI))
-            push.counts["retractions"] += int(np.count_nonzero(kinds == RETRACT))
+            push.counts["events_in"] -= int(np.count_nonzero((kinds == CTI) | (kinds >= WITHDRAW)))
+            push.counts["retractions"] += int(np.count_nonzero((kinds == RETRACT) | (kinds == CANCEL)))
         if self._whole_history and kinds is not None:
             ctis = arrivals.rows.start[kinds == CTI]
             self._advance(push, BEGINNING, int(ctis[ctis != INFINITY].max(initial=BEGINNING)))
@@ -353,8 +355,7 @@ class Ingress:
         return int(self._ctis(push, events, times).max())
 
     def _counts_as_event(self, arrivals: Arrivals) -> Bools:
-        ids = arrivals.rows.payload.get(str(self.source.id)) if self.source.id else None
-        return arrivals.is_event if ids is None else arrivals.is_event & columns.validity(ids)
+        return arrivals.is_event & has_ids(arrivals.rows, self.source)
 
     def _note_strays(self, push: Push, rows: Batch, is_stray: Bools) -> None:
         if is_stray.any() and (clock := push.decoder.clock):
@@ -381,7 +382,7 @@ class Ingress:
             return screen_rows(arrivals.rows, state, starts, adjust=self.source.late == "adjust")
         shape, live = push.decoder.shape, push.live
         if live is None:
-            live = LiveEvents(shape.schema if shape else pa.schema([]), self.source.id)
+            live = LiveEvents(self.source, shape or Shape(pa.schema([]), Clock()))
         screened, commit = live.screen(arrivals, state, self.source.late, number)
         if shape:
             push.live = live

@@ -14,6 +14,7 @@ import temporal as tp
 import udm
 from adapters import spark
 from temporal import agg, col
+from tests.adapters import test_upserts
 from tests.adapters.cluster import SESSION_ZONE
 from tests.adapters.queries import POINTS, QUERIES, SPANS, TWO_INPUTS, counted, multiset, rows, several_inputs
 from tests.samples.scripts import load_sample
@@ -127,6 +128,11 @@ def test_changes_with_ids_apply_in_the_order_of_the_frame(session):
     data = pa.table({"_start": range(90, 0, -1), "_end": [100] * 90, "id": [n % 7 for n in range(90)]})
     frame = session.createDataFrame(data).repartition(3).orderBy("_start", ascending=False)
     assert assert_as_in_process(tp.changes("c", id="id"), frame, data).num_rows == 7
+
+
+def test_upserts_apply_in_the_order_of_the_frame(session):
+    frame = session.createDataFrame(test_upserts.reports()).coalesce(2)
+    assert assert_as_in_process(test_upserts.VOLUMES, frame, test_upserts.reports()).num_rows > 5
 
 
 def test_types_and_awkward_names_survive_a_shuffle(session):
