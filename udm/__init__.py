@@ -23,6 +23,7 @@ from udm.modules import (
     IncrementalUDO,
     Module,
     Scan,
+    TimeSensitiveScan,
     TimeSensitiveUDA,
     TimeSensitiveUDO,
 )
@@ -50,6 +51,7 @@ __all__ = [
     "RepositoryError",
     "Scan",
     "TemporalError",
+    "TimeSensitiveScan",
     "TimeSensitiveUDA",
     "TimeSensitiveUDO",
     "Window",

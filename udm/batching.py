@@ -51,7 +51,7 @@ def call_with_lists(method: Callable[..., Any], module: Any, groups: list[list[A
         return as_results(method(module, _columns(module, values), bounds), len(groups))
     start, end = (np.array([event[field] for event in values], np.int64) for field in range(2))
     events: Any = start, end, _columns(module, [event.payload for event in values])
-    windows: Any = np.full(len(groups), window.start), np.full(len(groups), window.end), window.ticks_per_second
+    windows: Any = np.full(len(groups), window.start), np.full(len(groups), window.end), *window[2:], window.timezone
     return as_results(method(module, Event(*events), bounds, Window(*windows)), len(groups))
 
 

@@ -1,4 +1,4 @@
-"""What a window type knows of its stream's time."""
+"""What a time-sensitive module or a window type knows of its stream's time."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
 

@@ -1,8 +1,11 @@
 """What a time-sensitive module sees. Both are named tuples, as the engine builds one per event."""
 
-from typing import Any, Final, Generic, Literal, NamedTuple, TypeAlias
+from datetime import tzinfo
+from typing import Any, Final, Generic, Literal, NamedTuple, Self, TypeAlias
 
 from typing_extensions import TypeVar
+
+from udm.clocks import Clock
 
 INFINITY: Final = 2**63 - 1
 """The end of a lifetime or window that is still open."""
@@ -22,9 +25,27 @@ class Event(NamedTuple, Generic[Payload]):
     payload: Payload
 
 
-class Window(NamedTuple):
-    """The ticks `[start, end)`. `ticks_per_second` is `None` on an integer clock."""
-
+class _Ticks(NamedTuple):
     start: int
     end: int
     ticks_per_second: int | None = None
+
+
+class Window(_Ticks):
+    """The ticks `[start, end)`. `ticks_per_second` is `None` on an integer clock.
+
+    The stream's `timezone` is no item of the tuple, which unpacks and compares as three.
+    """
+
+    timezone: tzinfo | None = None
+
+    def __new__(cls, start: int, end: int, ticks_per_second: int | None = None, timezone: tzinfo | None = None) -> Self:
+        window = tuple.__new__(cls, (start, end, ticks_per_second))
+        if timezone is not None:
+            window.timezone = timezone
+        return window
+
+    @property
+    def clock(self) -> Clock:
+        """Turns ticks into local times of the stream's zone, and back."""
+        return Clock(self.ticks_per_second, self.timezone)

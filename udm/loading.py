@@ -8,13 +8,13 @@ import attrs
 
 from udm.entries import identify
 from udm.errors import ModuleError, suggest
-from udm.modules import Aggregate, Module, Operator, Scan
+from udm.modules import Aggregate, Fold, Module, Operator
 from udm.outputs import output_of
 from udm.properties import check_properties
 from udm.repository import Repository, default_repository
 from udm.windows import ContextAwareWindow, ContextFreeWindow
 
-_KINDS = (Aggregate, Operator, Scan, ContextFreeWindow, ContextAwareWindow)
+_KINDS = (Aggregate, Operator, Fold, ContextFreeWindow, ContextAwareWindow)
 
 
 @attrs.frozen

@@ -13,12 +13,16 @@ from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
+from udm.clocks import Clock
 from udm.events import Event, Window
 
 State = TypeVar("State", default=Any)
 Input = TypeVar("Input", default=Any)
 Result = TypeVar("Result", default=Any)
 Row = TypeVar("Row", default=Any)
+
+MOST_TIMERS_AT_ONCE = 100_000
+"""A scan's timer that fires more often than this at one time is taken to do so for ever."""
 
 
 class Module(ABC):  # noqa: B024 - each kind of module has its own abstract methods
@@ -53,11 +57,18 @@ class Module(ABC):  # noqa: B024 - each kind of module has its own abstract meth
     """The module takes NumPy arrays in place of lists. An `AlgebraicUDA`, a `Scan` and a `ContextFreeWindow`
     are handed no lists, and may not declare it."""
 
+    state_version: int = 1
+    """Raise it when stored states of earlier versions, such as a scan's or partial results, no longer fit the code."""
+
+    migrate: Callable[..., Any] | None = None
+    """The optional method `migrate(state, from_version)` returns a stored state of an earlier `state_version` in the
+    present form. A restore calls it for each stored state, with a copy that it may change."""
+
     incremental: ClassVar[bool] = False
     """Set by the base class: the module keeps a state through `add` and `remove`."""
 
     time_sensitive: ClassVar[bool] = False
-    """Set by the base class: the module sees `Event`s and their `Window`."""
+    """Set by the base class: the module sees `Event`s, and their `Window` or the stream's `Clock`."""
 
 
 class Aggregate(Module):
@@ -212,7 +223,11 @@ class AlgebraicUDA(Aggregate, Generic[State, Input, Result]):
         """Return the result that a partial stands for."""
 
 
-class Scan(Module, Generic[State, Input, Row]):
+class Fold(Module):
+    """Any scan: keyed state that follows a group's events in event order."""
+
+
+class Scan(Fold, Generic[State, Input, Row]):
     """A fold over each group's payloads in event order, with no window.
 
     `step` never changes the state that it is given: the engine keeps earlier states, and resumes from
@@ -226,3 +241,31 @@ class Scan(Module, Generic[State, Input, Row]):
     @abstractmethod
     def step(self, state: State, payload: Input, /) -> tuple[State, Iterable[Row]]:
         """Return the next state, and the rows to emit as points at this event's start."""
+
+
+class TimeSensitiveScan(Fold, Generic[State, Input, Row]):
+    """A scan that sees lifetimes, gives its output lifetimes of its own, and has one timer for each group.
+
+    - Neither `step` nor `on_timer` changes the state that it is given, and states are picklable.
+    - A timer at `t` fires before the events that start at `t`. One that is set in the past fires at once.
+    - Output starts no earlier than the event or timer that caused it.
+    - At the end of time a group's pending timer fires, but not those that it sets beyond the horizon.
+    """
+
+    time_sensitive = True
+
+    @abstractmethod
+    def create_state(self) -> State:
+        """Return the state before a group's first event."""
+
+    @abstractmethod
+    def step(self, state: State, event: Input, clock: Clock, /) -> tuple[State, Iterable[Event[Row]]]:
+        """Return the next state, and the events to emit. `event` is an `Event` whose payload is a dict."""
+
+    def next_timer(self, state: State, /) -> int | None:
+        """Return the tick at which `on_timer` is due unless an event comes first, or None for never."""
+        return None
+
+    def on_timer(self, state: State, time: int, clock: Clock, /) -> tuple[State, Iterable[Event[Row]]]:
+        """Return the next state, whose timer is later or None, and the events to emit."""
+        raise NotImplementedError("a scan that sets a timer must define on_timer(state, time, clock)")

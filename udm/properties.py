@@ -9,12 +9,12 @@ from typing import Any, get_origin
 from udm.batching import batched_method
 from udm.bytecode import attributes_read
 from udm.errors import ModuleError
-from udm.modules import AlgebraicUDA, Module, Operator, Scan
+from udm.modules import AlgebraicUDA, Fold, Module, Operator
 from udm.windows import ContextAwareWindow, ContextFreeWindow
 
 _FLAGS = ("commutative", "vectorized", "compiled", "time_bound", "reads_ends")
-_PROPERTIES = (*_FLAGS, "output", "reads", "settled")
-_METHODS = ("compute_result", "add", "remove", "lift", "combine", "lower", "step", "spans")
+_PROPERTIES = (*_FLAGS, "output", "reads", "settled", "state_version")
+_METHODS = ("compute_result", "add", "remove", "lift", "combine", "lower", "step", "on_timer", "spans")
 _BASE_MODULES = (Module.__module__, ContextAwareWindow.__module__)
 _LEAST_SIMILARITY = 0.8
 
@@ -24,6 +24,7 @@ def check_properties(module: Any, name: str) -> None:
     if isinstance(module, Module):
         _check_reads(module.reads, name)
         _check_flags(module, name)
+        _check_state_version(module.state_version, name)
         _check_methods(module, name)
         classes = [cls for cls in type(module).__mro__ if cls.__module__ not in _BASE_MODULES]
         declared = {key: value for owner in (*classes[::-1], module) for key, value in vars(owner).items()}
@@ -37,8 +38,13 @@ def _check_reads(reads: object, name: str) -> None:
         raise ModuleError(f"Module {name!r} must declare `reads` as a list of column names, not {reads!r}.")
 
 
+def _check_state_version(number: object, name: str) -> None:
+    if type(number) is not int or number < 1:
+        raise ModuleError(f"Module {name!r} must declare `state_version` as a whole number from 1 up, not {number!r}.")
+
+
 def _check_flags(module: Module, name: str) -> None:
-    takes_one_value = isinstance(module, AlgebraicUDA | Scan | ContextFreeWindow)
+    takes_one_value = isinstance(module, AlgebraicUDA | Fold | ContextFreeWindow)
     restricted = {
         "vectorized": (not takes_one_value, "functions, and modules that are handed a list of values or events"),
         "compiled": (isinstance(module, AlgebraicUDA), "an AlgebraicUDA"),
@@ -89,6 +95,8 @@ def _similarity(key: str, known: str) -> float:
 def _could_be(known: str, value: object) -> bool:
     if known == "reads":
         return _is_names(value)
+    if known == "state_version":
+        return type(value) is int
     if known == "settled":
         return inspect.isfunction(value)
     return _is_type(value) if known == "output" else isinstance(value, bool)

@@ -49,7 +49,7 @@ class EditWatch:
 
     def __init__(self, method: Method, name: str, mend: str, *, watched: int) -> None:
         self._method, self._watched, self._budget = method, watched, _FIRST_BUDGET
-        self._complaint = f"{name} changed its argument. {mend}"
+        self._name, self._complaint = name, f"{name} changed its argument. {mend}"
         self.methods = itertools.chain.from_iterable(self._stretches())
 
     def call(self, *arguments: Any) -> Any:
@@ -88,15 +88,15 @@ def lower(module: udm.AlgebraicUDA) -> Iterator[Method]:
     return EditWatch(returning(module.lower, "lower"), "lower", mend, watched=1).methods
 
 
-def step(module: udm.Scan) -> Iterator[Method]:
+def step(module: udm.modules.Fold, name: str = "step") -> Iterator[Method]:
     # Each call has a payload of its own, so an edit to that does no harm.
     mend = "A late event is replayed from that state, so copy it and return the copy."
-    return _StepWatch(module.step, "step", mend, watched=1).methods
+    return _StepWatch(getattr(module, name), name, mend, watched=1).methods
 
 
 class _StepWatch(EditWatch):
     def _returned(self, result: Any) -> Any:
-        return as_step(result)  # a generator of rows must run while the state is watched
+        return as_step(result, self._name)  # a generator of rows must run while the state is watched
 
 
 class IncrementalCalls(EditWatch):

@@ -35,7 +35,7 @@ class ModuleInput:
         as_tuples: bool = False,
         marker: str | None = None,
     ) -> None:
-        self.name, self.module = reference.name, reference.module
+        self.name, self.version, self.module = reference.name, reference.loaded.version, reference.module
         self._batched = batched_method(self.module)
         self._form = "payload" if not names else "tuple" if as_tuples else "value"
         declared = self.module.reads

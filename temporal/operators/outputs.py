@@ -85,10 +85,10 @@ def as_list(rows: Any) -> list[Any]:
     return list(map(detached, rows))
 
 
-def as_step(returned: Any) -> tuple[Any, list[Any]]:
-    """What a scan's `step` returned, as the next state and a list of rows."""
+def as_step(returned: Any, method: str = "step") -> tuple[Any, list[Any]]:
+    """What a scan's method returned, as the next state and a list of rows."""
     if not isinstance(returned, tuple | list) or len(returned) != 2:
-        raise ContractError(f"step returned {repr(returned)[:200]}, but must return a pair (state, rows).")
+        raise ContractError(f"{method} returned {repr(returned)[:200]}, but must return a pair (state, rows).")
     return returned[0], as_list(returned[1])
 
 

@@ -32,10 +32,14 @@ class Binary(Node):
 class Union(Binary):
     columns: tuple[str, ...] | None = None
     """Set by the optimizer, if not all are needed."""
+    diagonal: bool = False
+    """Whether a column that one side lacks is null there."""
 
     @property
     def sources(self) -> list[Source]:
-        """The sources that it unites as they are."""
+        """The sources that it unites as they are, and that must therefore have the same columns."""
+        if self.diagonal:
+            return []
         united = [source for side in self.inputs if isinstance(side, Union) for source in side.sources]
         return united + [side for side in self.inputs if isinstance(side, Source)]
 
@@ -53,10 +57,10 @@ class Union(Binary):
         return attrs.evolve(self, columns=tuple(sorted(needed)))
 
     def passes(self, condition: Term) -> bool:
-        return True
+        return not self.diagonal  # one side may lack a column that it reads
 
     def __str__(self) -> str:
-        return "union"
+        return "diagonal union" if self.diagonal else "union"
 
 
 @attrs.frozen(cache_hash=True)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from temporal.model.time import Duration
 from temporal.query import steps
-from temporal.query.binary import Correlation, Join
+from temporal.query.binary import Correlation, Join, Union
 from temporal.query.nodes import Keyed, Node, Source, Transform
 from temporal.query.patterns import Match
 from temporal.query.sequences import Scan
@@ -115,6 +115,8 @@ def _stages(node: Node, port: int) -> Iterator[tuple[set[str], set[str] | None]]
                 yield set(step.names), set()
             else:
                 yield {step.name} if isinstance(step, steps.Explode) else _columns_in(step), set()
+    elif isinstance(node, Union) and node.diagonal:
+        yield set(), None
     elif isinstance(node, Correlation):
         yield set(node.right_keys if port else node.left_keys), None if isinstance(node, Join) else set()
     else:

@@ -38,6 +38,8 @@ def explain(
             lines.append(f"{indent}| keeps the last result of every key{holds}; limit= frees idle ones")
         if isinstance(each, Source) and each.kind == "upserts" and each.remember is None:
             lines.append(f"{indent}| keeps every id for ever, with its last row; remember= frees settled ones")
+        if isinstance(each, Scan) and each.timed:
+            lines.append(f"{indent}| timers fire as the {'CTI' if emit == 'final' else 'watermark'} passes them")
         for upstream in each.inputs:
             draw(upstream, emit, indent + "  ")
 

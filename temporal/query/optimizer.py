@@ -27,6 +27,7 @@ from temporal.query.window_node import Window
 
 def resolve(plan: Node, repository: udm.Repository | None) -> Node:
     resolved = replace_all(plan, ModuleRef, functools.cache(lambda ref: ref.resolved(repository)))
+    resolved = _bottom_up(resolved, _with_lifetimes)
     for each in resolved.walk():
         _check_tables(each)
         if isinstance(each, Window):
@@ -45,6 +46,13 @@ def prepare(resolved: Node, emit: str, *, optimize: bool, pinned: frozenset[str]
         plan = _bottom_up(_bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
         plan = _without_early_results(plan) if emit == "final" else plan
     return _bottom_up(plan, lambda each: _hold_ends(each, emit))
+
+
+def _with_lifetimes(each: Node) -> Node:
+    """A scan is written over points, since a name does not tell whether its module is time-sensitive."""
+    if isinstance(each, Scan) and not each.timed and isinstance(each.module.module, udm.TimeSensitiveScan):
+        return attrs.evolve(each, input=each.input.inputs[0], timed=True)
+    return each
 
 
 def _check_tables(each: Node) -> None:

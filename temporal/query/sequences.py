@@ -93,11 +93,20 @@ class Top(Ranking):
 
 @attrs.frozen(cache_hash=True)
 class Scan(Ranking):
-    """Folds a `udm.Scan` over each group of points."""
+    """Folds a scan over each group. Its input is points, unless it is `timed`."""
 
     module: ModuleRef
     expire: Duration | None = None
     order_by: str | None = None
+    timed: bool = False
+    """Set once the module is known to be a `udm.TimeSensitiveScan`."""
+
+    @property
+    def reads_end(self) -> bool:
+        return self.timed
+
+    def traits(self, emit: str) -> Traits:
+        return Traits(Revisions.DELETIONS, may_be_open=True) if self.timed else super().traits(emit)
 
     def __str__(self) -> str:
         return f"scan {self.module.show()}{self.grouping}"

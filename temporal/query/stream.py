@@ -22,7 +22,7 @@ from temporal.query.terms import LIFETIME, Column, Term
 from temporal.query.window_node import Window
 from temporal.query.windows import Delimited, Rows, WindowSpec, as_spec, require_count
 from temporal.typing import BandTime, Clip, Contiguity, Emit, Endpoint, JoinKind, MatchTimestamps, Members, Timestamps
-from udm.modules import Operator
+from udm.modules import Fold, Operator
 from udm.windows import WindowType
 
 On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
@@ -69,8 +69,11 @@ class Groups(PointsToSpellings):
             )
         return Windows(window)
 
-    def scan(self, module: udm.Scan | type[udm.Scan] | str, /, order_by: str | None = None, **params: Any) -> "Stream":
-        """Folds a `udm.Scan` over each group in event order. Each row is a point at its event's start."""
+    def scan(self, module: Fold | type[Fold] | str, /, order_by: str | None = None, **params: Any) -> "Stream":
+        """Folds a `udm.Scan` over each group in event order. Each row is a point at its event's start.
+
+        A `udm.TimeSensitiveScan` also sees lifetimes, sets those of its output, and has a timer for each group.
+        """
         points, order_by = nodes.ToPoints(self._plan, "start"), optional_name(order_by, "order_by")
         return Stream(sequences.Scan(points, self._keys, ModuleRef(module, params), self._expire, order_by))
 
@@ -264,9 +267,10 @@ class Stream(Groups):
         """
         return Stream(fill_after(self._plan, value, limit))
 
-    def union(self, other: "Stream", *others: "Stream") -> "Stream":
-        """The events of all, which must have the same columns."""
-        return Stream(functools.reduce(binary.Union, map(plan_of, (other, *others)), self._plan))
+    def union(self, other: "Stream", *others: "Stream", diagonal: bool = False) -> "Stream":
+        """The events of all, which must have the same columns. With `diagonal`, one that a side lacks is null there."""
+        unite = functools.partial(binary.Union, diagonal=bool(diagonal))
+        return Stream(functools.reduce(unite, map(plan_of, (other, *others)), self._plan))
 
     def join(self, other: "Stream", on: On = None, where: Expr | None = None, how: JoinKind = "inner") -> "Stream":
         """Each overlapping pair with equal keys that passes `where`, for the overlap.

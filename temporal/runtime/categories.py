@@ -60,7 +60,8 @@ def require_no_ranking(plan: Node, shapes: Mapping[Node, Shape]) -> None:
             ordered[node] = left | right
             _follow_all([node.where], ordered[node])
         elif isinstance(node, binary.Union):
-            ordered[node] = {name: paths | inputs[1].get(name, _NOWHERE) for name, paths in inputs[0].items()}
+            both = {name: paths | inputs[1].get(name, _NOWHERE) for name, paths in inputs[0].items()}
+            ordered[node] = {**inputs[1], **both}
         else:
             ordered[node] = _through_node(node, inputs[0])
 

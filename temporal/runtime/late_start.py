@@ -330,7 +330,7 @@ class LatePlan:
                 return min(inputs)
             case nodes.Source() | nodes.WithDuration() | nodes.ToEdges() | Match() | Window():
                 return INFINITY
-            case sequences.Merge(same_start=False):
+            case sequences.Merge(same_start=False) | sequences.Scan():
                 return INFINITY
         return inputs[0]
 

@@ -19,6 +19,7 @@ from temporal.operators.sequences.episodes import EpisodesOperator
 from temporal.operators.sequences.fill import FillOperator
 from temporal.operators.sequences.scan import ScanOperator
 from temporal.operators.sequences.selection import FirstWithin, Greatest
+from temporal.operators.sequences.timed_scan import TimedScanOperator
 from temporal.operators.spans import lifetimes
 from temporal.operators.spans.numbering import RowNumbering
 from temporal.operators.spans.transform import TransformOperator
@@ -100,6 +101,8 @@ class Planner:
                 return Greatest(node, upstream, emit)
             case sequences.Fill():
                 return FillOperator(node, upstream, emit, self.max_windows)
+            case sequences.Scan(timed=True):
+                return TimedScanOperator(node, upstream, emit, self.max_windows)
             case sequences.Scan():
                 return ScanOperator(node, upstream, emit)
             case patterns.Previous():

@@ -52,6 +52,8 @@ class History:
     # Something here or upstream rightly outlasts every finite CTI.
     keeps_state: bool = False
     is_windowed: bool = False
+    # Even eager output waits for time to reach a timer.
+    has_timers: bool = False
     # False once an operator combines speculative results, as it then sees only some of its input.
     knows_due: bool = True
 

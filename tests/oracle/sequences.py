@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from tests.oracle.events import Event, as_names, groups, in_event_order, joined_up, rank
+import udm
+from tests.oracle.events import OPEN, Due, Event, as_names, groups, in_event_order, joined_up, rank
 from tests.oracle.expressions import as_expression
 
 
@@ -67,6 +68,36 @@ def scan(history, module, keys, expire, order_by):
         has_numbers=False,
         keeps_state=history.keeps_state or expire is None,
     )
+
+
+def timed_scan(history, module, keys, expire, order_by):
+    events = []
+    for group in groups(in_event_order(history.events, order_by), keys, expire):
+        key = {name: group[0].payload[name] for name in keys}
+        last = min(history.horizon, OPEN if expire is None else group[-1].start + expire)
+        for cause, (start, end, row) in _with_timers(module, group, last):
+            due = Due.YES if cause <= max(group[-1].start, history.least_watermark) else Due.NO
+            due = Due.EITHER if due is Due.NO and cause <= history.watermark else due
+            payload = key | {name: row.get(name) for name in module.output}
+            events.append(Event(start, OPEN if end == udm.INFINITY else end, payload, due=due))
+    fields = {"ends_are_fixed": True, "has_sequence": False, "has_numbers": False, "has_timers": True}
+    fields |= {"keeps_state": history.keeps_state or expire is None, "is_windowed": True}
+    return _related(history, events, columns=(*keys, *module.output), cti=history.settled_until(), **fields)
+
+
+def _with_timers(module, group, last):
+    """Each event that a group gives, with the time of its cause. Of the timers after `last`, only a first one fires."""
+    state, now, clock = module.create_state(), None, udm.Clock()
+    for event, following in zip(group, [*group[1:], None], strict=True):
+        seen = udm.Event(event.start, udm.INFINITY if event.end == OPEN else event.end, dict(event.payload))
+        state, given = module.step(state, seen, clock)
+        now, until = event.start, following.start if following else OPEN
+        yield from ((now, each) for each in given)
+        while (timer := module.next_timer(state)) is not None and timer <= until:
+            now = max(timer, now)
+            until = following.start if following else max(last, now)
+            state, given = module.on_timer(state, now, clock)
+            yield from ((now, each) for each in given)
 
 
 def _alike(events, value_of):

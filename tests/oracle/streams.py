@@ -87,7 +87,8 @@ class Grouped:
 
     def scan(self, module, order_by=None, **parameters):
         module = instantiate(module, parameters)
-        return self.stream.then(sequences.scan, module, self.keys, self.expire, order_by)
+        fold = sequences.timed_scan if module.time_sensitive else sequences.scan
+        return self.stream.then(fold, module, self.keys, self.expire, order_by)
 
     def match(self, pattern, order_by=None, **options):
         return self.stream.then(Matching(Matcher(pattern, **options), self.keys, self.expire, order_by).over)

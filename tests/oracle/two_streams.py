@@ -58,15 +58,17 @@ class Pairing:
         return pieces(with_partner if self.how == "semi" else without_partner, event.payload)
 
 
-def union(left, right):
+def union(left, right, diagonal=False):
     # Without a schema, a source that has had no rows has no columns yet.
     columns = left.columns or right.columns
-    if right.columns and set(columns) != set(right.columns):
+    if diagonal:
+        columns = (*columns, *(name for name in right.columns if name not in columns))
+    elif right.columns and set(columns) != set(right.columns):
         raise RefusedError("the sides of a union have different columns")
     events = [
         replace(
             event,
-            payload={name: event.payload[name] for name in columns},
+            payload={name: event.payload.get(name) for name in columns},
             number=event.number and (port, *event.number),
         )
         for port, side in enumerate((left, right))
@@ -149,6 +151,7 @@ def _combined(left, right, **fields):
         "cti": min(each.cti for each in inputs),
         "keeps_state": left.keeps_state or right.keeps_state,
         "is_windowed": is_windowed,
+        "has_timers": left.has_timers or right.has_timers,
         "knows_due": not is_windowed,
     }
     return replace(left, **usual | fields)

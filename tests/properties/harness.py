@@ -144,9 +144,9 @@ class Trial:
         promised = history.settled_until() if emit == "final" else history.cti
         assert self.output.cti >= promised, f"after {step} the CTI is {self.output.cti}, short of {promised}"
         what = f"the {emit} output after {step} is wrong"
-        if emit == "eager":
+        if emit == "eager" and not history.has_timers:
             assert_same(self.output.events, history.events, what)
-        elif emit == "speculative" and history.knows_due:
+        elif emit != "final" and history.knows_due:
             due = [event for event in history.events if event.due is Due.YES]
             allowed = [event for event in history.events if event.due is not Due.NO]
             assert_between(due, self.output.events, allowed, what)

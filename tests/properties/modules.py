@@ -272,6 +272,45 @@ class Bursts(udm.Scan):
         return state, ({"v": state, "n": payload["n"]} for _ in range(state % 3))
 
 
+class Silence(udm.TimeSensitiveScan):
+    """Times out once, and then is as it began."""
+
+    output = {"v": int, "n": int}
+
+    def create_state(self):
+        return None
+
+    def step(self, state, event, clock):
+        return (event.start, event.payload["v"]), []
+
+    def next_timer(self, state):
+        return state and state[0] + 3
+
+    def on_timer(self, state, time, clock):
+        return None, [udm.Event(time, time + 2, {"v": state[1], "n": state[0]})]
+
+
+class Pulse(udm.TimeSensitiveScan):
+    """Beats for ever, at a pace that each event sets. Its output shows each event's end and all that came before."""
+
+    output = {"v": int, "n": int}
+
+    def create_state(self):
+        return 0, None
+
+    def step(self, state, event, clock):
+        count, v = (state[0] * 3 + 1) % 101, event.payload["v"] or 0
+        return (count, event.start + v % 7 - 2), [udm.Event(event.start, event.end, {"v": v, "n": count})]
+
+    def next_timer(self, state):
+        return state[1]
+
+    def on_timer(self, state, time, clock):
+        count = (state[0] + 1) % 101
+        beat = udm.Event(time + count % 2, time + 2 + count % 3, {"v": None, "n": count})
+        return (count, time + 2 * (count % 3)), [beat] * (count % 4 > 0)
+
+
 class WholeRows(udm.Scan):
     """Shows every column that it is given, so none may be pruned, added or moved."""
 

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from udm.batching import batched_method
 from udm.comparing import Rows, agree
 from udm.events import Event
-from udm.modules import Aggregate, AlgebraicUDA, Operator, Scan
+from udm.modules import Aggregate, AlgebraicUDA, Fold, Operator, Scan, TimeSensitiveScan
 from udm.testing.inputs import Strategy, ends, input_lists
 from udm.testing.subject import Broken, Subject
+from udm.testing.timers import TimedRun
 from udm.testing.values import conforms, magnitude
 
 STATEMENTS = {
@@ -23,6 +24,7 @@ STATEMENTS = {
     "output": "returns something other than its `output`",
     "deterministic": "is not deterministic",
     "state": "mishandles its state",
+    "timer": "mishandles its timer",
     "order": "is incremental, but depends on the order or batching of its input",
     "remove": "has a `remove` that doesn't undo `add`",
     "associative": "has a `combine` that is not associative",
@@ -64,6 +66,8 @@ class Laws:
             yield Law("remove", named("kept", "removed"), self._remove)
         elif isinstance(module, Scan):
             yield Law("state", named("first", "then"), self._scan_resumes)
+        elif isinstance(module, TimeSensitiveScan):
+            yield Law("state", named("inputs"), self._timed_scan_resumes)
         elif isinstance(module, AlgebraicUDA):
             yield Law("state", named("inputs"), self._partial_pickles)
             yield Law("associative", named("a", "b", "c"), self._associative)
@@ -94,7 +98,7 @@ class Laws:
             result = [row for rows in result for row in rows]
         elif subject.declares("time_sensitive"):
             result = [_payload(event) for event in result]
-        yields_rows = isinstance(subject.module, Operator | Scan)
+        yields_rows = isinstance(subject.module, Operator | Fold)
         for item in result:
             if yields_rows and not isinstance(item, Mapping):
                 raise Broken(f"It gave {item!r} where a dict belongs.", "output")
@@ -159,6 +163,10 @@ class Laws:
         resumed = [rows for _, rows in subject.steps(_through_pickle(state), then)]
         expected = subject.result(first + then)[len(first) :]
         self._require_same([first, then], ("`then`", expected), ("pickling the state before it", resumed))
+
+    def _timed_scan_resumes(self, inputs: list[Any]) -> None:
+        resumed = TimedRun(self.subject, _through_pickle).over(inputs)
+        self._require_same(inputs, ("`inputs`", self.subject.result(inputs)), ("pickling each state", resumed))
 
     def _partial_pickles(self, inputs: list[Any]) -> None:
         found = self.subject.call("lower", _through_pickle(self.subject.partial(inputs)))

@@ -11,10 +11,12 @@ from hypothesis.errors import NoSuchExample
 from udm.errors import ModuleError, suggest
 from udm.events import Clip, Window
 from udm.loading import load
+from udm.modules import TimeSensitiveScan
 from udm.repository import Repository
 from udm.testing.inputs import guess_values
 from udm.testing.laws import STATEMENTS, Law, Laws
 from udm.testing.subject import Broken, Subject
+from udm.testing.timers import TimedSubject
 from udm.testing.window_laws import WINDOW_STATEMENTS, WindowLaws
 from udm.windows import WindowType
 
@@ -62,7 +64,8 @@ def check(
         raise ModuleError(f"`window` must be a udm.Window that ends after it starts, not {window!r}.")
     if examples < 1 or tolerance < 0:
         raise ModuleError("`examples` must be at least 1, and `tolerance` can't be negative.")
-    subject = Subject(load(module, params or {}, repository), window, clip)
+    loaded = load(module, params or {}, repository)
+    subject = (TimedSubject if isinstance(loaded.module, TimeSensitiveScan) else Subject)(loaded, window, clip)
     strategy, is_window_type = _strategy(values, subject), isinstance(subject.module, WindowType)
     for law in WindowLaws(subject, strategy) if is_window_type else Laws(subject, strategy, tolerance):
         if found := _search(law, examples, seed):
@@ -122,7 +125,7 @@ def _report(subject: Subject, law: Law, example: dict[str, Any], broken: Broken,
         "Smallest example found:",
     ]
     lines += [f"    {argument} = {value!r}" for argument, value in example.items()]
-    if subject.declares("time_sensitive"):
+    if subject.declares("time_sensitive") and not isinstance(subject, TimedSubject):
         lines.append(f"    in {subject.window!r}, with clip={subject.clip!r}")
     if guessed and broken.__cause__ is not None:
         lines.append("If the module isn't meant for such input, pass a strategy as `values`.")

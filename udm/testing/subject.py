@@ -46,7 +46,7 @@ class Subject:
     @property
     def clock(self) -> Clock:
         rate = self.window.ticks_per_second
-        return Clock(rate, UTC if rate else None)
+        return Clock(rate, self.window.timezone or (UTC if rate else None))
 
     def declares(self, name: str) -> bool:
         return bool(getattr(self.module, name, False))
@@ -98,11 +98,14 @@ class Subject:
 
     def steps(self, state: Any, payloads: list[Any]) -> Iterator[tuple[Any, Rows]]:
         for payload in copy.deepcopy(payloads):
-            returned = self.call("step", state, payload)
-            if not isinstance(returned, tuple | list) or len(returned) != 2:
-                raise Broken(f"step returned {returned!r}, not a pair (state, rows).", "output")
-            state = returned[0]
-            yield state, _rows(returned[1])
+            state, rows = self.step("step", state, payload)
+            yield state, rows
+
+    def step(self, method: str, *arguments: Any) -> tuple[Any, Rows]:
+        returned = self.call(method, *arguments)
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            raise Broken(f"{method} returned {returned!r}, not a pair (state, rows).", "output")
+        return returned[0], _rows(returned[1])
 
     def call(self, method: str, *arguments: Any, may_change: int = 0) -> Any:
         """Call a method, which must leave all but its first `may_change` arguments as they were."""
@@ -111,14 +114,14 @@ class Subject:
         function = self.module if self.is_function else getattr(self.module, method)
         try:
             returned = function(*arguments)
-            if method == "step" and isinstance(returned, tuple):
+            if method in ("step", "on_timer") and isinstance(returned, tuple):
                 returned = tuple(map(_drain, returned))
             returned = _drain(returned)
         except Exception as error:
             raise Broken(f"{method} raised {type(error).__name__}: {error}") from error
         for position, (old, new) in enumerate(zip(before, watched, strict=True)):
             if not agree(old, new):
-                is_state = method == "step" and position == 0
+                is_state = method in ("step", "on_timer", "next_timer") and position == 0
                 what, law = ("its state", "state") if is_state else ("its input", "input")
                 raise Broken(f"{method} changed {what} from {old!r} to {new!r}.", law)
         if returned is None and method != "create_state" and lacks_return(function):

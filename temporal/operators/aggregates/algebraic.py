@@ -12,6 +12,7 @@ from temporal.model.ordering import run_starts, sort_order
 from temporal.operators import module_calls
 from temporal.operators.aggregates.partials import Partials
 from temporal.operators.base import Saved
+from temporal.operators.migration import migration, written_by
 from temporal.operators.module_input import ModuleInput
 from temporal.operators.user_code import SCALARS, ContractError, ErrorLocator, detached, failure, typed_results
 from temporal.query.pickling import pickled, unpickled
@@ -86,11 +87,14 @@ class AlgebraicPartials(Partials):
         return 8 * len(self._partials)
 
     def save(self, slots: Ints) -> Saved:
-        return {"pickled": pickled([self._partials[slot] for slot in slots.tolist()], self._feed)}
+        return {"pickled": pickled([self._partials[slot] for slot in slots.tolist()], self._feed)} | written_by(
+            self._feed
+        )
 
     def load(self, slots: Ints, saved: Saved) -> None:
+        migrate = migration(saved, self._feed)
         for slot, partial in zip(slots.tolist(), unpickled(saved["pickled"], self._feed), strict=True):
-            self._partials[slot] = partial
+            self._partials[slot] = migrate(partial) if migrate and partial is not _NOTHING else partial
 
     def _failure(self, place: str, error: Exception) -> ModuleError:
         """After an edit no partial can be trusted, yet the caller may retry, or read them for another query."""

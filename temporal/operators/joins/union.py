@@ -21,11 +21,14 @@ class UnionOperator(Operator):
             [name for name in columns.visible(side.schema.names) if node.columns is None or name in node.columns]
             for side in (left, right)
         )
+        if node.diagonal:
+            ours = theirs = list(dict.fromkeys(ours + theirs))
         for side, names, others in (("right", ours, theirs), ("left", theirs, ours)):
             for name in (name for name in names if name not in others):
                 raise QueryError(
                     f"union needs the same columns on both sides, but the {side} has no {name!r}."
-                    f"{suggest(name, set(others) - set(names))} Use select, rename or drop first."
+                    f"{suggest(name, set(others) - set(names))} Use select, rename or drop first, "
+                    "or pass diagonal=True to have nulls there."
                 )
         sides = [dict(zip(side.schema.names, side.schema.types, strict=True)) for side in (left, right)]
         is_ordered = [not side.keys().isdisjoint(columns.TIE_BREAKERS) for side in sides]

@@ -84,7 +84,7 @@ class _Totals:
             aggregates,
             arguments,
             self._combiner.schema,
-            lambda feed, finish: ModuleInvoker(feed, "full", self._clock.ticks_per_second, finish),
+            lambda feed, finish: ModuleInvoker(feed, "full", self._clock.for_modules(), finish),
         )
 
     def compute(self, events: Batch, rows: Ints, owners: Ints, count: int, place: ErrorLocator) -> Columns:

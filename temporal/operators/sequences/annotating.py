@@ -19,7 +19,7 @@ from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved, Standing
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.run_searches import first_from, rows_between
+from temporal.operators.state.run_searches import first_from
 from temporal.operators.state.saving import save_events, saved_events
 from temporal.operators.state.searches import expand_ranges, saturating_add
 from temporal.operators.state.sorted_runs import RunRows
@@ -35,6 +35,9 @@ class AnnotatingOperator(Operator):
     """Keeps events with their notes. No change alters output before its sync time, so the CTI passes through."""
 
     gives_net_changes = True
+
+    notes_read_ends = False
+    """Whether an event needs a new note when its end moves."""
 
     def __init__(self, shape: Shape, keys: KeyTable, stored: pa.Schema, emit: str) -> None:
         self.shape, self.keys, self.cti = shape, keys, BEGINNING
@@ -107,7 +110,7 @@ class AnnotatingOperator(Operator):
             notes = self.annotate(keys, rows, since)
             output, rows.fields[NOTE] = self.correct(keys, rows, notes), notes
             runs.overwrite(NOTE, places, notes)
-            runs.overwrite(_LAST_USE, places, self.last_use(rows))
+            self.finish_stretch(keys, rows, places, rest)
             self.changes.set(keys, rest)
             self._expiries.bring_forward(keys, earliest)
         self.busy = self.changes.earliest < frontier
@@ -115,6 +118,16 @@ class AnnotatingOperator(Operator):
         if not before:
             return output + after
         return [*output, difference(Batch.concatenate(before), Batch.concatenate(after or [before[0].slice(0, 0)]))]
+
+    def finish_stretch(self, keys: Ints, rows: RunRows, places: Ints, rest: Ints) -> None:
+        """Called when these rows have their notes. `rest` is the start of each key's next row."""
+        self.stored.runs.overwrite(_LAST_USE, places, self.last_use(rows))
+
+    def stretch(self, keys: Ints, since: Ints, until: Ints) -> tuple[RunRows, Ints]:
+        """Each key's rows from one start up to another, and their places."""
+        view = self.stored.runs.view(keys)
+        group, places = expand_ranges(view.rows_from(since), view.rows_from(until))
+        return self.stored.runs.at(group, places), places
 
     def correct(self, keys: Ints, rows: RunRows, notes: Ints) -> list[Batch]:
         """Replaces the output of rows whose notes change. An override may return changes that need no comparing."""
@@ -186,14 +199,14 @@ class AnnotatingOperator(Operator):
         self.reserve()
         self.changes.bring_forward(self.keys.ids(), np.full(len(self.keys), self._frontier))
         self._expiries.wake(self.keys.ids())
-        view = self.stored.runs.view(self.keys.ids())
-        group, places = expand_ranges(*rows_between(view.start, view.head, view.tail, BEGINNING, self._frontier)[:2])
-        self.stored.runs.overwrite(_LAST_USE, places, self.last_use(self.stored.runs.at(group, places)))
+        rows, places = self.stretch(self.keys.ids(), *(np.full(len(self.keys), t) for t in (BEGINNING, self._frontier)))
+        self.stored.runs.overwrite(_LAST_USE, places, self.last_use(rows))
 
     def _retract(self, ids: Ints, changes: Batch) -> None:
-        """An event keeps its note when its end moves. One that was freed cannot change the output any more."""
+        """An event that was freed cannot change the output any more."""
         found, old = self.stored.remove(ids, changes.removed())
-        new = RunRows(old.group, np.array([old.start, changes.end[found], old.ref, old.fields[NOTE]]))
+        notes = np.full(len(found), NO_NOTE) if self.notes_read_ends else old.fields[NOTE]
+        new = RunRows(old.group, np.array([old.start, changes.end[found], old.ref, notes]))
         new = new.where(new.end != new.start)
         self.stored.runs.insert(new.group, *new.fields)
         self._replace(old.where(old.fields[NOTE] != NO_NOTE), new.where(new.fields[NOTE] != NO_NOTE))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-import udm
+import udm.modules
 from temporal.model import columns
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import NO_INTS, Ints, IntTable, MutableInts, grown, kernel
@@ -20,6 +20,7 @@ from temporal.model.ordering import EventOrder, run_starts, sort_order
 from temporal.model.time import INFINITY, moved
 from temporal.operators import module_calls
 from temporal.operators.base import Saved, saved_ints
+from temporal.operators.migration import Migration, migration, written_by
 from temporal.operators.module_input import ModuleInput
 from temporal.operators.outputs import RowReader, as_step
 from temporal.operators.sequences.annotating import NO_NOTE, NOTE, AnnotatingOperator, next_start
@@ -40,8 +41,10 @@ class ScanOperator(AnnotatingOperator):
     """An event's note is the number of its step, which stands while it still follows the step that it followed."""
 
     def __init__(self, node: Scan, upstream: Shape, emit: str) -> None:
-        if not isinstance(node.module.module, udm.Scan):
-            raise QueryError(f"Module {node.module.name!r} is not a udm.Scan, so scan() cannot run it.")
+        if not isinstance(node.module.module, udm.modules.Fold):
+            raise QueryError(
+                f"Module {node.module.name!r} is not a udm.Scan or udm.TimeSensitiveScan, which scan() needs."
+            )
         keys = KeyTable(upstream.schema, node.keys)
         self._feed = ModuleInput(node.module, upstream.schema)
         self._methods = module_calls.step(node.module.module)
@@ -59,25 +62,22 @@ class ScanOperator(AnnotatingOperator):
         return max(progress.cti, moved(progress.watermark, 1)) if self.has_few_due(STEPS_AHEAD) else progress.cti
 
     def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
-        order, first = self._sorted(rows), len(self._states)
-        notes = rows.fields[NOTE].copy()
-        due, follows = _plan(rows.group, rows.start, order, since, self._steps, notes, first)
-        payload = self.stored.payloads.take(rows.ref[due], self._feed.names)
-        try:
-            self._fold(follows, columns.python_rows(payload, len(due)))
-        except Exception as error:
-            row = due[len(self._states) - first]
-            raise failure(self._feed.name, self._place(keys[rows.group[row]], rows.start[row]), error) from error
-        return np.asarray(notes)
+        notes: Ints = rows.fields[NOTE].copy()
+        due, follows = _plan(rows.group, rows.start, self._sorted(rows), since, self._steps, notes, len(self._states))
+        self._take_steps(keys, rows, due, follows, notes)
+        return notes
 
     def render(self, rows: RunRows) -> Batch:
         order = sort_order(NO_INTS, rows.fields[NOTE])
         first, stop = self._steps[rows.fields[NOTE][order], _FIRST_ROW:].T.copy()
         owner = order.repeat(stop - first)
         keys, start = rows.group[owner], rows.start[owner]
-        payload, output = self.keys.values(keys), self._rows_between(first, stop)
+        payload, (own_start, end, output) = (
+            self.keys.values(keys),
+            self._lifetimes(start, self._rows_between(first, stop)),
+        )
         payload = payload | self._reader.columns(output, payload, lambda row: self._place(keys[row], start[row]))
-        return Batch(start, None, None, {name: payload[name] for name in self.shape.schema.names})
+        return Batch(own_start, end, None, {name: payload[name] for name in self.shape.schema.names})
 
     def last_use(self, rows: RunRows) -> Ints:
         return next_start(rows, self._expire)
@@ -92,23 +92,43 @@ class ScanOperator(AnnotatingOperator):
         saved = super().save()
         notes = saved_ints(saved["events"], "note")
         has_step, bounds = notes != NO_NOTE, self._steps[:, _FIRST_ROW:]
-        steps = [(self._states[note], self._rows[slice(*bounds[note])]) for note in notes[has_step].tolist()]
+        steps = [(self._saved_state(self._states[n]), self._rows[slice(*bounds[n])]) for n in notes[has_step].tolist()]
         numbers = np.where(has_step, np.cumsum(has_step) - 1, NO_NOTE)
-        return _with_notes(saved, numbers) | {"steps": pickled(steps, self._feed)}
+        return _with_notes(saved, numbers) | {"steps": pickled(steps, self._feed)} | written_by(self._feed)
 
     def load(self, saved: Saved) -> None:
         first, notes = len(self._states), saved_ints(saved["events"], "note")
+        migrate, steps = migration(saved, self._feed), unpickled(saved["steps"], self._feed)
+        self._states += [self._loaded_state(state, migrate) for state, _ in steps]
         super().load(_with_notes(saved, np.where(notes == NO_NOTE, NO_NOTE, notes + first)))
-        steps, rows = unpickled(saved["steps"], self._feed), self.stored.runs.select(self.keys.ids())
+        rows = self.stored.runs.select(self.keys.ids())
         rows = rows.where(rows.fields[NOTE] >= first)
         notes, follows = rows.fields[NOTE][self._sorted(rows)], np.empty(len(steps), np.int64)
         follows[notes - first] = np.where(run_starts(rows.group), NO_NOTE, np.roll(notes, 1))
-        self._states += [state for state, _ in steps]
         self._rows += [row for _, given in steps for row in given]
         self._record(follows, np.array([len(given) for _, given in steps], np.int64))
 
     def _sorted(self, rows: RunRows) -> Ints:
         return self._ties.sort(self._order, rows.group, rows.start, lambda tied: self.stored.events(rows, tied))
+
+    def _take_steps(self, keys: Ints, rows: RunRows, due: Ints, follows: Ints, notes: Ints) -> None:
+        """Takes a step for each of the rows `due`. Their `notes` count on from the steps so far."""
+        first, payload = len(self._states), self.stored.payloads.take(rows.ref[due], self._feed.names)
+        try:
+            self._fold(follows, columns.python_rows(payload, len(due)))
+        except Exception as error:
+            row = due[len(self._states) - first]
+            raise failure(self._feed.name, self._place(keys[rows.group[row]], rows.start[row]), error) from error
+
+    def _lifetimes(self, start: Ints, given: list[Any]) -> tuple[Ints, Ints | None, list[Any]]:
+        """The starts, ends and payloads of rows that steps at these starts have given."""
+        return start, None, given
+
+    def _saved_state(self, state: Any) -> Any:
+        return state
+
+    def _loaded_state(self, saved: Any, migrate: Migration | None) -> Any:
+        return migrate(saved) if migrate else saved
 
     def _fold(self, follows: Ints, payloads: list[dict[str, Any]]) -> None:
         """Takes a step for each payload. Its rows are copied at once, since the module may use them again."""
@@ -157,8 +177,8 @@ class ScanOperator(AnnotatingOperator):
         stretches = map(slice, [*first[:1], *first[breaks + 1].tolist()], [*stop[breaks].tolist(), *stop[-1:]])
         return functools.reduce(operator.iadd, map(self._rows.__getitem__, stretches), [])
 
-    def _place(self, key: int, start: int) -> str:
-        return f"for the event at {self.shape.clock.show(start)}{self.keys.describe(int(key))}"
+    def _place(self, key: int, start: int, cause: str = "event") -> str:
+        return f"for the {cause} at {self.shape.clock.show(start)}{self.keys.describe(int(key))}"
 
 
 def _with_notes(saved: Saved, notes: Ints) -> Saved:

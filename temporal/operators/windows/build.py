@@ -160,12 +160,12 @@ def _invoker(
     if feed.module.incremental and not feed.module.time_sensitive and (policy.running_results or not assigner.is_fixed):
         return RollingState(feed, finish, store)
     if feed.module.incremental and policy.corrects and not assigner.counts_events:
-        return StatePerWindow(feed, node.clip, store.clock.ticks_per_second, finish, assigner.members)
+        return StatePerWindow(feed, node.clip, store.clock.for_modules(), finish, assigner.members)
     return _listing_invoker(node.clip, store.clock, feed, finish)
 
 
 def _listing_invoker(clip: str, clock: Clock, feed: ModuleInput, finish: Callable[[Any], Any]) -> ModuleInvoker:
-    return ModuleInvoker(feed, clip, clock.ticks_per_second, finish)
+    return ModuleInvoker(feed, clip, clock.for_modules(), finish)
 
 
 def _policy(node: Window, assigner: WindowAssigner, clock: Clock, emit: str) -> Policy:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import udm
 from temporal.model.batch import Batch
 from temporal.model.compiled import Bools, Ints, MutableBools, MutableIntTable, grown, kernel
 from temporal.model.ordering import run_starts, sort_order
@@ -32,9 +33,9 @@ class StatePerWindow(ModuleInvoker):
     _calls: IncrementalCalls
 
     def __init__(
-        self, feed: ModuleInput, clip: str, ticks_per_second: int | None, finish: Callable[[Any], Any], members: str
+        self, feed: ModuleInput, clip: str, clock: udm.Clock, finish: Callable[[Any], Any], members: str
     ) -> None:
-        super().__init__(feed, clip, ticks_per_second, finish)
+        super().__init__(feed, clip, clock, finish)
         self._members, self._index = members, WindowIndex()
 
     def receive(self, keys: Ints, changes: Batch) -> None:
@@ -108,7 +109,7 @@ class RollingState(ModuleInvoker):
     _calls: IncrementalCalls
 
     def __init__(self, feed: ModuleInput, finish: Callable[[Any], Any], store: SliceStore) -> None:
-        super().__init__(feed, "none", None, finish)
+        super().__init__(feed, "none", udm.Clock(), finish)
         self._store, self._states, self._freed = store, dict[int, tuple[Any, int]](), dict[int, list[Batch]]()
         self._is_held, self._carried = np.zeros(0, np.bool_), np.zeros((0, 2), np.int64)
         self._keys = np.zeros((0, 3), np.int64)

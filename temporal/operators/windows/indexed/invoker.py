@@ -18,11 +18,9 @@ from temporal.operators.windows.members import Calculator, MemberLists, Members
 class ModuleInvoker(Calculator):
     """`finish` reads a result while an error still has its window. That of a window with no values is None."""
 
-    def __init__(
-        self, feed: ModuleInput, clip: str, ticks_per_second: int | None, finish: Callable[[Any], Any]
-    ) -> None:
+    def __init__(self, feed: ModuleInput, clip: str, clock: udm.Clock, finish: Callable[[Any], Any]) -> None:
         self.feed, self._module = feed, feed.module
-        self._clip, self._ticks_per_second, self._finish = clip, ticks_per_second, finish
+        self._clip, self._clock, self._finish = clip, (clock.ticks_per_second, clock.timezone), finish
         self._calls = IncrementalCalls(feed.module, finish) if feed.module.incremental else None
         self._compute = self._from_new_state if self._calls else returning(feed.module.compute_result, "compute_result")
 
@@ -34,7 +32,7 @@ class ModuleInvoker(Calculator):
         events = self._clipped(lists.events, lists.bounds, lists.start, lists.end)
         filled = (lists.bounds[:-1] < lists.bounds[1:]).nonzero()[0]
         start, end, bounds = lists.start[filled], lists.end[filled], np.append(lists.bounds[filled], len(events))
-        spans: Any = start.copy(), end.copy(), self._ticks_per_second
+        spans: Any = start.copy(), end.copy(), *self._clock
         found: Any = self.feed.call_batched(events, bounds, *[udm.Window(*spans)] * self._module.time_sensitive)
         results, finish, window = [None] * len(lists.start), self._finish, 0
         if found is None:  # the maps are lazy, so each call is made within the loop
@@ -57,7 +55,7 @@ class ModuleInvoker(Calculator):
         """The last arguments of each window's calls: the window itself for a time-sensitive module, and else none."""
         if not self._module.time_sensitive:
             return [()] * len(start)
-        return [(udm.Window(*span, self._ticks_per_second),) for span in zip(start.tolist(), end.tolist(), strict=True)]
+        return [(udm.Window(*span, *self._clock),) for span in zip(start.tolist(), end.tolist(), strict=True)]
 
     def _clipped(self, events: Batch, bounds: Ints, start: Ints, end: Ints) -> Batch:
         """The lifetimes that a module sees. Window w has the events from `bounds[w]` up to `bounds[w + 1]`."""
