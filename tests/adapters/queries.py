@@ -7,7 +7,7 @@ import pyarrow as pa
 
 import temporal as tp
 from temporal import agg, col
-from tests.properties.modules import Listing, Restamp, Trail
+from tests.properties.modules import Listing, Pulse, Restamp, Trail
 from tests.properties.window_types import Frames, Rota
 
 POINTS = tp.points("s", time="t")
@@ -97,6 +97,7 @@ OPERATORS = {
     "fill": counted(_BY_KEY, 4).fill(0),
     "ungrouped fill": counted(POINTS.where(col("v") > 6), 2).fill("forward", limit=2),
     "scan": _BY_KEY.scan(Trail),
+    "timers": _BY_KEY.scan(Pulse),
     "match": _BY_KEY.match("a b+", _RISE, {"n": agg.count()}, within=15, contiguity="strict"),
     "match in windows": POINTS.window(tp.Hopping(10, 5)).match("a b", _RISE, {"n": agg.count()}, contiguity="skip"),
     "ends of edges": counted(POINTS.to_edges("k").to_points("end").group_by("v")),

@@ -26,6 +26,7 @@ CHOSEN = [
     'a.join(b.to_edges(by="k"), on="k", how="left")',
     'a.join(lookup, on="k", how="anti")',
     f"{KEYED}.scan(Trail)",
+    f"{KEYED}.scan(Pulse)",
 ]
 SESSIONS = f'{KEYED}.window(tp.Session(9)).{TOTALS}.select("k", "v")'
 ENDS_MOVE_ONLY_IN_EARLY_OUTPUT = [

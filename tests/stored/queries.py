@@ -94,6 +94,7 @@ QUERIES = {
     "tied-lists": TIED.window(tp.Hopping(8, 4)).aggregate(values=agg.collect("v")),
     "tied-rows": TIED.window(tp.Rows(3, 2)).aggregate(**ENDS),
     "tied-scan": TIED.group_by("k").scan(modules.Trail),
+    "timers": BY_KEY.scan(modules.Pulse),
     "tied-edges": TIED.to_edges("k").window(tp.Tumbling(4)).aggregate(**ENDS),
     "tied-join": TIED.join(OTHERS.with_duration(2), on="k", how="anti").window(tp.Tumbling(4)).aggregate(**ENDS),
     "snapshots-by-start": counted(SPANS.group_by("k"), tp.Snapshot(), members="start"),
