@@ -12,7 +12,7 @@ from udm.clocks import Clock
 from udm.entries import Entry
 from udm.errors import ModuleError, RepositoryError, TemporalError
 from udm.events import INFINITY, Event, Window
-from udm.functions import function
+from udm.functions import UDF, function
 from udm.modules import (
     UDA,
     UDO,
@@ -34,6 +34,7 @@ from udm.windows import ContextAwareWindow, ContextFreeWindow
 __all__ = [
     "INFINITY",
     "UDA",
+    "UDF",
     "UDO",
     "AlgebraicUDA",
     "Clock",

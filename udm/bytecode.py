@@ -25,7 +25,7 @@ def attributes_read(owners: Iterable[Any]) -> set[str]:
 
 def lacks_return(function: Any) -> bool:
     """Tell whether a Python function has no `return` with a value, not even `return None`."""
-    code = _code_of(function)
+    code = _code_of(function.func if isinstance(function, functools.partial) else function)
     return code is not None and _lacks_return(code)
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from udm.frames import form_of
+
 
 class Rows(list[Any]):
     """An operator's output, in which order means nothing."""
@@ -22,6 +24,8 @@ def agree(a: Any, b: Any, *, relative: float = 0.0, absolute: float = 0.0) -> bo
             return True
         if isinstance(a, np.ndarray | np.generic) or isinstance(b, np.ndarray | np.generic):
             return same(np.asarray(a).tolist(), np.asarray(b).tolist())
+        if type(a) is type(b) and (form := form_of(type(a))) and form.library != "pyarrow":
+            return bool(a.equals(b))
         if float in (type(a), type(b)) and isinstance(a, Real) and isinstance(b, Real):
             return (a != a and b != b) or math.isclose(a, b, rel_tol=relative, abs_tol=absolute)
         if isinstance(a, Rows) and isinstance(b, Rows):

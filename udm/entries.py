@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from udm.errors import RepositoryError
-from udm.functions import Target, declare
+from udm.functions import UDF, Target, declare
 from udm.modules import Module
 from udm.windows import WindowType
 
@@ -33,7 +33,7 @@ class Entry:
     @property
     def kind(self) -> str:
         """The name of the base class, such as `"TimeSensitiveUDA"`, or `"UDF"` for a function."""
-        if not isinstance(self.target, type):
+        if not isinstance(self.target, type) or issubclass(self.target, UDF):
             return "UDF"
         homes = Module.__module__, WindowType.__module__
         return next(base.__name__ for base in self.target.__mro__ if base.__module__ in homes)

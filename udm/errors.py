@@ -12,6 +12,10 @@ class ModuleError(TemporalError):
     """A user-defined module is malformed, was given bad parameters, failed, or broke a law."""
 
 
+class SetupError(ModuleError):
+    """A UDF's `setup` failed, which is the fault of no row."""
+
+
 class RepositoryError(TemporalError):
     """A module could not be registered, found or loaded."""
 

@@ -1,13 +1,38 @@
-"""User-defined functions (UDFs), which are plain functions with two optional attributes."""
+"""User-defined functions (UDFs): classes with parameters and a set-up, or plain functions, which need neither."""
 
 import functools
 import inspect
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeVar, cast, overload
+from typing import Any, Generic, TypeVar, cast, overload
 
 from udm.errors import ModuleError
+from udm.modules import Module, Result
 
 Target = TypeVar("Target", bound=Callable[..., Any])
+
+
+class UDF(Module, Generic[Result]):
+    """A function of one event that has parameters, or needs a model or a look-up table. Use it in `tp.call`.
+
+    `__init__` only keeps the parameters. The function is deterministic, and may be `vectorized`.
+    """
+
+    def setup(self) -> None:
+        """Load what `__call__` needs, and keep it on `self`.
+
+        It runs once in each process, before the first call there, and not where a query is only planned.
+        What it makes is never pickled, and is no part of what a checkpoint knows the query by.
+        """
+
+    @abstractmethod
+    def __call__(self, *args: Any, **kwargs: Any) -> Result:
+        """Return the result for the arguments that the query gives, which come by position."""
+
+
+def is_function(module: Any) -> bool:
+    """Tell whether a loaded module is a plain function or a `UDF`."""
+    return isinstance(module, UDF) or not isinstance(module, Module)
 
 
 @overload
@@ -18,7 +43,7 @@ def function(target: Any = None, /, *, output: Any = None, vectorized: bool | No
     """Declare a UDF's properties without registering it.
 
     `output` is the result's Python or Arrow type (default: the return annotation, else `float`).
-    A `vectorized` function takes and returns NumPy arrays, a batch at a time.
+    A `vectorized` function takes and returns columns, a batch at a time.
     """
 
     def decorate(target: Target) -> Target:

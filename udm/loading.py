@@ -1,20 +1,24 @@
 """Turn however a query names a module into something that the engine can call."""
 
-import inspect
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
+from udm.annotations import signature_of
 from udm.entries import identify
 from udm.errors import ModuleError, suggest
+from udm.frames import DICT, MATRIX, Form, input_forms
+from udm.functions import UDF, is_function
 from udm.modules import Aggregate, Fold, Module, Operator
 from udm.outputs import output_of
 from udm.properties import check_properties
 from udm.repository import Repository, default_repository
+from udm.setups import setup_key, setup_of
 from udm.windows import ContextAwareWindow, ContextFreeWindow
 
-_KINDS = (Aggregate, Operator, Fold, ContextFreeWindow, ContextAwareWindow)
+_KINDS = (UDF, Aggregate, Operator, Fold, ContextFreeWindow, ContextAwareWindow)
 
 
 @attrs.frozen
@@ -25,6 +29,35 @@ class Loaded:
     version: str | None
     module: Any
     output: Any
+    tells_output: bool
+    """Whether `output` is declared or annotated, and not just the default."""
+    forms: tuple[Form | None, ...]
+    """The frames or series that its annotations ask for."""
+    params: Mapping[str, Any] | None
+    """`None` if it was given as an instance."""
+    setup_key: str | None
+
+    @property
+    def in_columns(self) -> bool:
+        """Whether it is handed columns. Annotating its input as a frame or a series says so too."""
+        return _in_columns(self.module, self.forms)
+
+    def window_form(self, *, takes_payloads: bool) -> Form | None:
+        """The form of an aggregate's or operator's input, unless that is lists, or arrays one by one."""
+        form = self.forms[0] if self.forms and self.in_columns else None
+        return None if form == DICT or (form == MATRIX and not takes_payloads) else form
+
+    @property
+    def with_parameters(self) -> Callable[..., Any]:
+        """A function with its parameters, or the `__call__` of a `UDF` that has not been set up."""
+        function: Callable[..., Any] = self.module.__call__ if isinstance(self.module, UDF) else self.module
+        return functools.partial(function, **self.params) if self.params and function is self.module else function
+
+    def function_getter(self) -> Callable[[], Callable[..., Any]]:
+        """Return what gives the function to call, after any set-up. That is kept for as long as the getter is."""
+        if self.setup_key is None:
+            return lambda: self.with_parameters
+        return setup_of(self.name, self.module, self.params, self.setup_key).function
 
 
 def load(target: Any, params: Mapping[str, Any], repository: Repository | None = None) -> Loaded:
@@ -39,22 +72,30 @@ def load(target: Any, params: Mapping[str, Any], repository: Repository | None =
         module = _instantiate(target, params, name)
     elif isinstance(target, _KINDS):
         module = target
-        _refuse(params, name, "is already an instance", "Pass them to its constructor, or pass the class.")
+        if params:
+            raise ModuleError(
+                f"Module {name!r} is already an instance, so it takes no parameters ({', '.join(params)}). "
+                "Pass them to its constructor, or pass the class."
+            )
     elif callable(target) and not isinstance(target, type):
         module = target
-        _refuse(params, name, "is a function", "Pass constants among its arguments.")
+        _check_parameters(target, params, name, takes_columns=True)
     else:
         raise ModuleError(
             f"{target!r} is not a module. Give a subclass or an instance of udm.UDA, udm.UDO or another "
             "of udm's base classes, a function, or a registered name."
         )
     check_properties(module, name)
-    return Loaded(name, version, module, output_of(module, name))
+    forms, given = input_forms(module), None if isinstance(target, Module) else dict(params)
+    told = output_of(module, name, in_columns=_in_columns(module, forms))
+    output = float if told is None and (is_function(module) or isinstance(module, Aggregate)) else told
+    return Loaded(name, version, module, output, told is not None, forms, given, setup_key(module, given))
 
 
-def _refuse(params: Mapping[str, Any], name: str, reason: str, mend: str) -> None:
-    if params:
-        raise ModuleError(f"Module {name!r} {reason}, so it takes no parameters ({', '.join(params)}). {mend}")
+def _in_columns(module: Any, forms: tuple[Form | None, ...]) -> bool:
+    return bool(getattr(module, "vectorized", False)) or any(
+        form and (form.is_frame or form.is_series) for form in forms[:1]
+    )
 
 
 def _instantiate(cls: type[Module], params: Mapping[str, Any], name: str) -> Any:
@@ -69,8 +110,8 @@ def _instantiate(cls: type[Module], params: Mapping[str, Any], name: str) -> Any
         raise ModuleError(f"Module {name!r} can't be created with {given}: {cause}") from error
 
 
-def _check_parameters(cls: type[Module], params: Mapping[str, Any], name: str) -> None:
-    declared = inspect.signature(cls).parameters.values()
+def _check_parameters(target: Any, params: Mapping[str, Any], name: str, *, takes_columns: bool = False) -> None:
+    declared = signature_of(target).parameters.values()
     named = {each.name: each for each in declared if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
     listing = ", ".join(str(each.replace(annotation=each.empty)) for each in named.values())
     takes = f"Its parameters are: {listing}." if named else "It takes none."
@@ -78,6 +119,7 @@ def _check_parameters(cls: type[Module], params: Mapping[str, Any], name: str) -
         for given in params:
             if given not in named:
                 raise ModuleError(f"Module {name!r} has no parameter {given!r}.{suggest(given, named)} {takes}")
-    missing = [repr(key) for key, each in named.items() if each.default is each.empty and key not in params]
+    needed = [each for each in named.values() if not takes_columns or each.kind is each.KEYWORD_ONLY]
+    missing = [repr(each.name) for each in needed if each.default is each.empty and each.name not in params]
     if missing:
         raise ModuleError(f"Module {name!r} needs a value for {' and '.join(missing)}. {takes}")

@@ -39,9 +39,9 @@ class Module(ABC):  # noqa: B024 - each kind of module has its own abstract meth
     """
 
     output: Any = None
-    """The result's type. For a UDA: a Python or Arrow type, `list[T]`, or `{field: type}` for a struct;
-    left out, it is the return annotation, else `float`. For a UDO or scan: `{column: type}`; a UDO that
-    leaves it out keeps its input's columns."""
+    """The result's type. For a UDA: a Python or Arrow type, `list[T]`, or for a struct `{field: type}` or a
+    record's class, such as a dataclass; left out, it is the return annotation, else `float`. For a UDO or scan:
+    `{column: type}` or a record's class; left out, it is the annotated record, else the input's columns."""
 
     reads: Sequence[str] | None = None
     """The columns that a module which takes payload dicts reads. It is then handed only those."""

@@ -9,13 +9,14 @@ from typing import Any, get_origin
 from udm.batching import batched_method
 from udm.bytecode import attributes_read
 from udm.errors import ModuleError
+from udm.functions import UDF
 from udm.modules import AlgebraicUDA, Fold, Module, Operator
 from udm.windows import ContextAwareWindow, ContextFreeWindow
 
 _FLAGS = ("commutative", "vectorized", "compiled", "time_bound", "reads_ends")
-_PROPERTIES = (*_FLAGS, "output", "reads", "settled", "state_version")
-_METHODS = ("compute_result", "add", "remove", "lift", "combine", "lower", "step", "on_timer", "spans")
-_BASE_MODULES = (Module.__module__, ContextAwareWindow.__module__)
+_PROPERTIES = (*_FLAGS, "output", "reads", "settled", "state_version", "setup")
+_METHODS = ("compute_result", "add", "remove", "lift", "combine", "lower", "step", "on_timer", "spans", "__call__")
+_BASE_MODULES = (Module.__module__, ContextAwareWindow.__module__, UDF.__module__)
 _LEAST_SIMILARITY = 0.8
 
 
@@ -28,7 +29,7 @@ def check_properties(module: Any, name: str) -> None:
         _check_methods(module, name)
         classes = [cls for cls in type(module).__mro__ if cls.__module__ not in _BASE_MODULES]
         declared = {key: value for owner in (*classes[::-1], module) for key, value in vars(owner).items()}
-        _check_spelling(declared, _PROPERTIES, classes, name)
+        _check_spelling(declared, [p for p in _PROPERTIES if p != "setup" or isinstance(module, UDF)], classes, name)
     elif inspect.isfunction(module):
         _check_spelling(vars(module), ("output", "vectorized"), [module], name)
 
@@ -97,7 +98,7 @@ def _could_be(known: str, value: object) -> bool:
         return _is_names(value)
     if known == "state_version":
         return type(value) is int
-    if known == "settled":
+    if known in ("settled", "setup"):
         return inspect.isfunction(value)
     return _is_type(value) if known == "output" else isinstance(value, bool)
 

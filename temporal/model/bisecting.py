@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from udm.errors import SetupError
+
 
 def bisect_errors(
     attempt: Callable[[int, int], object], first: int, stop: int, errors: tuple[type[Exception], ...]
@@ -10,6 +12,8 @@ def bisect_errors(
     try:
         attempt(first, stop)
         return
+    except SetupError:
+        raise
     except errors as error:
         if stop - first <= 1:
             yield first, error

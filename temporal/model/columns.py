@@ -362,13 +362,15 @@ def python_values(column: pa.Array) -> list[Any]:
     return values
 
 
-def python_rows(columns: Columns, count: int) -> list[dict[str, Any]]:
+def python_rows(
+    columns: Columns, count: int, values_of: Callable[[pa.Array], list[Any]] = python_values
+) -> list[dict[str, Any]]:
     if not columns:
         return [{} for _ in range(count)]
     # A column at a time, which takes a fraction of the time of `dict(zip(...))` for each row.
     (first, column), *others = columns.items()
-    rows = [{first: value} for value in python_values(column)]
+    rows = [{first: value} for value in values_of(column)]
     for name, column in others:
-        for row, value in zip(rows, python_values(column), strict=True):
+        for row, value in zip(rows, values_of(column), strict=True):
             row[name] = value
     return rows

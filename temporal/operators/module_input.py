@@ -12,7 +12,8 @@ import udm
 from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.compiled import Bools, Ints
-from temporal.operators.user_code import exact_values, numpy_values
+from temporal.model.errors import QueryError
+from temporal.operators.user_code import exact_values, module_values, numpy_values
 from temporal.query.modules import ModuleRef
 from udm.batching import as_results, batched_method
 
@@ -44,6 +45,10 @@ class ModuleInput:
         """All the columns that it needs."""
         self._marker = self.handed[0] if self._form == "value" else marker  # one column skips its nulls, as in SQL
         columns.require_columns(self.names, schema.names)
+        self._in_columns = reference.loaded.in_columns and not self._batched
+        self._holder = holder = reference.loaded.window_form(takes_payloads=not names)
+        if holder and holder.is_series and self._form != "value":
+            raise QueryError(f"Module {self.name!r} takes a {holder.name}, so give it one column.")
 
     def takes(self, events: Batch) -> Bools:
         """Which events the module is handed."""
@@ -53,7 +58,9 @@ class ModuleInput:
         return events.with_payload({name: events.payload[name] for name in self.names})
 
     def slicer(self, events: Batch) -> ArgumentGetter:
-        if self.module.vectorized and not self._batched:
+        if self._holder:
+            return lambda first, stop: self._held(events.slice(first, stop - first))
+        if self._in_columns:
             arrays = [numpy_values(events.payload[name]) for name in self.handed]
             return lambda first, stop: self._of_arrays(events, arrays, slice(first, stop))
         values = self.plain_values(events)
@@ -64,8 +71,8 @@ class ModuleInput:
 
     def plain_values(self, events: Batch) -> list[Any]:
         if self._form == "payload":
-            return columns.python_rows({name: events.payload[name] for name in self.handed}, len(events))
-        values = [columns.python_values(events.payload[name]) for name in self.handed]
+            return columns.python_rows({name: events.payload[name] for name in self.handed}, len(events), module_values)
+        values = [module_values(events.payload[name]) for name in self.handed]
         return values[0] if self._form == "value" else list(zip(*values, strict=True))
 
     def call_batched(self, events: Batch, bounds: Ints, *windows: udm.Window) -> list[Any] | None:
@@ -79,10 +86,20 @@ class ModuleInput:
                 return as_results(self._batched(self.module, values, bounds.copy(), *windows), len(bounds) - 1)
         return None
 
+    def _held(self, events: Batch) -> Any:
+        """The events in the frame that the module asks for. A computed column is named by its place."""
+        assert self._holder is not None
+        labels = (str(place) if name.startswith(columns.HIDDEN) else name for place, name in enumerate(self.handed))
+        values = self._holder.holding({label: events.payload[n] for label, n in zip(labels, self.handed, strict=True)})
+        return self._with_lifetimes(events, slice(None), values)
+
     def _of_arrays(self, events: Batch, arrays: list[Any], rows: slice) -> Any:
         parts = tuple(array[rows] for array in arrays)
         payload = dict(zip(self.handed, parts, strict=True)) if self._form == "payload" else parts
         values = parts[0] if self._form == "value" else payload
+        return self._with_lifetimes(events, rows, values)
+
+    def _with_lifetimes(self, events: Batch, rows: slice, values: Any) -> Any:
         if self.module.time_sensitive:
             return udm.Event(events.start[rows].copy(), events.end[rows].copy(), values)  # type: ignore[arg-type]
         return values

@@ -1,7 +1,7 @@
 """The rows that a UDO or a scan gives, checked and turned into columns."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,11 @@ import udm
 from temporal.model import columns
 from temporal.model.columns import Columns
 from temporal.model.errors import ModuleError, QueryError
-from temporal.operators.user_code import ContractError, ErrorLocator, detached, typed_results
+from temporal.operators.results import typed_column, typed_results
+from temporal.operators.user_code import ContractError, ErrorLocator, detached
 from temporal.query.modules import ModuleRef
+from udm.columns import columns_in, is_array, rows_in
+from udm.records import as_mapping
 
 
 class RowReader:
@@ -30,11 +33,35 @@ class RowReader:
         for name in types.keys() & columns.RESERVED:
             raise QueryError(f"Module {self.name!r} has the output {name!r}, a name that is the engine's own.")
         self._keys = columns.visible(keys)
-        self._allowed = types.keys() | keys
+        self._declared, self._allowed = list(types), types.keys() | keys
         self.schema = pa.schema({name: kind for name, kind in types.items() if name not in keys})
         is_flat = all(columns.has_codes(kind) or kind == pa.string() for kind in self.schema.types)
         self.copy: Callable[[dict[str, Any]], Any] = dict.copy if is_flat else detached
         """Copies a row as deeply as a value of the declared types can be changed."""
+
+    def listed(self, returned: Any) -> list[Any]:
+        """A UDO's result as a list of rows or events. It may be columns, or one event whose fields are columns."""
+        if isinstance(returned, udm.Event) and (is_array(returned.start) or is_array(returned.end)):
+            times = rows_in(self._columns_in({"start": returned.start, "end": returned.end}) or {})
+            payloads = self.listed(returned.payload) if self.schema else [{}] * len(times)
+            if len(payloads) != len(times):
+                raise ContractError(f"it gave {len(times)} lifetimes for {len(payloads)} rows.")
+            return [udm.Event(**time, payload=payload) for time, payload in zip(times, payloads, strict=True)]
+        if isinstance(returned, udm.Event) or (found := self._columns_in(returned)) is None:
+            return as_list(returned)
+        for name in found.keys() & set(self.schema.names):
+            kind = self.schema.field(name).type
+            try:
+                found[name] = typed_column(found[name], kind)
+            except columns.CONVERSION_ERRORS as error:
+                raise ContractError(f"its column {name!r} does not fit its output type, {kind}: {error}") from None
+        return rows_in(found)
+
+    def _columns_in(self, returned: Any) -> dict[str, Any] | None:
+        try:
+            return columns_in(returned, self._declared)
+        except ValueError as error:
+            raise ContractError(error) from None
 
     def columns(self, rows: list[Any], keys: Columns, place: ErrorLocator) -> Columns:
         """The rows as columns. `keys` has each row's group key, perhaps without columns that the module ignores."""
@@ -80,9 +107,15 @@ def as_list(rows: Any) -> list[Any]:
     """Copies each row as it comes, since a generator may change one after yielding it."""
     if rows is None:
         raise ContractError("it gave None in place of its rows. Is a `return` missing? For no rows, give [].")
-    if isinstance(rows, dict | udm.Event):
+    if type(rows) is not list and isinstance(as_mapping(rows), Mapping):
         raise ContractError("it gave a single row, but must return or yield a sequence of rows.")
-    return list(map(detached, rows))
+    return [row if type(row) is dict else _row(row) for row in map(detached, rows)]
+
+
+def _row(given: Any) -> Any:
+    if isinstance(given, udm.Event):
+        return given if type(given.payload) is dict else given._replace(payload=as_mapping(given.payload))
+    return as_mapping(given)
 
 
 def as_step(returned: Any, method: str = "step") -> tuple[Any, list[Any]]:

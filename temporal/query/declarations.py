@@ -113,6 +113,8 @@ def _stages(node: Node, port: int) -> Iterator[tuple[set[str], set[str] | None]]
                 yield {old for old, _ in step.names}, {new for _, new in step.names}
             elif isinstance(step, steps.Drop):
                 yield set(step.names), set()
+            elif isinstance(step, steps.Unnest):
+                yield {step.name}, None
             else:
                 yield {step.name} if isinstance(step, steps.Explode) else _columns_in(step), set()
     elif isinstance(node, Union) and node.diagonal:
@@ -126,7 +128,8 @@ def _stages(node: Node, port: int) -> Iterator[tuple[set[str], set[str] | None]]
 
 def _takes_whole_rows(node: Node) -> bool:
     is_aggregation = isinstance(node, Window) and node.aggregates and not node.modules
-    return not (isinstance(node, Transform) or is_aggregation)
+    is_selection = isinstance(node, Transform) and not isinstance(node.steps[0], steps.Unnest)
+    return not (is_selection or is_aggregation)
 
 
 def _columns_in(tree: Any) -> set[str]:

@@ -48,6 +48,7 @@ _WORDS: dict[type, str] = {
     steps.Rename: "rename",
     steps.Drop: "drop",
     steps.Explode: "explode",
+    steps.Unnest: "unnest",
     steps.Prune: "keep",
     terms.PreviousValue: "prev",
     terms.Reference: "ref",

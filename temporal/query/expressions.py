@@ -13,13 +13,15 @@ from temporal.model.time import timezone_name
 from temporal.query.aggregates import Aggregated
 from temporal.query.modules import ModuleRef
 from temporal.query.near_misses import PointsToSpellings
-from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
+from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction, as_condition
 from temporal.typing import TruncationUnit
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
     def apply(self: "Expr", other: Any) -> "Expr":
         operands = (self._term, as_value(other))
+        if symbol in ("&", "|"):
+            operands = as_condition(operands[0]), as_condition(operands[1])
         return Expr(Builtin(operands[::-1] if reflected else operands, symbol))
 
     return apply
@@ -60,7 +62,7 @@ class Expr(PointsToSpellings):
         return f"Expr({self._term})"
 
     def __invert__(self) -> "Expr":
-        return self._apply("not")
+        return Expr(as_condition(self._term))._apply("not")
 
     def __neg__(self) -> "Expr":
         return self._apply("negate")
@@ -84,7 +86,7 @@ class Expr(PointsToSpellings):
                 f"where(...) goes right after an aggregate, as in agg.count().where(...), and {self._term} is none. "
                 "Use stream.where(...) to drop events, or tp.when(...).then(...) for a value."
             )
-        return Expr(Aggregated(self._term.aggregate.where(as_term(condition))))
+        return Expr(Aggregated(self._term.aggregate.where(condition_term(condition))))
 
     def is_null(self) -> "Expr":
         return self._apply("is_null")
@@ -259,7 +261,7 @@ class Cases(Expr):
         self._branches = branches
 
     def when(self, condition: Expr | str) -> When:
-        return When((*self._branches, as_term(condition)))
+        return When((*self._branches, condition_term(condition)))
 
     def otherwise(self, value: Any) -> Expr:
         return Expr(Builtin((*self._branches, as_value(value)), "when"))
@@ -277,18 +279,26 @@ def lit(value: Any) -> Expr:
 
 def when(condition: Expr | str) -> When:
     """Starts `when(a).then(x).when(b).then(y).otherwise(z)`. Text given as a value is a constant."""
-    return When((as_term(condition),))
+    return When((condition_term(condition),))
 
 
-def call(function: Callable[..., Any] | str, *args: Any) -> Expr:
-    """Calls a deterministic Python function, or a registered one by name, on each event."""
+def call(function: Callable[..., Any] | str, *args: Any, **params: Any) -> Expr:
+    """Calls a deterministic Python function on each event.
+
+    Args:
+        function: A function, a `udm.UDF` by class or instance, or the name under which one is registered.
+        args: Columns' names, expressions or constants, whose values it is called with.
+        params: Plain values, for a class's `__init__` or as a function's keyword arguments.
+    """
+    for name in (name for name, value in params.items() if isinstance(value, Expr)):
+        raise QueryError(f"{name}= is a parameter, so it takes a plain value. Give an expression by position.")
     for argument in args:
         if isinstance(argument, list | tuple) and any(isinstance(item, str | Expr) for item in argument):
             raise QueryError(
                 f"call takes each column as an argument of its own, not in the list {argument!r}. "
                 "For a constant, write tp.lit(...)."
             )
-    return Expr(UserFunction(tuple(map(as_column_or_value, args)), ModuleRef(function)))
+    return Expr(UserFunction(tuple(map(as_column_or_value, args)), ModuleRef(function, params)))
 
 
 def as_term(value: Any) -> Term:
@@ -299,6 +309,11 @@ def as_term(value: Any) -> Term:
             "For a constant, write tp.lit(...)."
         )
     return as_column_or_value(value)
+
+
+def condition_term(value: Any) -> Term:
+    """Reads what must be true or false."""
+    return as_condition(as_term(value))
 
 
 def as_column_or_value(value: Any) -> Term:

@@ -36,7 +36,7 @@ class ModuleRef:
         given = parameters_of(self, self.params)
         loaded = load(self.target, self.params, repository)
         if loaded.module is self.target:
-            given = parameters_of(self.target, attributes_of(self.target))
+            given |= parameters_of(self.target, attributes_of(self.target))
         return ModuleRef(self.target, self.params, loaded, given)
 
     @property

@@ -13,7 +13,7 @@ from temporal.query.expressions import Expr, as_term
 from temporal.query.nodes import Keyed, Revisions, Traits, replace_all
 from temporal.query.pattern_syntax import Absence, Element, Variable, absences_at_edge, parse
 from temporal.query.steps import Needed
-from temporal.query.terms import Alias, PreviousValue, Reference, Term
+from temporal.query.terms import Alias, PreviousValue, Reference, Term, as_condition
 from temporal.query.windows import Rows, require_count
 from temporal.typing import Contiguity, MatchTimestamps
 
@@ -67,7 +67,7 @@ class Pattern:
         chosen = _variables("each", [each] if isinstance(each, str) else each or (), bound)
         if chosen and contiguity == "strict":
             raise QueryError("each= needs contiguity='skip', since under 'strict' a variable is offered one event.")
-        conditions = _terms("define", define, bound + absent)
+        conditions = {name: as_condition(term) for name, term in _terms("define", define, bound + absent).items()}
         for name in conditions.keys() - {*bound, *absent}:
             raise QueryError(f"define has {name!r}, which the pattern {text!r} does not use.{suggest(name, bound)}")
         return cls(

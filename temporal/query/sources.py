@@ -9,7 +9,7 @@ import pyarrow as pa
 from temporal.model.columns import RESERVED, require_columns
 from temporal.model.errors import QueryError, require_choice
 from temporal.model.time import Duration, DurationLike
-from temporal.query.expressions import Expr, as_term, column_name, column_names
+from temporal.query.expressions import Expr, column_name, column_names, condition_term
 from temporal.query.nodes import Source, ToEdges
 from temporal.query.source_options import read_options, takes_options
 from temporal.query.stream import Stream
@@ -108,7 +108,7 @@ def edges(
         delete: A condition. A row that satisfies it only ends the last of its key.
     """
     source = _source(name, "points", locals(), **_times(time=time))
-    return Stream(ToEdges(source, column_names(by, "by"), delete=None if delete is None else as_term(delete)))
+    return Stream(ToEdges(source, column_names(by, "by"), delete=None if delete is None else condition_term(delete)))
 
 
 @takes_options
@@ -144,7 +144,7 @@ def upserts(
         remember: How far the CTI must pass an event's end before its id is forgotten, so that a row with that id is
             a new event. Without it, ids are kept for ever.
     """
-    condition = None if delete is None else as_term(delete)
+    condition = None if delete is None else condition_term(delete)
     if condition is not None and condition.reads & LIFETIME:
         raise QueryError("delete= cannot read _start or _end, which a cancel lacks. Name the time's own column.")
     if not column_names(id, "id"):

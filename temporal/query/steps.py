@@ -135,6 +135,23 @@ class Explode(Step):
 
 
 @attrs.frozen
+class Unnest(Step):
+    """A plan does not know the fields' names, so any later column may be one, and any earlier one may clash."""
+
+    name: str
+    prefix: str = ""
+
+    def pruned(self, needed: Needed) -> tuple[Step | None, Needed]:
+        return self, None
+
+    def input_name(self, name: str) -> str | None:
+        return None
+
+    def __str__(self) -> str:
+        return f"unnest {self.name}" + (f" as {self.prefix}*" if self.prefix else "")
+
+
+@attrs.frozen
 class Prune(Step):
     """The optimizer's own step: it keeps those of these columns that there are."""
 

@@ -13,7 +13,15 @@ from temporal.model.time import Duration, DurationLike
 from temporal.query import binary, nodes, optimizer, sequences, steps
 from temporal.query.aggregates import Aggregated
 from temporal.query.explain import explain
-from temporal.query.expressions import Expr, as_column_or_value, as_term, column_name, column_names, optional_name
+from temporal.query.expressions import (
+    Expr,
+    as_column_or_value,
+    as_term,
+    column_name,
+    column_names,
+    condition_term,
+    optional_name,
+)
 from temporal.query.filling import fill_after
 from temporal.query.modules import ModuleRef
 from temporal.query.near_misses import PointsToSpellings
@@ -166,7 +174,7 @@ class Stream(Groups):
 
     def where(self, condition: Expr | str) -> "Stream":
         """Keeps the events for which the condition is true; null is not."""
-        return self._step(steps.Where(as_term(condition)))
+        return self._step(steps.Where(condition_term(condition)))
 
     def select(self, /, *names: Expr | str, **exprs: Any) -> "Stream":
         """Keeps the named columns and adds the computed ones. The lifetime always stays."""
@@ -190,6 +198,12 @@ class Stream(Groups):
     def explode(self, column: Expr | str) -> "Stream":
         """One event for each item of a list column. An empty or null list gives none."""
         return self._step(steps.Explode(column_name(column, "explode")))
+
+    def unnest(self, column: Expr | str, *, prefix: str = "") -> "Stream":
+        """Replaces a struct column with its fields, with `prefix` before their names. A null struct gives nulls."""
+        if not isinstance(prefix, str):
+            raise QueryError(f"unnest's prefix is text, not {prefix!r}.")
+        return self._step(steps.Unnest(column_name(column, "unnest"), prefix))
 
     def shift_time(self, duration: DurationLike) -> "Stream":
         """Moves every lifetime, back in time if the duration is negative."""
@@ -347,7 +361,7 @@ def _keys(on: On) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _optional_term(condition: Expr | None) -> Term | None:
-    return None if condition is None else as_term(condition)
+    return None if condition is None else condition_term(condition)
 
 
 def _computed(exprs: Mapping[str, Any]) -> dict[str, Term]:

@@ -101,6 +101,8 @@ class Builtin(Compound):
 @attrs.frozen
 class UserFunction(Compound):
     function: ModuleRef
+    is_condition: bool = attrs.field(default=False, metadata={"shapes_state": False})
+    """Whether it stands where true or false is wanted, which is then its type unless it tells another."""
 
     @property
     def calls_user_code(self) -> bool:
@@ -122,6 +124,16 @@ class Reference(Compound):
 
     def __str__(self) -> str:
         return f"ref({self.variable}, {self.operands[0]})"
+
+
+def as_condition(term: Term) -> Term:
+    """Marks the calls whose results the term gives as its own. Those under `&`, `|` and `~` are marked already."""
+    if isinstance(term, UserFunction):
+        return attrs.evolve(term, is_condition=True)
+    passes_on = isinstance(term, Builtin) and term.function in ("fill_null", "when")
+    if isinstance(term, Compound) and (passes_on or isinstance(term, PreviousValue | Reference)):
+        return attrs.evolve(term, operands=tuple(map(as_condition, term.operands)))
+    return term
 
 
 def _option_text(option: object) -> str:

@@ -11,7 +11,7 @@ import udm
 from temporal.model.calendar import DAY, FIRST_MONDAY
 from temporal.model.errors import QueryError, require_choice
 from temporal.model.time import ZERO, Clock, Duration, DurationLike, timezone_name
-from temporal.query.expressions import Expr, as_term
+from temporal.query.expressions import Expr, condition_term
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import Term
 from temporal.typing import CalendarUnit, Endpoint
@@ -215,7 +215,8 @@ class Delimited(WindowSpec):
     waits_for_events: ClassVar[bool] = True
 
     def __init__(self, condition: Expr | str) -> None:
-        self._set(condition=as_term(condition))
+        # A plan that is rebuilt, as when its modules are loaded, passes the term itself.
+        self._set(condition=condition if isinstance(condition, Term) else condition_term(condition))
 
     def __str__(self) -> str:
         return f"Delimited({self.condition})"

@@ -116,6 +116,10 @@ def _through_step(step: steps.Step, ordered: PathsByColumn) -> PathsByColumn:
             return {**(ordered if keeps_others else {}), **{name: _follow(term, ordered) for name, term in terms}}
         case steps.Rename(pairs):
             return {dict(pairs).get(name, name): paths for name, paths in ordered.items()}
+        case steps.Unnest(struct, prefix):
+            inner = ordered.get(struct, _NOWHERE)
+            fields = {prefix + field: frozenset(path[1:] for path in inner if path[0] == field) for field, *_ in inner}
+            return {name: paths for name, paths in ordered.items() if name != struct} | fields
         case steps.Drop(names):
             return {name: paths for name, paths in ordered.items() if name not in names}
     return ordered

@@ -8,7 +8,8 @@ instances, never registered names.
 from tests.oracle import aggregates as agg
 from tests.oracle.changes import Cancel, Cti, Insert, Retract, fold
 from tests.oracle.events import OPEN, Due, Event, History, RefusedError
-from tests.oracle.expressions import call, col, lit
+from tests.oracle.expressions import col, lit
+from tests.oracle.expressions import user_call as call
 from tests.oracle.more_windows import Band, Delimited, LastRows, Rows, Session, Trailing
 from tests.oracle.patterns import prev, ref
 from tests.oracle.running import Run, evaluate

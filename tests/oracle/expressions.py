@@ -4,6 +4,7 @@ import math
 import operator
 
 from tests.oracle.events import OPEN, rank
+from tests.oracle.records import as_function
 
 
 class Expression:
@@ -39,6 +40,10 @@ def col(name):
 
 def lit(value):
     return Expression(lambda event: value)
+
+
+def user_call(function, *arguments, **parameters):
+    return call(as_function(function, parameters), *arguments)
 
 
 def call(function, *arguments):

@@ -1,9 +1,8 @@
 """What is computed in a window, and how each kind of user module is called: afresh, on all its members."""
 
-import numpy as np
-
 import udm
 from tests.oracle.events import OPEN, Event
+from tests.oracle.records import as_arrays, column_names, plain, rows_of
 
 INCREMENTAL = (
     udm.IncrementalUDA,
@@ -30,7 +29,7 @@ def invoke(module, values, lifetimes, span):
             partial = module.combine(partial, module.lift(value))
         return module.lower(partial)
     if getattr(module, "vectorized", False):
-        values = np.array(values)
+        values = as_arrays(values)
     window = ()
     if isinstance(module, TIME_SENSITIVE):
         window = (udm.Window(span.start, _for_module(span.end)),)
@@ -57,7 +56,7 @@ class Aggregation:
         return tuple(self.aggregates)
 
     def results(self, members, lifetimes, span):
-        row = {name: each.over(members, lifetimes, span) for name, each in self.aggregates.items()}
+        row = {name: plain(each.over(members, lifetimes, span)) for name, each in self.aggregates.items()}
         return [Event(span.start, span.end, row)]
 
 
@@ -71,7 +70,7 @@ class Application:
         self.is_time_sensitive = self.gives_lifetimes = isinstance(self.module, TIME_SENSITIVE)
 
     def columns(self, input_columns):
-        return tuple(getattr(self.module, "output", None) or input_columns)
+        return column_names(getattr(self.module, "output", None) or input_columns)
 
     def results(self, members, lifetimes, span):
         columns = self.columns(members[0].payload)
@@ -79,7 +78,7 @@ class Application:
         def laid_out(row):
             return {column: row.get(column) for column in columns}
 
-        results = invoke(self.module, [dict(event.payload) for event in members], lifetimes, span)
+        results = rows_of(invoke(self.module, [dict(event.payload) for event in members], lifetimes, span))
         if self.gives_lifetimes:
             return [Event(each.start, _from_module(each.end), laid_out(each.payload)) for each in results]
         return [Event(span.start, span.end, laid_out(row)) for row in results]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import udm
 from tests.oracle.events import OPEN, Due, Event, as_names, groups, in_event_order, joined_up, rank
 from tests.oracle.expressions import as_expression
+from tests.oracle.records import column_names, rows_of
 
 
 def distinct(history, on=None, within=None):
@@ -57,12 +58,12 @@ def scan(history, module, keys, expire, order_by):
         state = module.create_state()
         for event in group:
             state, rows = module.step(state, dict(event.payload))
-            payloads = [key | {name: row.get(name) for name in module.output} for row in rows]
+            payloads = [key | {name: row.get(name) for name in column_names(module.output)} for row in rows_of(rows)]
             events += [Event(event.start, event.start + 1, payload) for payload in payloads]
     return _related(
         history,
         events,
-        columns=(*keys, *module.output),
+        columns=(*keys, *column_names(module.output)),
         ends_are_fixed=True,
         has_sequence=False,
         has_numbers=False,
@@ -82,7 +83,9 @@ def timed_scan(history, module, keys, expire, order_by):
             events.append(Event(start, OPEN if end == udm.INFINITY else end, payload, due=due))
     fields = {"ends_are_fixed": True, "has_sequence": False, "has_numbers": False, "has_timers": True}
     fields |= {"keeps_state": history.keeps_state or expire is None, "is_windowed": True}
-    return _related(history, events, columns=(*keys, *module.output), cti=history.settled_until(), **fields)
+    return _related(
+        history, events, columns=(*keys, *column_names(module.output)), cti=history.settled_until(), **fields
+    )
 
 
 def _with_timers(module, group, last):

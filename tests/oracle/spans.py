@@ -38,6 +38,17 @@ def explode(history, column):
     return replace(history, events=events)
 
 
+def unnest(history, column, prefix=""):
+    """The fields are read off the values, so some event must have a struct that is not null."""
+    fields = dict.fromkeys(field for event in history.events for field in event.payload[column] or ())
+
+    def spread(row):
+        struct = {prefix + field: (row[column] or {}).get(field) for field in fields}
+        return {k: v for name in row for k, v in (struct if name == column else {name: row[name]}).items()}
+
+    return _map_payloads(history, spread)
+
+
 def shift_time(history, by):
     return replace(
         history,

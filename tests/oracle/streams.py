@@ -43,6 +43,7 @@ class Stream:
     rename = _method(spans.rename)
     drop = _method(spans.drop)
     explode = _method(spans.explode)
+    unnest = _method(spans.unnest)
     shift_time = _method(spans.shift_time)
     with_duration = _method(spans.with_duration)
     to_points = _method(spans.to_points)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 
-from tests.properties import modules, window_types
+from tests.properties import modules, natural_modules, window_types
 
 
 @dataclass(frozen=True)
@@ -59,4 +59,11 @@ class Scenario:
 
 
 def build(text, api, **sources):
-    return eval(text, vars(modules) | vars(window_types) | {"tp": api, "agg": api.agg, "col": api.col} | sources)
+    return eval(
+        text,
+        vars(natural_modules)
+        | vars(modules)
+        | vars(window_types)
+        | {"tp": api, "agg": api.agg, "col": api.col}
+        | sources,
+    )

@@ -130,7 +130,7 @@ def unresolvable(x) -> "Missing":  # noqa: F821
         ("scaled", {}, "'scaled' needs a value for 'factor'"),
         ("scaled", {"factor": 0}, "can't be created with factor=0: ZeroDivisionError"),
         (Scaled(1), {"factor": 2}, "already an instance"),
-        (math.sqrt, {"base": 2}, "is a function"),
+        (math.sqrt, {"base": 2}, "has no parameter 'base'"),
         (Unfinished, {}, "must define add, compute_result, remove"),
         (Rows, {"output": int}, "must be a dict"),
         (Rows, {"reads": "price"}, "list of column names"),

@@ -79,7 +79,7 @@ def guess_values(subject: Subject) -> Strategy:
     if isinstance(subject.module, ContextFreeWindow):
         return numbers
     if subject.is_function:
-        return _arguments(subject.module, numbers)
+        return _arguments(subject.loaded.with_parameters, numbers)
     if isinstance(subject.module, Aggregate) and subject.module.reads is None:
         if _accepts(subject, lambda number: number):
             return numbers

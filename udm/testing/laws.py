@@ -31,6 +31,7 @@ STATEMENTS = {
     "invert": "has an `invert` that doesn't undo `combine`",
     "commutative": "declares `commutative`, but depends on order",
     "batched": "has a batched method in which one group's result depends on the others",
+    "rows": "is vectorized, but one row's result depends on the others in its batch",
     "reads": "reads a column that is not in its `reads`",
     "time_bound": "declares `time_bound`, but a change alters output before its sync time",
 }
@@ -77,6 +78,8 @@ class Laws:
             yield Law("commutative", named("inputs"), self._commutative)
         if batched_method(module):
             yield Law("batched", named("a", "b", "c"), self._batched)
+        if subject.is_function and subject.loaded.in_columns:
+            yield Law("rows", named("first", "then"), self._row_by_row)
         if not subject.is_function and module.reads is not None:
             yield Law("reads", named("inputs"), self._reads)
         if isinstance(module, Operator) and module.time_sensitive and module.time_bound:
@@ -102,7 +105,8 @@ class Laws:
         for item in result:
             if yields_rows and not isinstance(item, Mapping):
                 raise Broken(f"It gave {item!r} where a dict belongs.", "output")
-            if output is not None and not conforms(item, output):
+            may_be_condition = subject.is_function and not subject.loaded.tells_output and conforms(item, bool)
+            if output is not None and not (conforms(item, output) or may_be_condition):
                 raise Broken(f"It gave {item!r}, but its output is {output!r}.", "output")
             if output is None and isinstance(subject.module, Operator):
                 columns = (inputs[0].payload if subject.module.time_sensitive else inputs[0]).keys()
@@ -128,6 +132,10 @@ class Laws:
         together = self.subject.batch_results(list(groups.values()))
         for (name, inputs), found in zip(groups.items(), together, strict=True):
             self._require_same(inputs, (f"`{name}` alone", self.subject.result(inputs)), ("one call for all", found))
+
+    def _row_by_row(self, first: list[Any], then: list[Any]) -> None:
+        apart, together = self.subject.result(first) + self.subject.result(then), self.subject.result(first + then)
+        self._require_same(first + then, ("a call for each list", apart), ("one call for both", together))
 
     def _any_order(self, inputs: list[Any]) -> None:
         self._commutative(inputs)

@@ -1,21 +1,24 @@
 """Call a module of any kind as the engine would, and watch what it does to its arguments."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC
 from typing import Any
 
 import attrs
-import numpy as np
 
 from udm.batching import batched_method, call_with_lists
 from udm.bytecode import lacks_return
 from udm.clocks import Clock
 from udm.comparing import Rows, agree
 from udm.events import Event, Window
+from udm.functions import is_function
 from udm.loading import Loaded
-from udm.modules import AlgebraicUDA, Module, Operator, Scan
+from udm.modules import AlgebraicUDA, Operator, Scan
+from udm.records import as_mapping
+from udm.testing.forms import function_input, listed_results, listed_rows, plain, window_input
 from udm.windows import ContextAwareWindow
 
 
@@ -34,6 +37,11 @@ class Subject:
     loaded: Loaded
     window: Window
     clip: str
+    _function: Callable[[], Any] = attrs.field(init=False)
+
+    @_function.default
+    def _lazily_set_up(self) -> Callable[[], Any]:
+        return self.loaded.function_getter()
 
     @property
     def module(self) -> Any:
@@ -41,7 +49,7 @@ class Subject:
 
     @property
     def is_function(self) -> bool:
-        return not isinstance(self.module, Module)
+        return is_function(self.module)
 
     @property
     def clock(self) -> Clock:
@@ -60,7 +68,7 @@ class Subject:
         if isinstance(self.module, Scan):
             return [rows for _, rows in self.steps(self.create_state(), inputs)]
         if isinstance(self.module, AlgebraicUDA):
-            return self.call("lower", self.partial(inputs))
+            return plain(self.call("lower", self.partial(inputs)))
         if self.module.incremental:
             return self.result_of(self.update("add", self.create_state(), inputs))
         return self._collect(self.call("compute_result", self._hand_over(inputs), *self._window_argument))
@@ -111,7 +119,7 @@ class Subject:
         """Call a method, which must leave all but its first `may_change` arguments as they were."""
         watched = arguments[may_change:]
         before = _copy(watched)
-        function = self.module if self.is_function else getattr(self.module, method)
+        function = self._function() if self.is_function else getattr(self.module, method)
         try:
             returned = function(*arguments)
             if method in ("step", "on_timer") and isinstance(returned, tuple):
@@ -136,8 +144,9 @@ class Subject:
     def _hand_over(self, inputs: list[Any]) -> Any:
         inputs = copy.deepcopy(inputs)
         if self.module.time_sensitive:
-            return [self._clipped(event) for event in inputs]
-        return _arrays(inputs) if self.module.vectorized and not batched_method(self.module) else inputs
+            inputs = [self._clipped(event) for event in inputs]
+        in_columns = self.loaded.in_columns and inputs and not batched_method(self.module)
+        return window_input(self.loaded, inputs) if in_columns else inputs
 
     def _clipped(self, event: Event) -> Event:
         start = max(event.start, self.window.start) if self.clip in ("full", "left") else event.start
@@ -145,16 +154,22 @@ class Subject:
         return Event(start, end, event.payload)
 
     def _collect(self, result: Any) -> Any:
-        return _rows(result) if isinstance(self.module, Operator) else result
+        if not isinstance(self.module, Operator):
+            return plain(result)
+        try:
+            return _rows(listed_rows(result, list(self.loaded.output or self.module.reads or ())))
+        except ValueError as error:
+            raise Broken(f"It gave {result!r}, but {error}", "output") from None
 
     def _apply_function(self, inputs: list[Any]) -> list[Any]:
-        calls = [each if isinstance(each, tuple) else (each,) for each in copy.deepcopy(inputs)]
-        if not self.declares("vectorized"):
-            return [self.call(self.loaded.name, *arguments) for arguments in calls]
-        results = self.call(self.loaded.name, *_arrays(calls))
-        if np.shape(results)[:1] != (len(calls),):
-            raise Broken(f"It returned {results!r}, not an array with one value for each row.", "output")
-        return list(results)
+        if not self.loaded.in_columns:
+            calls = [each if isinstance(each, tuple) else (each,) for each in copy.deepcopy(inputs)]
+            return [plain(self.call(self.loaded.name, *arguments)) for arguments in calls]
+        returned = self.call(self.loaded.name, *function_input(self.loaded, inputs))
+        with contextlib.suppress(TypeError, ValueError):
+            if len(results := listed_results(returned, self.loaded.output)) == len(inputs):
+                return list(map(plain, results))
+        raise Broken(f"It returned {returned!r}, not an array with one value for each row.", "output")
 
 
 def _copy(value: Any) -> Any:
@@ -170,14 +185,6 @@ def _drain(returned: Any) -> Any:
 
 
 def _rows(returned: Any) -> Rows:
-    if isinstance(returned, Mapping | Event | str) or not hasattr(returned, "__iter__"):
+    if isinstance(as_mapping(returned), Mapping | str) or not hasattr(returned, "__iter__"):
         raise Broken(f"It gave {returned!r} where a list of rows belongs.", "output")
-    return Rows(returned)
-
-
-def _arrays(values: list[Any]) -> Any:
-    if isinstance(values[0], tuple):
-        return tuple(np.array(column) for column in zip(*values, strict=True))
-    if isinstance(values[0], dict):
-        return {column: np.array([row[column] for row in values]) for column in values[0]}
-    return np.array(values)
+    return Rows(map(plain, returned))

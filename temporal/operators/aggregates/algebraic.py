@@ -14,7 +14,8 @@ from temporal.operators.aggregates.partials import Partials
 from temporal.operators.base import Saved
 from temporal.operators.migration import migration, written_by
 from temporal.operators.module_input import ModuleInput
-from temporal.operators.user_code import SCALARS, ContractError, ErrorLocator, detached, failure, typed_results
+from temporal.operators.results import typed_results
+from temporal.operators.user_code import SCALARS, ContractError, ErrorLocator, detached, failure
 from temporal.query.pickling import pickled, unpickled
 
 _NOTHING = ...  # unlike None, no module uses it as a partial result; unlike object(), it survives pickling

@@ -16,7 +16,8 @@ from temporal.operators.aggregates.partials import Partials, as_floats
 from temporal.operators.aggregates.user_kernels import compile_module, parameters_of
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.module_input import ModuleInput
-from temporal.operators.user_code import ErrorLocator, failure, typed_results
+from temporal.operators.results import typed_results
+from temporal.operators.user_code import ErrorLocator, failure
 
 
 class CompiledPartials(Partials):

@@ -11,17 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-import udm
 from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.compiled import Bools
-from temporal.model.errors import DataError, ModuleError, QueryError, unknown_name
+from temporal.model.errors import DataError, QueryError, unknown_name
 from temporal.model.time import Clock
 from temporal.operators.failures import piecewise
-from temporal.operators.module_calls import returning
+from temporal.operators.spans.calls import FunctionCall
 from temporal.operators.spans.functions import resolve
 from temporal.operators.spans.operands import Value, aligned
-from temporal.operators.user_code import detached, failure, numpy_values, typed_results
 from temporal.query.aggregates import Aggregated
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
 
@@ -72,8 +70,8 @@ def _compiled(term: Term, clock: Clock) -> Callable[[Batch], Value]:
         constant = columns.scalar(term.value)
         return lambda batch: constant
     if isinstance(term, UserFunction):
-        arguments = [formula(operand, clock) for operand in term.operands]
-        return lambda batch: _call(term, [argument(batch) for argument in arguments], len(batch))
+        arguments, call = [formula(operand, clock) for operand in term.operands], FunctionCall(term)
+        return lambda batch: call([argument(batch) for argument in arguments], len(batch))
     if not isinstance(term, Builtin):
         places = "window(...).aggregate(...) or " if isinstance(term, Aggregated) else ""
         raise QueryError(f"{term} reads several events, so it belongs in {places}the define= or measures= of match.")
@@ -159,40 +157,3 @@ def _cases(term: Builtin, tests: list[Any], outcomes: list[Any], batch: Batch) -
     back = np.empty_like(computed)
     back[computed] = np.arange(len(computed))
     return pa.concat_arrays(parts).take(back)
-
-
-def _call(term: UserFunction, arguments: list[pa.Array], count: int) -> pa.Array:
-    loaded = term.function.loaded
-    function, name = loaded.module, loaded.name
-    if isinstance(function, udm.Module):
-        raise QueryError(f"Module {name!r} is not a function. Use it after window(...), in aggregate or apply.")
-    kind = columns.arrow_type(loaded.output, f"The output of {name!r}")
-    if not count:
-        return pa.nulls(0, kind)
-
-    def place(row: int) -> str:
-        return f"for the arguments ({', '.join(repr(column[row].as_py())[:200] for column in arguments)})"
-
-    if getattr(function, "vectorized", False):
-        try:
-            results = function(*map(numpy_values, arguments))
-        except Exception as error:
-            raise failure(name, f"on a batch of {count} rows", error) from error
-        if _length(results) != count:
-            raise ModuleError(f"Module {name!r} is vectorized, so it must return one value for each of {count} rows.")
-        return typed_results(name, results, kind, place)
-    results, call = [], returning(function, name)
-    rows = zip(*map(columns.python_values, arguments), strict=True) if arguments else [()] * count
-    try:
-        for row in rows:
-            results.append(detached(call(*row)))
-    except Exception as error:
-        raise failure(name, place(len(results)), error) from error
-    return typed_results(name, results, kind, place)
-
-
-def _length(results: Any) -> int | None:
-    try:
-        return None if isinstance(results, str | bytes | dict) else len(results)
-    except TypeError:
-        return None

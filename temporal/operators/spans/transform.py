@@ -73,7 +73,33 @@ def _prepared(step: steps.Step, payload: columns.Columns, clock: Clock) -> _Step
             if not pa.types.is_list(payload[name].type):
                 raise QueryError(f"explode takes a list column, but {name!r} is {payload[name].type}.")
             return lambda batch: _explode(batch, name)
+        case steps.Unnest():
+            return _unnesting(step, payload)
     raise AssertionError(step)
+
+
+def _unnesting(step: steps.Unnest, payload: columns.Columns) -> _Step:
+    columns.require_columns([step.name], payload)
+    kind = payload[step.name].type
+    if not (pa.types.is_struct(kind) or pa.types.is_null(kind)):
+        mend = " For a list, use explode." if pa.types.is_list(kind) else ""
+        raise QueryError(f"unnest takes a struct column, but {step.name!r} is {kind}.{mend}")
+    fields = [step.prefix + kind.field(place).name for place in range(kind.num_fields)]
+    for field in fields:
+        if field in columns.RESERVED or field.startswith(HIDDEN):
+            raise QueryError(f"unnest({step.name!r}) would give the column {field!r}, the engine's own. Add a prefix=.")
+        if field in payload and field != step.name:
+            raise QueryError(
+                f"unnest({step.name!r}) would give two columns the name {field!r}. "
+                "Drop or rename that column first, or add a prefix=."
+            )
+    names = [new for name in payload for new in (fields if name == step.name else [name])]
+
+    def unnest(batch: Batch) -> Batch:
+        found = batch.payload | dict(zip(fields, columns.children(batch.payload[step.name]), strict=True))
+        return batch.with_payload({name: found[name] for name in names})
+
+    return unnest
 
 
 def _keeping(payload: columns.Columns, names: list[str], renamed: list[str] | None = None) -> _Step:

@@ -24,6 +24,7 @@ _KINDS: dict[str, type] = {
     "rename": steps.Rename,
     "drop": steps.Drop,
     "explode": steps.Explode,
+    "unnest": steps.Unnest,
     "keep": steps.Prune,
     "column": terms.Column,
     "alias": terms.Alias,

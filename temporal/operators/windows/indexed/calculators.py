@@ -17,8 +17,9 @@ from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.added import spread_over, whole_windows
 from temporal.operators.aggregates.combiner import Arguments
 from temporal.operators.module_input import ModuleInput
-from temporal.operators.outputs import RowReader, as_list
-from temporal.operators.user_code import detached, typed_results
+from temporal.operators.outputs import RowReader
+from temporal.operators.results import typed_results
+from temporal.operators.user_code import detached
 from temporal.operators.windows.indexed.invoker import ModuleInvoker
 from temporal.operators.windows.members import Calculator, MemberLists, Members, Results
 from temporal.operators.windows.slices.combining import combined
@@ -100,7 +101,7 @@ class Application(_Invoking):
     def __init__(self, udo: ModuleRef, schema: pa.Schema, keys: tuple[str, ...], invoker_for: InvokerFactory) -> None:
         feed = ModuleInput(udo, schema)
         self._reader, self._gives_events = RowReader(udo, schema, feed.names, keys), udo.module.time_sensitive
-        self.schema, self.invokers = self._reader.schema, {"udo": invoker_for(feed, as_list)}
+        self.schema, self.invokers = self._reader.schema, {"udo": invoker_for(feed, self._reader.listed)}
 
     def compute(self, members: Members) -> Results:
         lists = self.invokers["udo"].results(members)

@@ -1,0 +1,123 @@
+"""Columns in the forms that modules work in: NumPy arrays, and the frames and series of pandas, Polars and Arrow.
+
+None of these libraries is imported until a module has asked for it.
+"""
+
+import contextlib
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from udm.annotations import Scope, main_method, signature_of, type_argument
+from udm.batching import batched_method
+from udm.events import Event
+from udm.functions import is_function
+from udm.modules import Aggregate, AlgebraicUDA, Input, Operator
+
+_ALIASES = {"pd": "pandas", "pl": "polars", "pa": "pyarrow", "np": "numpy", "npt": "numpy"}
+
+
+class Form(NamedTuple):
+    """A class that holds one column or several."""
+
+    library: str
+    name: str
+
+    @property
+    def is_frame(self) -> bool:
+        return self.name in ("DataFrame", "Table", "RecordBatch")
+
+    @property
+    def is_series(self) -> bool:
+        return self.name in ("Series", "Array", "ChunkedArray")
+
+    def holding(self, columns: Mapping[str, Any]) -> Any:
+        """Return Arrow arrays in this form. For NumPy that is a 2-D array, with a row for each event."""
+        import numpy as np
+        import pyarrow as pa
+
+        if self in (MATRIX, DICT):
+            arrays = {name: _alone(None, name, column) for name, column in columns.items()}
+            return arrays if self == DICT else np.column_stack(list(arrays.values()))
+        held = pa.record_batch(dict(columns)) if self.is_frame else next(iter(columns.values()))
+        if self.library == "pandas":
+            return held.to_pandas().copy()  # else it may share Arrow's memory, and be read-only
+        if self.library == "polars":
+            import polars
+
+            return polars.DataFrame(held) if self.is_frame else polars.Series(held)
+        wrappers = {"Table": pa.table, "ChunkedArray": pa.chunked_array}
+        return wrappers[self.name](held) if self.name in wrappers else held
+
+
+MATRIX, DICT = Form("numpy", "ndarray"), Form("builtins", "dict")
+_FORMS = {
+    MATRIX,
+    Form("numpy", "NDArray"),
+    *(Form(library, name) for library in ("pandas", "polars") for name in ("DataFrame", "Series")),
+    *(Form("pyarrow", name) for name in ("Table", "RecordBatch", "Array", "ChunkedArray")),
+}
+
+
+def form_of(annotation: Any) -> Form | None:
+    """Return the form that a class or an annotation stands for. Text is read as in "pd.DataFrame"."""
+    if isinstance(annotation, str):
+        path = annotation.removeprefix("udm.").removeprefix("Event[").partition("[")[0].rstrip("]").split(".")
+        found = [Form(_ALIASES.get(path[0], path[0]), path[-1])]
+    elif typing.get_origin(annotation) is Event:
+        return form_of(typing.get_args(annotation)[0])
+    else:
+        origin = typing.get_origin(annotation) or annotation
+        classes = origin.__mro__ if isinstance(origin, type) else [origin]
+        found = [Form(str(getattr(c, "__module__", "")).partition(".")[0], getattr(c, "__name__", "")) for c in classes]
+    return next((MATRIX if form.library == "numpy" else form for form in found if form in _FORMS), None)
+
+
+def input_forms(module: Any) -> tuple[Form | None, ...]:
+    """Return the form that a module's annotations ask for: of a function, one for each positional parameter."""
+    takes_lists = isinstance(module, Aggregate | Operator) and not isinstance(module, AlgebraicUDA)
+    if not (is_function(module) or takes_lists) or batched_method(module):
+        return ()
+    has_state = takes_lists and hasattr(module, "create_state")
+    method = main_method(module, "add" if has_state else "compute_result") if takes_lists else main_method(module)
+    parameters = signature_of(method).parameters.values()
+    written = [each.annotation for each in parameters if each.kind <= each.VAR_POSITIONAL]
+    forms = [_asked_for(annotation, Scope(module, method)) for annotation in written]
+    if takes_lists:
+        return (next(filter(None, [*forms[has_state:][:1], form_of(type_argument(module, Input))]), None),)
+    return tuple(forms)
+
+
+def _asked_for(annotation: Any, scope: Scope) -> Form | None:
+    with contextlib.suppress(Exception):  # the library may be imported only for type checkers
+        annotation = scope.resolve(annotation)
+    return DICT if (typing.get_origin(annotation) or annotation) in (dict, Mapping) else form_of(annotation)
+
+
+def function_arguments(
+    function: Callable[..., Any], forms: Sequence[Form | None], count: int
+) -> Callable[[Sequence[str], Sequence[Any]], list[Any]]:
+    """Return what makes a vectorized function's arguments from the names and Arrow arrays of `count` columns.
+
+    A function that takes one argument gets several columns in it.
+    """
+    first = forms[0] if forms else None
+    if count and (bool(first and first.is_frame) or not _takes(function, count)) and _takes(function, 1):
+        together = first if first and not first.is_series else MATRIX
+        return lambda names, columns: [together.holding(dict(zip(names, columns, strict=True)))]
+    padded = [*forms, *[forms[-1] if forms else None] * count]  # the last may be that of `*columns`
+    return lambda names, columns: list(map(_alone, padded, names, columns))
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        signature_of(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    return True
+
+
+def _alone(form: Form | None, name: str, column: Any) -> Any:
+    if form and (form.is_frame or form.is_series):
+        return form.holding({name: column})
+    return column.to_numpy(zero_copy_only=False, writable=True)
