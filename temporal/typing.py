@@ -9,6 +9,7 @@ __all__ = [
     "CalendarUnit",
     "Clip",
     "ClockKind",
+    "Closed",
     "Contiguity",
     "Emit",
     "Endpoint",
@@ -39,6 +40,7 @@ TruncationUnit: TypeAlias = Literal["second", "minute", "hour", CalendarUnit]
 
 JoinKind: TypeAlias = Literal["inner", "left", "semi", "anti"]
 BandTime: TypeAlias = Literal["later", "left", "right"]
+Closed: TypeAlias = Literal["right", "left", "both", "none"]
 
 Contiguity: TypeAlias = Literal["strict", "skip"]
 MatchTimestamps: TypeAlias = Literal["window", "end"]

@@ -15,8 +15,8 @@ PACKAGES += [f"adapters.{name}" for name in ("files", "runner", "kafka", "sql", 
 MADE_BY_US = {"Changes", "Entry", "Expr", "Query", "Rejected", "Stream", "Summary", "Timeline"}
 """Users get these from calls, so their constructors are no promise."""
 FOR_THE_ENGINE = {"sets_members", "waits_for_events", "open", "close", "poll", "position", "is_caught_up", "partitions"}
-FOR_THE_ENGINE |= {"idle", "stage", "publish", "acknowledge", "is_silent", "lag", "count", "index"}
-FOR_THE_RUNNER = {"can_go_back", "connect", "check", "apply"}
+FOR_THE_ENGINE |= {"idle", "stage", "publish", "acknowledge", "is_silent", "count", "index"}
+FOR_THE_RUNNER = {"can_go_back", "lag", "connect", "check", "apply"}
 """Members through which our own parts talk to each other, and those that any tuple has."""
 
 
@@ -51,6 +51,7 @@ def library_lines():
                 yield full_name + (signature(value) if inspect.isfunction(value) else "")
     groups, value = tp.points("s", time="t").group_by("k"), tp.col("v")
     steps = {"group_by()": groups, "window()": groups.window(tp.Snapshot()), "str": value.str, "dt": value.dt}
+    steps["window_join()"] = tp.points("s", time="t").window_join(tp.points("r", time="t"))
     for name, reached in (steps | {"when()": tp.when(value), "when().then()": tp.when(value).then(1)}).items():
         yield from class_lines(name, type(reached), is_made_by_us=True)
 

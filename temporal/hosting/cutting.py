@@ -26,6 +26,7 @@ from temporal.hosting.stages import (
 from temporal.hosting.stripes import Stripes
 from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN, RESERVED, ROW_NUMBER, require_columns
+from temporal.model.errors import require_count
 from temporal.query import optimizer, steps
 from temporal.query.nodes import Node, Revisions, Source, Traits, Transform
 from temporal.query.numbering import with_row_numbers
@@ -33,7 +34,7 @@ from temporal.query.sequences import Fill
 from temporal.query.stream import Stream, plan_of
 from temporal.query.terms import Column
 from temporal.query.window_node import Window
-from temporal.query.windows import Hopping, altered, require_count
+from temporal.query.windows import Hopping, altered
 from temporal.runtime.planner import Planner
 from temporal.runtime.running import HistoryEngine, bind_inputs, final_events
 

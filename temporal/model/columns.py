@@ -227,6 +227,13 @@ def take(columns: Columns, rows: Ints) -> Columns:
     return taken
 
 
+def masked(column: pa.Array, keep: Bools) -> pa.Array:
+    """The column, with nulls where it is not kept."""
+    if column.type.id in _WORD_TYPES:
+        return from_numpy(raw_values(column, np.int64), column.type, keep & validity(column))
+    return column if keep.all() else column.take(from_numpy(np.arange(len(keep)), pa.int64(), keep))
+
+
 def gather(values: Ints, rows: Ints) -> Ints:
     """`values[rows]`, without the check of bounds that halves the speed of NumPy's and Arrow's."""
     if len(rows) <= _FEW_ROWS:

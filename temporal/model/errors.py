@@ -1,5 +1,6 @@
 """The errors and the warning that the engine raises."""
 
+import numbers
 from collections.abc import Iterable
 
 from udm.errors import ModuleError, TemporalError, suggest
@@ -14,6 +15,7 @@ __all__ = [
     "TemporalError",
     "TemporalWarning",
     "require_choice",
+    "require_count",
     "suggest",
     "unknown_name",
 ]
@@ -54,3 +56,8 @@ def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
     if not isinstance(value, str) or value not in allowed:
         listing = ", ".join(map(repr, allowed))
         raise QueryError(f"{option}={value!r} is not one of {listing}.{suggest(str(value), allowed)}")
+
+
+def require_count(value: object, role: str) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not 0 < int(value) < 2**62:
+        raise QueryError(f"{role} must be a positive whole number, not {value!r}.")

@@ -49,6 +49,11 @@ class Aggregate:
         return not isinstance(self.uda.module, udm.AlgebraicUDA) if self.uda else self.function == "collect"
 
     @property
+    def has_running_total(self) -> bool:
+        """Whether a partial result stands for its events without keeping their values."""
+        return not self.needs_events and self.function not in ("median", "quantile", "count_distinct")
+
+    @property
     def is_commutative(self) -> bool:
         """Whether partial results combine in any order."""
         return self.uda is None or self.uda.module.commutative

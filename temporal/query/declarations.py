@@ -9,6 +9,7 @@ import pyarrow as pa
 from temporal.model.time import Duration
 from temporal.query import steps
 from temporal.query.binary import Correlation, Join, Union
+from temporal.query.figures import Figures, WindowJoin
 from temporal.query.nodes import Keyed, Node, Source, Transform
 from temporal.query.patterns import Match
 from temporal.query.sequences import Scan
@@ -119,6 +120,11 @@ def _stages(node: Node, port: int) -> Iterator[tuple[set[str], set[str] | None]]
                 yield {step.name} if isinstance(step, steps.Explode) else _columns_in(step), set()
     elif isinstance(node, Union) and node.diagonal:
         yield set(), None
+    elif isinstance(node, WindowJoin):
+        added = {name for name, _ in node.figures}
+        yield ({*node.right_keys, *_columns_in(node)}, None) if port else (set(node.left_keys), added)
+    elif isinstance(node, Figures):
+        yield {*node.keys, node.order_by or "_start", *_columns_in(node)}, {name for name, _ in node.figures}
     elif isinstance(node, Correlation):
         yield set(node.right_keys if port else node.left_keys), None if isinstance(node, Join) else set()
     else:

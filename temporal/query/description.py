@@ -13,7 +13,7 @@ import attrs
 import pyarrow as pa
 
 from temporal.model.time import Duration
-from temporal.query import binary, nodes, patterns, sequences, steps, terms, windows
+from temporal.query import binary, figure_terms, figures, nodes, patterns, sequences, steps, terms, windows
 from temporal.query.aggregates import Aggregate, Aggregated
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Node
@@ -43,6 +43,12 @@ _WORDS: dict[type, str] = {
     patterns.Match: "match",
     patterns.Pattern: "pattern",
     Window: "window",
+    figures.Figures: "figures",
+    figures.WindowJoin: "window_join",
+    figure_terms.Shifted: "shifted",
+    figure_terms.Smoothed: "ewm_mean",
+    figure_terms.Over: "over",
+    figure_terms.TieRank: "tie_rank",
     steps.Where: "where",
     steps.Project: "select",
     steps.Rename: "rename",

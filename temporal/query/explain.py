@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from temporal.query.figures import Figures
 from temporal.query.nodes import Node, Revisions, Source
 from temporal.query.patterns import Match, Previous
 from temporal.query.sequences import Fill, Scan
@@ -30,6 +31,8 @@ def explain(
             lines.extend(f"{indent}| {note}" for note in window_notes(each, emit, optimized))
         if isinstance(each, Match):
             lines.extend(f"{indent}| {note}" for note in each.pattern.notes(optimized=optimized))
+        if isinstance(each, Figures):
+            lines.extend(f"{indent}| {note}" for note in each.notes())
         keeps_keys = isinstance(each, Scan | Previous) or (isinstance(each, Match) and each.pattern.reads_previous)
         if keeps_keys and getattr(each, "expire", None) is None:
             lines.append(f"{indent}| keeps the state of every key; group_by(..., expire=) frees idle ones")

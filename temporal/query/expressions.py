@@ -2,19 +2,23 @@
 
 import builtins
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, get_args
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 import numpy as np
 import pyarrow as pa
 
 from temporal.model.columns import CONVERSION_ERRORS, arrow_type, scalar
-from temporal.model.errors import QueryError, require_choice
-from temporal.model.time import timezone_name
+from temporal.model.errors import QueryError, require_choice, require_count
+from temporal.model.time import DurationLike, timezone_name
 from temporal.query.aggregates import Aggregated
+from temporal.query.figure_terms import Shifted, framed, smoothed
 from temporal.query.modules import ModuleRef
 from temporal.query.near_misses import PointsToSpellings
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction, as_condition
-from temporal.typing import TruncationUnit
+from temporal.typing import Closed, TruncationUnit
+
+if TYPE_CHECKING:
+    from temporal.query.windows import Rows
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
@@ -139,6 +143,41 @@ class Expr(PointsToSpellings):
     def log(self) -> "Expr":
         """The natural logarithm."""
         return self._apply("log")
+
+    def lag(self, n: int = 1, *, order_by: str | None = None) -> "Expr":
+        """The value `n` events earlier in the group, or null. `order_by` orders events with equal starts."""
+        require_count(n, "lag's n")
+        return Expr(Shifted(self._term, -int(n), order_by=optional_name(order_by, "order_by")))
+
+    def lead(self, n: int = 1, *, order_by: str | None = None) -> "Expr":
+        """The value `n` events later in the group, or null. Final output waits for that event."""
+        require_count(n, "lead's n")
+        return Expr(Shifted(self._term, int(n), order_by=optional_name(order_by, "order_by")))
+
+    def ewm_mean(
+        self, *, alpha: float | None = None, half_life: float | DurationLike | None = None, order_by: str | None = None
+    ) -> "Expr":
+        """The group's exponentially weighted mean so far. Each value moves it by the share `alpha`; nulls are skipped.
+
+        Or give the `half_life` of a value's weight: a number of events, or a length of time such as "5m", which on
+        an integer clock is written "300i". `order_by` orders events with equal starts.
+        """
+        return Expr(smoothed(self._term, alpha, half_life, optional_name(order_by, "order_by")))
+
+    def over(
+        self, size: "DurationLike | Rows | None" = None, closed: Closed = "right", *, order_by: str | None = None
+    ) -> "Expr":
+        """An aggregate for each event: over its group's events so far, or the last `tp.Rows(n)` of them.
+
+        With a duration it is over those that start in `(start - size, start]`, ties included. `closed` says which
+        ends of the span are in, so "left" leaves the event itself out. `order_by` orders events with equal starts.
+        """
+        from temporal.query.windows import Rows  # which is built on expressions
+
+        if isinstance(size, Rows) and size != Rows(size.size):
+            raise QueryError(f"over gives every event a result, so it takes tp.Rows({size.size}), not {size}.")
+        rows, length = (size.size, None) if isinstance(size, Rows) else (None, size)
+        return Expr(framed(self._term, rows, length, closed, optional_name(order_by, "order_by")))
 
     def _apply(self, function: str, *options: Any) -> "Expr":
         return Expr(Builtin((self._term,), function, tuple(map(_constant, options))))

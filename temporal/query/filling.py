@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from temporal.model.errors import QueryError, unknown_name
+from temporal.model.errors import QueryError, require_count, unknown_name
 from temporal.query.expressions import as_value
 from temporal.query.nodes import Node
 from temporal.query.sequences import LINEAR, Fill, Filling
 from temporal.query.terms import Literal
 from temporal.query.window_node import Window
-from temporal.query.windows import Calendar, Hopping, require_count
+from temporal.query.windows import Calendar, Hopping
 
 
 def fill_after(window: Node, value: Any, limit: int | None) -> Fill:

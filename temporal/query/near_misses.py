@@ -40,6 +40,7 @@ _SPELLINGS = {
         "group_by groupby": "Put .group_by(...) before .window(...).",
         "fill where select with_columns top": "Put .aggregate(...) or .apply(...) first.",
     },
+    "JoinedWindows": {f"agg {_AGGREGATES}": "Write .aggregate(name=agg.sum('v'), ...)."},
     "Expr": {
         _AGGREGATES: "Aggregates are functions, such as agg.sum('v'). Add .over() for a figure in each row.",
         "alias": "A keyword gives the name, as in with_columns(name=expression).",

@@ -5,6 +5,7 @@ from typing import ClassVar
 import attrs
 
 from temporal.query.binary import Correlation
+from temporal.query.figures import Figures, WindowJoin
 from temporal.query.nodes import Node, Source, ToEdges, Unary, replace_all
 from temporal.query.patterns import Match
 from temporal.query.sequences import Merge, Ranking, Scan
@@ -28,6 +29,8 @@ def with_row_numbers(plan: Node) -> Node:
         if _settles_ties(node) or (node in wanted and not isinstance(node, Window | Scan | Match | Merge)):
             # Of a join's two sides, only the left one hands its order on.
             wanted.update(node.inputs[:1] if isinstance(node, Correlation) else node.inputs)
+        if isinstance(node, WindowJoin) and node.needs_order:
+            wanted.add(node.right)
     wanted -= {node.input for node in nodes if isinstance(node, NumberRows)}
 
     def numbered(source: Source) -> Node:
@@ -38,5 +41,5 @@ def with_row_numbers(plan: Node) -> Node:
 
 
 def _settles_ties(node: Node) -> bool:
-    is_ordered = node.needs_order if isinstance(node, Window) else isinstance(node, ToEdges | Match | Ranking)
+    is_ordered = node.needs_order if isinstance(node, Window | Figures) else isinstance(node, ToEdges | Match | Ranking)
     return is_ordered and getattr(node, "order_by", None) is None

@@ -11,8 +11,10 @@ import attrs
 
 import udm
 from temporal.model.errors import QueryError
+from temporal.query.aggregates import require_kind
 from temporal.query.binary import Join
 from temporal.query.description import text_of
+from temporal.query.figures import Figures, WindowJoin
 from temporal.query.modules import ModuleRef
 from temporal.query.nodes import EPISODE, Episodes, HoldEnds, Keyed, Node, Source, Transform, Unary, replace_all
 from temporal.query.numbering import NumberRows, with_row_numbers
@@ -21,7 +23,7 @@ from temporal.query.sequences import Scan
 from temporal.query.slices import Slices
 from temporal.query.steps import Needed, Project, Prune, Step, Where
 from temporal.query.strategies import choose_strategy
-from temporal.query.terms import LIFETIME, Column, Term
+from temporal.query.terms import LIFETIME, Term
 from temporal.query.window_node import Window
 
 
@@ -32,6 +34,9 @@ def resolve(plan: Node, repository: udm.Repository | None) -> Node:
         _check_tables(each)
         if isinstance(each, Window):
             each.check_modules()
+        for aggregate in each.aggregated if isinstance(each, Figures | WindowJoin) else ():
+            if aggregate.uda:
+                require_kind(aggregate.uda, is_udo=False)
     if resolved.is_static:
         raise QueryError("A table has no time, so it cannot be a query's result. Join a stream with it.")
     return resolved
@@ -68,16 +73,17 @@ def _bottom_up(plan: Node, rewrite: Callable[[Node], Node]) -> Node:
     return done[plan]
 
 
-def _compute_arguments(window: Node) -> Node:
-    """Computes a window's arguments ahead of it: once for each event, however many windows that is in."""
-    if not isinstance(window, Window):
-        return window
-    computed = tuple((name, term) for term, name in window.argument_columns.items() if term != Column(name))
-    return window.with_inputs(Transform(window.input, (Project(computed, keeps_others=True),))) if computed else window
+def _compute_arguments(each: Node) -> Node:
+    """Computes the arguments of aggregates and figures ahead: once for each event, however many windows that is in."""
+    if not isinstance(each, Window | Figures | WindowJoin):
+        return each
+    computed = tuple((name, term) for term, name in each.argument_columns.items() if name not in term.reads)
+    *others, members = each.inputs
+    return each.with_inputs(*others, Transform(members, (Project(computed, keeps_others=True),))) if computed else each
 
 
 def _split_episodes(each: Node) -> Node:
-    if isinstance(each, Window | Scan | Match) and each.expire is not None:
+    if isinstance(each, Window | Scan | Match | Figures) and each.expire is not None:
         return attrs.evolve(each, input=Episodes(each.input, each.keys, each.expire), keys=(*each.keys, EPISODE))
     return each
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, get_args
 import attrs
 
 from temporal.model.columns import HIDDEN
-from temporal.model.errors import QueryError, require_choice, suggest, unknown_name
+from temporal.model.errors import QueryError, require_choice, require_count, suggest, unknown_name
 from temporal.model.time import Duration
 from temporal.query.aggregates import Aggregated
 from temporal.query.expressions import Expr, as_term
@@ -14,7 +14,7 @@ from temporal.query.nodes import Keyed, Revisions, Traits, replace_all
 from temporal.query.pattern_syntax import Absence, Element, Variable, absences_at_edge, parse
 from temporal.query.steps import Needed
 from temporal.query.terms import Alias, PreviousValue, Reference, Term, as_condition
-from temporal.query.windows import Rows, require_count
+from temporal.query.windows import Rows
 from temporal.typing import Contiguity, MatchTimestamps
 
 BUDGET = 20_000_000

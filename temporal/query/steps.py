@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import attrs
 
-from temporal.model.columns import HIDDEN
+from temporal.model.columns import HIDDEN, visible
 from temporal.query.terms import LIFETIME, Column, Term
 
 Needed: TypeAlias = frozenset[str] | None
@@ -110,13 +110,15 @@ class Drop(Step):
     names: tuple[str, ...]
 
     def pruned(self, needed: Needed) -> tuple[Step | None, Needed]:
+        if not visible(self.names):  # later steps would pass the planner's columns on unasked
+            return self, plus(needed, frozenset(self.names))
         return self if needed is None else None, needed
 
     def input_name(self, name: str) -> str | None:
         return name
 
     def __str__(self) -> str:
-        return f"drop {', '.join(self.names)}"
+        return f"drop {', '.join(name.removeprefix(HIDDEN) for name in self.names)}"
 
 
 @attrs.frozen

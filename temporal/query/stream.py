@@ -8,10 +8,10 @@ import attrs
 
 import udm
 from temporal.model.columns import HIDDEN, RESERVED
-from temporal.model.errors import QueryError, require_choice
+from temporal.model.errors import QueryError, require_choice, require_count
 from temporal.model.time import Duration, DurationLike
-from temporal.query import binary, nodes, optimizer, sequences, steps
-from temporal.query.aggregates import Aggregated
+from temporal.query import binary, figures, nodes, optimizer, sequences, steps
+from temporal.query.aggregates import Aggregate, Aggregated
 from temporal.query.explain import explain
 from temporal.query.expressions import (
     Expr,
@@ -28,8 +28,19 @@ from temporal.query.near_misses import PointsToSpellings
 from temporal.query.patterns import BUDGET, Match, Pattern
 from temporal.query.terms import LIFETIME, Column, Term
 from temporal.query.window_node import Window
-from temporal.query.windows import Delimited, Rows, WindowSpec, as_spec, require_count
-from temporal.typing import BandTime, Clip, Contiguity, Emit, Endpoint, JoinKind, MatchTimestamps, Members, Timestamps
+from temporal.query.windows import Delimited, Rows, WindowSpec, as_spec
+from temporal.typing import (
+    BandTime,
+    Clip,
+    Closed,
+    Contiguity,
+    Emit,
+    Endpoint,
+    JoinKind,
+    MatchTimestamps,
+    Members,
+    Timestamps,
+)
 from udm.modules import Fold, Operator
 from udm.windows import WindowType
 
@@ -38,10 +49,26 @@ On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
 
 
 class Groups(PointsToSpellings):
-    """A stream that is split by key. Keys lead the output's columns, and null is a key like any other."""
+    """A stream that is split by key. Keys lead the columns of results, and null is a key like any other."""
 
     def __init__(self, plan: nodes.Node, keys: tuple[str, ...] = (), expire: Duration | None = None) -> None:
         self._plan, self._keys, self._expire = plan, keys, expire
+
+    def where(self, condition: Expr | str) -> "Stream":
+        """Keeps the events for which the condition is true; null is not."""
+        return self._step(steps.Where(condition_term(condition)))
+
+    def select(self, /, *names: Expr | str, **exprs: Any) -> "Stream":
+        """Keeps the named columns and adds the computed ones. The lifetime always stays."""
+        kept = {name: Column(name) for name in column_names(names, "select") if name not in LIFETIME}
+        return self._step(steps.Project(tuple((kept | _computed(exprs)).items()), keeps_others=False))
+
+    def with_columns(self, /, **exprs: Any) -> "Stream":
+        """Adds or replaces columns. Each expression reads the columns as they were before.
+
+        Here, and in `where` and `select`, `lag`, `lead`, `ewm_mean` and `over` read the other events of the group.
+        """
+        return self._step(steps.Project(tuple(_computed(exprs).items()), keeps_others=True))
 
     def window(
         self,
@@ -113,6 +140,9 @@ class Groups(PointsToSpellings):
         events = self._plan if checked.reads_end else nodes.ToPoints(self._plan, "start")
         return Stream(Match(events, self._keys, checked, self._expire, optional_name(order_by, "order_by")))
 
+    def _step(self, step: steps.Step) -> "Stream":
+        return Stream(figures.with_step(self._plan, step, self._keys, self._expire))
+
 
 class Windows(PointsToSpellings):
     """Windows that wait to be told what to compute."""
@@ -122,19 +152,7 @@ class Windows(PointsToSpellings):
 
     def aggregate(self, /, **aggs: Expr) -> "Stream":
         """One event for each window that has members, with a column for each aggregate."""
-        if not aggs:
-            raise QueryError("aggregate() needs at least one aggregate, such as n=agg.count().")
-        aggregates = {}
-        for name, given in aggs.items():
-            if not (isinstance(given, Expr) and isinstance(term := as_term(given), Aggregated)):
-                raise QueryError(
-                    f"{name}={given!r} is not an aggregate. Use agg.sum(...) or agg.call(...), "
-                    "and compute with the results afterwards, in with_columns."
-                )
-            aggregates[name] = term.aggregate
-            if _new_name(name) in self._window.keys:
-                raise QueryError(f"The aggregate {name!r} has the name of a key. Give it another.")
-        return Stream(attrs.evolve(self._window, aggregates=tuple(aggregates.items())))
+        return Stream(attrs.evolve(self._window, aggregates=_aggregates(aggs, self._window.keys)))
 
     def apply(self, udo: Operator | type[Operator] | str, /, **params: Any) -> "Stream":
         """The events that a UDO, given by class, instance or registered name, yields for each window."""
@@ -169,21 +187,19 @@ class Windows(PointsToSpellings):
         )
 
 
+class JoinedWindows(PointsToSpellings):
+    """The windows of a `window_join`, which wait to be told what to compute."""
+
+    def __init__(self, join: figures.WindowJoin) -> None:
+        self._join = join
+
+    def aggregate(self, /, **aggs: Expr) -> "Stream":
+        """Each left event, with a column for each aggregate of its right events. With none, counts are 0."""
+        return Stream(attrs.evolve(self._join, figures=_aggregates(aggs, self._join.left_keys)))
+
+
 class Stream(Groups):
     """An immutable plan over named sources. It holds no data, and is bound to data when it runs."""
-
-    def where(self, condition: Expr | str) -> "Stream":
-        """Keeps the events for which the condition is true; null is not."""
-        return self._step(steps.Where(condition_term(condition)))
-
-    def select(self, /, *names: Expr | str, **exprs: Any) -> "Stream":
-        """Keeps the named columns and adds the computed ones. The lifetime always stays."""
-        kept = {name: Column(name) for name in column_names(names, "select") if name not in LIFETIME}
-        return self._step(steps.Project(tuple((kept | _computed(exprs)).items()), keeps_others=False))
-
-    def with_columns(self, /, **exprs: Any) -> "Stream":
-        """Adds or replaces columns. Each expression reads the columns as they were before."""
-        return self._step(steps.Project(tuple(_computed(exprs).items()), keeps_others=True))
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> "Stream":
         """Takes `{"old": "new"}` or `old="new"`."""
@@ -319,6 +335,20 @@ class Stream(Groups):
             binary.BandJoin(left, right, *_keys(on), _optional_term(where), how, before=back, after=ahead, time=time)
         )
 
+    def window_join(
+        self, other: "Stream", on: On = None, before: DurationLike = 0, after: DurationLike = 0, closed: Closed = "both"
+    ) -> JoinedWindows:
+        """For each event, the events of `other` with its key that start from `before` its start until `after` it.
+
+        Follow it with `aggregate`. `closed` says which ends of that span are in: "left" leaves out the last instant,
+        as a feature that must not see the moment of its label does.
+        """
+        require_choice("closed", closed, get_args(Closed))
+        back, ahead = Duration.of(before, "before"), Duration.of(after, "after")
+        if back.amount + ahead.amount < (closed != "both"):
+            raise QueryError(f"A window from before={before!r} to after={after!r} with closed={closed!r} is empty.")
+        return JoinedWindows(figures.WindowJoin(self._plan, plan_of(other), *_keys(on), back, ahead, closed))
+
     def clip_by(self, other: "Stream", on: On = None) -> "Stream":
         """Each event ends, at the latest, at the first strictly later start in `other` that has its key."""
         return Stream(binary.ClipBy(self._plan, nodes.ToPoints(plan_of(other), "start"), *_keys(on)))
@@ -337,15 +367,32 @@ class Stream(Groups):
     def __repr__(self) -> str:
         return f"<Stream {' -> '.join(map(str, self._plan.walk()))}>"
 
-    def _step(self, step: steps.Step) -> "Stream":
-        return Stream(nodes.Transform(self._plan, (step,)))
-
 
 def plan_of(stream: object) -> nodes.Node:
     if isinstance(stream, Stream):
         return stream._plan
-    mends = {Groups: " Add .window(...).aggregate(...).", Windows: " Add .aggregate(...) or .apply(...)."}
+    mends = {
+        Groups: " Add .window(...).aggregate(...).",
+        Windows: " Add .aggregate(...) or .apply(...).",
+        JoinedWindows: " Add .aggregate(...).",
+    }
     raise QueryError(f"Expected a stream, not {type(stream).__name__}.{mends.get(type(stream), '')}")
+
+
+def _aggregates(aggs: Mapping[str, Expr], keys: tuple[str, ...]) -> tuple[tuple[str, Aggregate], ...]:
+    if not aggs:
+        raise QueryError("aggregate() needs at least one aggregate, such as n=agg.count().")
+    aggregates = {}
+    for name, given in aggs.items():
+        if not (isinstance(given, Expr) and isinstance(term := as_term(given), Aggregated)):
+            raise QueryError(
+                f"{name}={given!r} is not an aggregate. Use agg.sum(...) or agg.call(...), "
+                "and compute with the results afterwards, in with_columns."
+            )
+        aggregates[name] = term.aggregate
+        if _new_name(name) in keys:
+            raise QueryError(f"The aggregate {name!r} has the name of a key. Give it another.")
+    return tuple(aggregates.items())
 
 
 def _check_measures(pattern: Pattern, keys: tuple[str, ...]) -> None:

@@ -1,10 +1,11 @@
 """The tree behind an expression. Unlike `Expr`, whose `==` builds a comparison, terms compare by value."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import attrs
 
+from temporal.model.columns import HIDDEN
 from temporal.query.modules import ModuleRef, stable_text
 
 LIFETIME = frozenset({"_start", "_end"})
@@ -134,6 +135,14 @@ def as_condition(term: Term) -> Term:
     if isinstance(term, Compound) and (passes_on or isinstance(term, PreviousValue | Reference)):
         return attrs.evolve(term, operands=tuple(map(as_condition, term.operands)))
     return term
+
+
+def argument_columns(arguments: Iterable[Term]) -> dict[Term, str]:
+    """Where an operator finds each of its arguments. The planner computes those that are not plain columns."""
+    return {
+        term: term.name if isinstance(term, Column) and term.name not in LIFETIME else f"{HIDDEN}{number}"
+        for number, term in enumerate(dict.fromkeys(arguments))
+    }
 
 
 def _option_text(option: object) -> str:

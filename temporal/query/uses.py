@@ -9,6 +9,8 @@ import attrs
 from temporal.query import steps
 from temporal.query.aggregates import Aggregate
 from temporal.query.binary import Correlation
+from temporal.query.figure_terms import Over, Shifted, Smoothed
+from temporal.query.figures import Figures, WindowJoin
 from temporal.query.nodes import Keyed, Node, Source, Transform
 from temporal.query.patterns import Match
 from temporal.query.sequences import Scan, Top
@@ -81,8 +83,10 @@ def _uses(part: Any, port: int) -> Iterator[tuple[str, Use]]:
         yield from ((name, Use.KEY) for name in keys)
     wanted = [(term, Use.ORDERED) for term in part.ranking] if isinstance(part, Top) else []
     wanted += [(Column(part.order_by), Use.ORDERED)] if getattr(part, "order_by", None) else []
-    for each in parts(part):
-        if isinstance(each, Aggregate) and each.function in _AGGREGATES:
+    for each in () if isinstance(part, WindowJoin) and not port else parts(part):
+        if isinstance(each, Smoothed):
+            wanted.append((each.operand, Use.NUMBER))
+        elif isinstance(each, Aggregate) and each.function in _AGGREGATES:
             wanted.append((each.arguments[-1], _AGGREGATES[each.function]))
         elif isinstance(each, Builtin) and (use := _use_of_operands(each)):
             wanted += [(term, use) for term in each.operands]
@@ -102,6 +106,8 @@ def _passed_on(term: Term) -> Iterator[str]:
     """The columns whose values a term can give as they are."""
     if isinstance(term, Column):
         yield term.name
+    elif isinstance(term, Shifted) or (isinstance(term, Over) and term.aggregate.function in _PICKS):
+        yield from _passed_on(term.arguments[0])
     elif isinstance(term, PreviousValue | Reference) or (isinstance(term, Builtin) and term.function == "fill_null"):
         yield from (name for operand in term.operands for name in _passed_on(operand))
     elif isinstance(term, Builtin) and term.function == "when":
@@ -113,5 +119,9 @@ def _defined(part: Any) -> _Origins:
         return {new: old for old, new in part.names}
     if isinstance(part, steps.Project):
         return {name: next(_passed_on(term), None) for name, term in part.columns}
+    if isinstance(part, Figures):
+        return {name: next(_passed_on(figure), None) for name, figure in part.figures}
+    if isinstance(part, WindowJoin):
+        return dict.fromkeys(name for name, _ in part.figures)
     aggregates = part.aggregates if isinstance(part, Window) else ()
     return {k: next(_passed_on(v.arguments[0]), None) if v.function in _PICKS else None for k, v in aggregates}

@@ -4,7 +4,6 @@ from typing import ClassVar, NamedTuple
 
 import attrs
 
-from temporal.model.columns import HIDDEN
 from temporal.model.errors import QueryError
 from temporal.model.time import BEGINNING, Duration
 from temporal.query.aggregates import Aggregate, needs_order, require_kind
@@ -12,7 +11,7 @@ from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Keyed, Revisions, Traits
 from temporal.query.patterns import Pattern
 from temporal.query.steps import Needed, plus
-from temporal.query.terms import LIFETIME, Column, Term
+from temporal.query.terms import Term, argument_columns
 from temporal.query.windows import (
     Band,
     Calendar,
@@ -133,14 +132,8 @@ class Window(Keyed):
 
     @property
     def argument_columns(self) -> dict[Term, str]:
-        """Where the window finds each argument. The planner computes those that are not plain columns."""
-        terms = dict.fromkeys(term for _, each in self.aggregates for term in each.arguments)
-        if isinstance(self.spec, Delimited):
-            terms[self.spec.condition] = None
-        return {
-            term: term.name if isinstance(term, Column) and term.name not in LIFETIME else f"{HIDDEN}{number}"
-            for number, term in enumerate(terms)
-        }
+        terms = [term for _, each in self.aggregates for term in each.arguments]
+        return argument_columns([*terms, self.spec.condition] if isinstance(self.spec, Delimited) else terms)
 
     def needs(self, needed: Needed) -> tuple[Needed, ...]:
         if self.needs_order:

@@ -1,7 +1,6 @@
 """Window specs: which spans of time a window operator cuts."""
 
 import copy
-import numbers
 from collections.abc import Mapping
 from typing import Any, ClassVar, get_args
 
@@ -9,7 +8,7 @@ import attrs
 
 import udm
 from temporal.model.calendar import DAY, FIRST_MONDAY
-from temporal.model.errors import QueryError, require_choice
+from temporal.model.errors import QueryError, require_choice, require_count
 from temporal.model.time import ZERO, Clock, Duration, DurationLike, timezone_name
 from temporal.query.expressions import Expr, condition_term
 from temporal.query.modules import ModuleRef
@@ -282,8 +281,3 @@ def context_aware_type(spec: WindowSpec) -> ModuleRef | None:
     if isinstance(spec, UserWindow) and isinstance(spec.reference.module, udm.ContextAwareWindow):
         return spec.reference
     return None
-
-
-def require_count(value: object, role: str) -> None:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not 0 < int(value) < 2**62:
-        raise QueryError(f"{role} must be a positive whole number, not {value!r}.")

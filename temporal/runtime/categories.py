@@ -17,8 +17,9 @@ from temporal.model.batch import Shape
 from temporal.model.errors import QueryError
 from temporal.model.ordering import sort_with_ties
 from temporal.operators.joins.layout import JoinLayout
-from temporal.query import binary, nodes, patterns, sequences, steps
+from temporal.query import binary, figures, nodes, patterns, sequences, steps
 from temporal.query.aggregates import Aggregated
+from temporal.query.figure_terms import Over, Shifted
 from temporal.query.nodes import Node
 from temporal.query.terms import Builtin, Column, PreviousValue, Reference, Term
 from temporal.query.window_node import Window
@@ -59,6 +60,8 @@ def require_no_ranking(plan: Node, shapes: Mapping[Node, Shape]) -> None:
             left, right = (layout.side(port, defaultdict(frozenset, each)) for port, each in enumerate(inputs))
             ordered[node] = left | right
             _follow_all([node.where], ordered[node])
+        elif isinstance(node, figures.WindowJoin):
+            ordered[node] = {**inputs[0], **{name: _follow(Aggregated(each), inputs[1]) for name, each in node.figures}}
         elif isinstance(node, binary.Union):
             both = {name: paths | inputs[1].get(name, _NOWHERE) for name, paths in inputs[0].items()}
             ordered[node] = {**inputs[1], **both}
@@ -98,6 +101,8 @@ def _through_node(node: Node, ordered: PathsByColumn) -> PathsByColumn:
             _refuse_ranking("top", node.ranking, ordered)
         case patterns.Previous():
             return {**ordered, **{name: _follow(term, ordered) for name, term in node.columns}}
+        case figures.Figures():
+            return {**ordered, **{name: _follow(term, ordered) for name, term in node.figures}}
         case Window():
             _follow_all([node.spec.condition] if isinstance(node.spec, Delimited) else [], ordered)
             results = [(name, Aggregated(each)) for name, each in node.aggregates]
@@ -140,9 +145,9 @@ def _follow(term: Term, ordered: PathsByColumn) -> Paths:
             _refuse_ranking(str(term), term.operands, ordered)
         case Builtin(function="field", options=(name,)):
             return frozenset(path[1:] for path in found[0] if path[:1] == (name,))
-        case Builtin(function="fill_null" | "when") | PreviousValue() | Reference():
+        case Builtin(function="fill_null" | "when") | PreviousValue() | Reference() | Shifted():
             return _NOWHERE.union(*found)
-        case Aggregated(aggregate):
+        case Aggregated(aggregate) | Over(aggregate):
             if (place := _RANKED_ARGUMENT.get(aggregate.function)) is not None:
                 _refuse_ranking(str(aggregate), [aggregate.arguments[place]], ordered)
             return found[0] if aggregate.function in _PASS_VALUES_ON else _NOWHERE

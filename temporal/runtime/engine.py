@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 import udm
-from temporal.model.errors import QueryError, SnapshotError, TemporalError, require_choice, unknown_name
+from temporal.model.errors import QueryError, SnapshotError, TemporalError, require_choice, require_count, unknown_name
 from temporal.operators.base import Saved
 from temporal.query import optimizer
 from temporal.query.declarations import declared_by
 from temporal.query.explain import explain
 from temporal.query.stream import Stream, plan_of
-from temporal.query.windows import require_count
 from temporal.runtime.checkpoint import container, format_2, opening
 from temporal.runtime.dispatch import Dispatcher
 from temporal.runtime.ingress.data import can_fit

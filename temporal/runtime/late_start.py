@@ -23,6 +23,7 @@ from temporal.operators.windows.assigners.build import assigner_of
 from temporal.operators.windows.assigners.hopping import Hopping
 from temporal.query import binary, nodes, sequences, steps, windows
 from temporal.query.description import describe
+from temporal.query.figures import Figures, WindowJoin
 from temporal.query.nodes import Node
 from temporal.query.numbering import NumberRows
 from temporal.query.pattern_syntax import Succession, Variable
@@ -191,6 +192,10 @@ class LatePlan:
             case sequences.DistinctWithin(within=within):
                 gap = self._checked(node, gap, Doubt.EVENTS).by_starts(self._ticks(within) - 1)
                 return attrs.evolve(gap, has_false=True)
+            case Figures(reaches_back=list() as lengths):
+                reach = max(map(self._ticks, lengths), default=0)
+                gap = self._checked(node, gap, Doubt.EVENTS).by_starts(reach)
+                return attrs.evolve(gap, has_false=True)
             case sequences.Fill():
                 return self._gap_of_fill(node, gap)
             case Match():
@@ -200,7 +205,7 @@ class LatePlan:
         # A scan, a `prev` and whatever else has no rule can depend on events of any age.
         self._counts_from_start(node)
         self._done[node] = node.with_inputs(self._true_part(node.inputs[0]))
-        return Gap(gap.starts, gap.ends, gap.doubt if isinstance(node, Previous) else Doubt.NOTHING)
+        return Gap(gap.starts, gap.ends, gap.doubt if isinstance(node, Previous | Figures) else Doubt.NOTHING)
 
     def _gap_of_two(self, node: binary.Binary, left: Gap, right: Gap) -> Gap:
         both = left | right
@@ -212,6 +217,11 @@ class LatePlan:
             return attrs.evolve(
                 (left | self._checked(node, right, Doubt.EVENTS)).doubting(Doubt.EVENTS), has_false=True
             )
+        if isinstance(node, WindowJoin):
+            if right == Gap():
+                return left.reading_starts()
+            right = self._checked(node, right, Doubt.EVENTS).by_starts(self._ticks(node.before))
+            return attrs.evolve(left | right, has_false=True)
         assert isinstance(node, binary.Join)
         is_band, of_points = isinstance(node, binary.BandJoin), self._longest[node.left] == 1
         # Only where an absent partner shows can a missed event make a false result.

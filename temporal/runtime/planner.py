@@ -10,12 +10,14 @@ from temporal.operators.base import Operator
 from temporal.operators.joins.clip import ClipOperator
 from temporal.operators.joins.join import JoinOperator
 from temporal.operators.joins.union import UnionOperator
+from temporal.operators.joins.window import WindowJoinOperator
 from temporal.operators.patterns.operator import MatchOperator
 from temporal.operators.patterns.previous import PreviousOperator
 from temporal.operators.patterns.windowed import build_window_match
 from temporal.operators.sequences.coverage import MergeOperator
 from temporal.operators.sequences.edges import EdgesOperator
 from temporal.operators.sequences.episodes import EpisodesOperator
+from temporal.operators.sequences.figures.operator import GroupFigures
 from temporal.operators.sequences.fill import FillOperator
 from temporal.operators.sequences.scan import ScanOperator
 from temporal.operators.sequences.selection import FirstWithin, Greatest
@@ -25,7 +27,7 @@ from temporal.operators.spans.numbering import RowNumbering
 from temporal.operators.spans.transform import TransformOperator
 from temporal.operators.versions import Versions
 from temporal.operators.windows.build import build_slices, build_window, earliest_window_start
-from temporal.query import binary, nodes, optimizer, patterns, sequences
+from temporal.query import binary, figures, nodes, optimizer, patterns, sequences
 from temporal.query.nodes import Node, Revisions
 from temporal.query.numbering import NumberRows
 from temporal.query.slices import Slices
@@ -105,6 +107,10 @@ class Planner:
                 return TimedScanOperator(node, upstream, emit, self.max_windows)
             case sequences.Scan():
                 return ScanOperator(node, upstream, emit)
+            case figures.Figures():
+                return GroupFigures(node, upstream, emit)
+            case figures.WindowJoin():
+                return WindowJoinOperator(node, inputs[0], inputs[1], emit)
             case patterns.Previous():
                 return PreviousOperator(node, upstream)
             case patterns.Match():
@@ -137,6 +143,8 @@ def cti_before_any_data(plan: Node, ctis: Mapping[str, int], clock: Clock) -> in
         cti = ctis[node.name] if isinstance(node, nodes.Source) else min(promised[each] for each in node.inputs)
         if node.is_static:
             cti = INFINITY
+        elif isinstance(node, figures.WindowJoin):
+            cti = promised[node.left]
         elif isinstance(node, binary.BandJoin):
             cti = moved(cti, -max(clock.ticks(node.before, "before"), clock.ticks(node.after, "after"), 0))
         elif isinstance(node, nodes.ShiftTime):

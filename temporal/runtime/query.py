@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.changes import Changes, Part, no_changes
-from temporal.model.errors import QueryError
+from temporal.model.errors import QueryError, require_count
 from temporal.model.time import BEGINNING, Clock
 from temporal.operators.base import Saved, load_batch, save_batch
-from temporal.query.windows import require_count
 from temporal.runtime.present import CurrentResults
 
 Sink = Callable[[Changes], object]

@@ -21,11 +21,12 @@ class Aggregate(Expression):
         # In `match` it is also an expression, over the events bound so far.
         x = self.argument
         super().__init__(lambda cursor: cursor.aggregated(self), x.reads_end, x.looks_back, x.variables, (self,))
+        self.figures = x.figures
 
     def where(self, condition):
         return replace(self, argument=expressions.call(lambda holds, x: x if holds else None, condition, self.argument))
 
-    def over(self, members, lifetimes, span):
+    def of(self, members, lifetimes, span):
         pairs = zip(map(self.argument.value_of, members), lifetimes, strict=True)
         kept = [(value, lifetime) for value, lifetime in pairs if value is not None]
         if not kept:

@@ -8,11 +8,13 @@ from tests.oracle.records import as_function
 
 
 class Expression:
-    def __init__(self, value_of, reads_end=False, looks_back=False, variables=frozenset(), aggregates=()):
+    def __init__(self, value_of, reads_end=False, looks_back=False, variables=frozenset(), aggregates=(), figures=()):
         self.value_of = value_of
         self.reads_end = reads_end
         # For `match`: whether it holds a `prev`, the variables of its `ref`s, and the aggregates in it.
         self.looks_back, self.variables, self.aggregates = looks_back, variables, aggregates
+        # What each figure in it needs. `figures.py` adds the methods that make them.
+        self.figures = figures
 
     def is_null(self):
         return call(lambda value: value is None, self)
@@ -54,6 +56,7 @@ def call(function, *arguments):
         looks_back=any(argument.looks_back for argument in arguments),
         variables=frozenset().union(*(argument.variables for argument in arguments)),
         aggregates=tuple(each for argument in arguments for each in argument.aggregates),
+        figures=tuple(each for argument in arguments for each in argument.figures),
     )
 
 

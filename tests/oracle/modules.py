@@ -56,7 +56,7 @@ class Aggregation:
         return tuple(self.aggregates)
 
     def results(self, members, lifetimes, span):
-        row = {name: plain(each.over(members, lifetimes, span)) for name, each in self.aggregates.items()}
+        row = {name: plain(each.of(members, lifetimes, span)) for name, each in self.aggregates.items()}
         return [Event(span.start, span.end, row)]
 
 

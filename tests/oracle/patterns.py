@@ -35,7 +35,7 @@ class Cursor:
             for index, binding in enumerate(self.bound)
             if not variables or binding.variable in variables
         ]
-        return aggregate.over(members, lifetimes=[None] * len(members), span=None)
+        return aggregate.of(members, lifetimes=[None] * len(members), span=None)
 
 
 def prev(x):

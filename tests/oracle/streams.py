@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
-from tests.oracle import filling, sequences, spans, two_streams
+from tests.oracle import figures, filling, sequences, spans, two_streams
 from tests.oracle.events import RefusedError
 from tests.oracle.matching import Matcher, Matching, WindowedMatching
 from tests.oracle.modules import Aggregation, Application, instantiate
@@ -14,6 +15,14 @@ from tests.oracle.windows import WindowType
 
 def _method(operator):
     return lambda self, *arguments, **options: self.then(operator, *arguments, **options)
+
+
+def _step(operator):
+    def method(self, *arguments, **options):
+        grouped = self if isinstance(self, Grouped) else self.group_by()
+        return grouped.stream.then(figures.with_figures, operator, grouped.keys, grouped.expire, *arguments, **options)
+
+    return method
 
 
 @dataclass(frozen=True)
@@ -37,9 +46,9 @@ class Stream:
 
         return Stream(sources, compute)
 
-    where = _method(spans.where)
-    select = _method(spans.select)
-    with_columns = _method(spans.with_columns)
+    where = _step(spans.where)
+    select = _step(spans.select)
+    with_columns = _step(spans.with_columns)
     rename = _method(spans.rename)
     drop = _method(spans.drop)
     explode = _method(spans.explode)
@@ -62,6 +71,9 @@ class Stream:
             raise RefusedError("only a hopping aggregate can be filled")
         return self.then(filling.fill, self.windowing, value, limit)
 
+    def window_join(self, other, **options):
+        return SimpleNamespace(aggregate=lambda **given: self.then(figures.window_join, other, given, **options))
+
     def group_by(self, *keys, expire=None):
         return Grouped(self, keys, expire)
 
@@ -80,6 +92,10 @@ class Grouped:
     stream: Stream
     keys: tuple
     expire: int | None
+
+    where = _step(spans.where)
+    select = _step(spans.select)
+    with_columns = _step(spans.with_columns)
 
     def window(self, spec, members=None, clip="full", timestamps=None, order_by=None, **parameters):
         if not isinstance(spec, WindowType):

@@ -13,14 +13,13 @@ from temporal.hosting.placement import placements
 from temporal.hosting.shuffle import SHUFFLE_BLOCKS
 from temporal.hosting.stages import Placement, Route, Spread, Stage
 from temporal.model.batch import Shape
-from temporal.model.errors import QueryError
+from temporal.model.errors import QueryError, require_count
 from temporal.model.time import Clock
 from temporal.query import optimizer
 from temporal.query.nodes import HoldEnds, Node, Revisions, Source
 from temporal.query.numbering import with_row_numbers
 from temporal.query.slices import Slices
 from temporal.query.stream import Stream, plan_of
-from temporal.query.windows import require_count
 from temporal.runtime.checkpoint.filing import Address, file_nodes
 from temporal.runtime.planner import Planner
 from temporal.runtime.running import bind_inputs

@@ -16,12 +16,11 @@ from temporal.hosting.running import run_stage
 from temporal.hosting.stages import Exchange, Route, SourceFeed, Spread, sources_by_port
 from temporal.model.batch import Shape
 from temporal.model.changes import Changes
-from temporal.model.errors import require_choice
+from temporal.model.errors import require_choice, require_count
 from temporal.query import optimizer
 from temporal.query.description import describe
 from temporal.query.nodes import Node, Source, Traits
 from temporal.query.stream import Stream, plan_of
-from temporal.query.windows import require_count
 from temporal.runtime.checkpoint.format_1_digests import digest
 from temporal.runtime.running import bind_inputs
 from temporal.typing import Emit

@@ -5,7 +5,7 @@ import attrs
 import udm
 from temporal.hosting.placement import copied_from
 from temporal.model.time import Duration
-from temporal.query import binary, nodes, optimizer, sequences
+from temporal.query import binary, figures, nodes, optimizer, sequences
 from temporal.query.aggregates import Aggregate
 from temporal.query.nodes import Node
 from temporal.query.patterns import Match
@@ -99,6 +99,11 @@ class Probe:
                 ]
             case sequences.Scan():
                 return [Link(number, "before", keys)]
+            case figures.Figures():
+                return [Link(number, "same start", same), Link(number, "before", keys)]
+            case figures.WindowJoin() if port:
+                keys = tuple(zip(node.left_keys, node.right_keys, strict=True))
+                return [Link(number, "same start", keys, node.before, node.after)]
             case sequences.Fill():
                 return [Link(number, "last before", keys)]
             case sequences.Merge() | sequences.SkipFirst():

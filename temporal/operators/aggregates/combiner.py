@@ -41,6 +41,10 @@ class Arguments:
     def names(self, aggregate: Aggregate) -> list[str]:
         return [self._names[term] for term in aggregate.arguments]
 
+    def reads(self, aggregate: Aggregate) -> list[str]:
+        """The columns of its arguments, or of the payloads that it is handed."""
+        return self.feed(aggregate).names if aggregate.uda else self.names(aggregate)
+
     def feed(self, aggregate: Aggregate) -> ModuleInput:
         assert aggregate.uda is not None
         names = self.names(aggregate)

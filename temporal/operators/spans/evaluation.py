@@ -21,6 +21,7 @@ from temporal.operators.spans.calls import FunctionCall
 from temporal.operators.spans.functions import resolve
 from temporal.operators.spans.operands import Value, aligned
 from temporal.query.aggregates import Aggregated
+from temporal.query.figure_terms import Figure
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction
 
 _TAKE_PATTERNS = ("matches", "replace_matches", "split")
@@ -72,8 +73,13 @@ def _compiled(term: Term, clock: Clock) -> Callable[[Batch], Value]:
     if isinstance(term, UserFunction):
         arguments, call = [formula(operand, clock) for operand in term.operands], FunctionCall(term)
         return lambda batch: call([argument(batch) for argument in arguments], len(batch))
+    if isinstance(term, Figure):
+        raise QueryError(
+            f"{term} reads the events around each one, which only with_columns, select and where can do. "
+            "Give it a name there first, as in group_by(...).with_columns(x=...)."
+        )
     if not isinstance(term, Builtin):
-        places = "window(...).aggregate(...) or " if isinstance(term, Aggregated) else ""
+        places = "window(...).aggregate(...), before .over(...), or in " if isinstance(term, Aggregated) else ""
         raise QueryError(f"{term} reads several events, so it belongs in {places}the define= or measures= of match.")
     if term.function != "when":
         return _builtin(term, [_compiled(operand, clock) for operand in term.operands])

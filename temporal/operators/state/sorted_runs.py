@@ -177,13 +177,13 @@ class SortedRuns:
         """Removes the rows that start or end earlier than this, and returns their refs."""
         return self._discard(keys, _or(least_start, keys, BEGINNING), _or(least_end, keys, BEGINNING), END)[0]
 
-    def expire(self, keys: Ints, time: int, field: int = END) -> Ints:
+    def expire(self, keys: Ints, time: int | Ints, field: int = END) -> Ints:
         """Removes the rows whose start and `field` are before the time, or all at `INFINITY`.
 
         Returns for each key a time that the next to go has not passed. That is `INFINITY` only if none is left.
         """
         bound = np.full(len(keys), time)
-        return self._discard(keys, _or(bound if time == INFINITY else None, keys, BEGINNING), bound, field)[1]
+        return self._discard(keys, np.where(bound == INFINITY, INFINITY, BEGINNING), bound, field)[1]
 
     def pop_from(self, keys: Ints, least_start: Ints) -> RunRows:
         """Removes and returns the rows that start no earlier than this."""

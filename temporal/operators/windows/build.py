@@ -47,9 +47,7 @@ def build_slices(node: Slices, upstream: Shape, emit: str) -> SlicingOperator:
     aggregates = {f"{columns.HIDDEN}{number}": each for number, each in enumerate(node.aggregates)}
     arguments = Arguments(upstream.schema, dict(node.arguments), order)
     combiner, as_points = Combiner(aggregates, arguments), node.as_points
-    read = {
-        name for each in node.aggregates for name in (arguments.feed(each).names if each.uda else arguments.names(each))
-    }
+    read = {name for each in node.aggregates for name in arguments.reads(each)}
     layout = StoreLayout(
         _among(upstream.schema, {*read, node.delimiter, *(order.columns if node.reads_order else ())}),
         traits.revisions != Revisions.NONE,

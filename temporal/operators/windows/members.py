@@ -19,6 +19,15 @@ from temporal.operators.windows.slices.store import SliceStore
 PAIRS_AT_ONCE = 1 << 19
 
 
+def parts_of_lists(sizes: Ints) -> Iterator[tuple[int, int]]:
+    """Divides lists of these sizes into ranges that have about `PAIRS_AT_ONCE` members."""
+    bounds, first = np.append(0, np.cumsum(sizes)), 0
+    while first < len(sizes):
+        stop = max(int(np.searchsorted(bounds, bounds[first] + PAIRS_AT_ONCE, "right")) - 1, first + 1)
+        yield first, stop
+        first = stop
+
+
 class MemberLists(NamedTuple):
     """Window w spans `start[w]` to `end[w]`, and has the events from `bounds[w]` up to `bounds[w + 1]`, in order."""
 
@@ -54,11 +63,8 @@ class Members(NamedTuple):
 
     def rows(self) -> Iterator[tuple[int, Ints, Ints]]:
         """For some windows at a time: the first of them, the bounds of each one's list, and the rows in the lists."""
-        bounds, first = np.append(0, np.cumsum(self.windows.sizes())), 0
-        while first < len(self.windows):
-            stop = max(int(np.searchsorted(bounds, bounds[first] + PAIRS_AT_ONCE, "right")) - 1, first + 1)
+        for first, stop in parts_of_lists(self.windows.sizes()):
             yield first, *self.windows.members(first, stop)
-            first = stop
 
     def lists(self, names: list[str]) -> Iterator[MemberLists]:
         for first, bounds, rows in self.rows():

@@ -3,13 +3,40 @@
 import numpy as np
 
 from temporal.model.columns import Columns, gather
-from temporal.model.compiled import NO_INTS, Ints
+from temporal.model.compiled import NO_INTS, Bools, Ints
+from temporal.operators.aggregates.combiner import Combiner
 from temporal.operators.aggregates.programs import NO_SLOT, CombineSteps, Fold
 from temporal.operators.state.searches import expand_ranges
 from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.ranges import SliceView, WindowRanges
 from temporal.operators.windows.slices.store import SliceStore
 from temporal.operators.windows.slices.tree import combine_ranges
+
+
+def combine_runs(
+    combiner: Combiner,
+    slots: Ints,
+    has_node: Bools,
+    origins: Ints,
+    bounds: tuple[Ints, Ints, Ints],
+    rows: int,
+    place: ErrorLocator,
+) -> tuple[Ints, int]:
+    """Runs the steps of `combine_ranges`. Returns the slot of each range, and the first slot that is left unused."""
+    # Reading a holistic result costs something for each part that it was combined from, so those are kept few.
+    is_holistic, scratch = combiner.is_holistic, 2 * len(has_node)
+    steps, ranges, unused = combine_ranges(slots, has_node, origins, *bounds, rows, not is_holistic)
+
+    def fed_window(slot: int) -> str:
+        return place(CombineSteps(steps, ranges, 0).window_fed_by(slot))
+
+    if is_holistic and (makes_node := steps[:, 0] < scratch).any():
+        combiner.run(steps[makes_node], scratch, fed_window)
+        combiner.condense(steps[makes_node, 0])
+        combiner.run(steps[~makes_node], unused, fed_window)
+    elif len(steps):
+        combiner.run(steps, unused, fed_window)
+    return ranges, unused
 
 
 def combined(store: SliceStore, keys: Ints, slices: SliceView, windows: WindowRanges, place: ErrorLocator) -> Columns:
@@ -21,22 +48,9 @@ def combined(store: SliceStore, keys: Ints, slices: SliceView, windows: WindowRa
     try:
         if not len(rows) or (windows.low < windows.high).any():
             bounds = windows.group, windows.low, windows.high
-            # Reading a holistic result costs something for each part that it was combined from, so those are kept few.
-            is_holistic = combiner.is_holistic
-            steps, ranges, unused = combine_ranges(
-                slices.slot, order.has_node, slices.origin, *bounds, len(order), not is_holistic
+            ranges, scratch = combine_runs(
+                combiner, slices.slot, order.has_node, slices.origin, bounds, len(order), place
             )
-
-            def fed_window(slot: int) -> str:
-                return place(CombineSteps(steps, ranges, 0).window_fed_by(slot))
-
-            if is_holistic and (makes_node := steps[:, 0] < scratch).any():
-                combiner.run(steps[makes_node], scratch, fed_window)
-                combiner.condense(steps[makes_node, 0])
-                combiner.run(steps[~makes_node], unused, fed_window)
-            elif len(steps):
-                combiner.run(steps, unused, fed_window)
-            scratch = unused
         if not len(rows):
             return combiner.read(ranges, place)
         carried = gather(slices.slot, rows)

@@ -1,0 +1,113 @@
+"""Which events a figure is computed for, and which ones it is computed from: its *frame*, as in SQL."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from temporal.model.batch import Batch
+from temporal.model.columns import gather
+from temporal.model.compiled import Ints, helper, kernel
+from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.state.rows import RowStore
+from temporal.operators.state.run_searches import gallop
+from temporal.operators.state.searches import expand_ranges, saturating_add
+from temporal.operators.state.sorted_runs import RunView
+
+ALL_ROWS = 1 << 62
+"""More rows than any key has."""
+
+
+class Stretch:
+    """Consecutive events of some keys: those of `keys[g]` have the places from `first[g]` up to `stop[g]` in `view`."""
+
+    def __init__(
+        self,
+        keys: Ints,
+        view: RunView,
+        bounds: tuple[Ints, Ints],
+        payloads: RowStore,
+        describe: Callable[[int, int], str],
+        *,
+        only_points: bool,
+    ) -> None:
+        self.keys, self.view, (self.first, self.stop), self.payloads = keys, view, bounds, payloads
+        self._describe, self._only_points = describe, only_points
+        self.group, self.places = expand_ranges(self.first, self.stop)
+        self.start, self.refs = gather(view.start, self.places), gather(view.ref, self.places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @functools.cached_property
+    def events(self) -> Batch:
+        end = None if self._only_points else gather(self.view.end, self.places)
+        return Batch(self.start, end, None, self.payloads.take(self.refs))
+
+    def place(self, row: int) -> str:
+        """For an error message."""
+        return self._describe(int(self.keys[self.group[row]]), int(self.start[row]))
+
+
+class Frame(NamedTuple):
+    """The members from `first` to `last` after an event, both included, counted in rows or else in ticks."""
+
+    first: int
+    last: int
+    counts_rows: bool
+
+    @classmethod
+    def between(cls, before: int, after: int, closed: str, *, counts_rows: bool) -> "Frame":
+        return cls(-before + (closed in ("right", "none")), after - (closed in ("left", "none")), counts_rows)
+
+    def bounds(self, members: RunView, subjects: Stretch) -> tuple[Ints, Ints]:
+        """For each subject, the places of its first member and of the one after its last."""
+        if self.counts_rows:
+            return _by_rows(members.head, members.tail, subjects.group, subjects.places, self.first, self.last)
+        return _by_time(
+            members.start, members.head, members.tail, subjects.group, subjects.start, self.first, self.last
+        )
+
+    def first_needed(self, members: RunView, since: Ints) -> Ints:
+        """For each key, the place of the first member that a subject which starts at or after a time may need."""
+        if self.counts_rows:
+            return np.maximum(members.rows_from(since) + min(self.first, 0), members.head)
+        return members.rows_from(shifted(since, min(self.first, 0)))
+
+
+def shifted(times: Ints, ticks: int) -> Ints:
+    """Moves bounds. The end of time stays."""
+    return np.where(times == INFINITY, INFINITY, saturating_add(times, ticks)) if ticks else times
+
+
+def starts_at(view: RunView, places: Ints) -> Ints:
+    """For each key, the start of the row at a place, or `INFINITY` at its tail."""
+    return np.where(places < view.tail, view.start.take(places, mode="clip"), INFINITY)
+
+
+@kernel
+def _by_rows(head: Ints, tail: Ints, group: Ints, places: Ints, first: int, last: int) -> tuple[Ints, Ints]:
+    low, high = np.empty_like(places), np.empty_like(places)
+    for row in range(len(places)):
+        own = np.uint64(group[row])
+        low[row] = least = min(max(places[row] + first, head[own]), tail[own])
+        high[row] = min(max(places[row] + last + 1, least), tail[own])
+    return low, high
+
+
+@helper
+def _moved(time: int, ticks: int) -> int:
+    return min(time, INFINITY - ticks) + ticks if ticks >= 0 else max(time, BEGINNING - ticks) + ticks
+
+
+@kernel
+def _by_time(start: Ints, head: Ints, tail: Ints, group: Ints, times: Ints, first: int, last: int) -> tuple[Ints, Ints]:
+    low, high, least, stop = np.empty_like(times), np.empty_like(times), 0, 0
+    for row in range(len(times)):
+        own = np.uint64(group[row])
+        if not row or group[row] != group[row - 1]:
+            least = stop = head[own]
+        low[row] = least = gallop(start, least, tail[own], _moved(times[row], first))
+        high[row] = stop = gallop(start, max(stop, least), tail[own], _moved(times[row], last + 1))
+    return low, high

@@ -1,0 +1,287 @@
+"""Gives each event, the *subject*, figures that are computed from the *members* of its frames.
+
+It keeps each key's unsettled subjects, the members that those and later ones need, and the output that can still be
+retracted. Input only updates the stores. A step visits the keys that are due: it admits their changed members, computes
+the figures that are missing or out of date, and frees what no frame reaches any more. For final output that happens
+up to the *frontier*, which follows the CTI, so each figure is computed once. Otherwise it goes on to the last event.
+
+    starts     1   4   6   7   9        the frontier is 8, and the figures are lag(1) and lead(1)
+                       ^ settled up to 7, which waits for 9 and holds the CTI
+    kept               6   7   9        6 is the lag of 7
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.compiled import Ints, grown
+from temporal.model.difference import consolidated
+from temporal.model.ordering import EventOrder
+from temporal.model.time import BEGINNING, INFINITY, moved
+from temporal.operators.aggregates.combiner import Arguments
+from temporal.operators.base import Operator, Saved, Standing
+from temporal.operators.sequences.annotating import NOTES_AT_ONCE
+from temporal.operators.sequences.figures.build import of_figures
+from temporal.operators.sequences.figures.combining import CHECKSUM
+from temporal.operators.sequences.figures.frames import ALL_ROWS, Stretch, shifted, starts_at
+from temporal.operators.sequences.figures.revisions import corrections, move_ends
+from temporal.operators.sequences.figures.store import OrderedEvents
+from temporal.operators.state.keyed_events import KeyedEvents
+from temporal.operators.state.keys import KeyTable
+from temporal.operators.state.saving import load_events, save_events
+from temporal.operators.state.searches import expand_ranges
+from temporal.operators.state.sorted_runs import RunView
+from temporal.operators.state.timers import KEYS_AT_ONCE, TimerQueue
+from temporal.query.figures import Figures, WindowJoin
+from temporal.query.nodes import EPISODE
+
+_AT_THE_END = INFINITY - 1
+"""When a key is due that has state, but nothing to do before the end of time."""
+
+
+class FigureOperator(Operator):
+    """The subjects and the members may be one store."""
+
+    gives_net_changes = True
+    _reach = 0
+    """How many ticks after its start a subject's members may start."""
+    _lead = 0
+    """How many later events a subject waits for."""
+    _expire = INFINITY
+
+    def __init__(
+        self, node: Figures | WindowJoin, passed: Shape, keys: KeyTable, stores: Sequence[OrderedEvents], emit: str
+    ) -> None:
+        """`passed` has the subjects' columns that go on. `stores` has the subjects, and any other members."""
+        self._keys, self._stores, self._subjects, self._members = keys, stores, stores[0], stores[-1]
+        self._is_final, self._ends_move, members = emit == "final", node.traits(emit).settles_by_end, self._members
+        figures = {field.name: field.type for each in members.calculators for field in each.schema}
+        figures = {name: figures[name] for name in (*dict(node.figures), *figures)}
+        types = dict(zip(passed.schema.names, passed.schema.types, strict=True)) | figures
+        self._passed = [name for name in passed.schema.names if name not in figures]
+        self._shown = KeyedEvents(pa.schema(types))
+        self._rounded = [name for each in members.calculators for name in each.rounded]
+        self.shape = Shape(
+            pa.schema({k: v for k, v in types.items() if not k.startswith((CHECKSUM, EPISODE))}), passed.clock
+        )
+        self.keeps_input = any(each.payloads.keeps_arrays for each in self._stores)
+        frames = [each.frame for each in members.calculators]
+        self._memory = max([0, *(-each.first for each in frames if not each.counts_rows)])
+        """For how many ticks a member stays in the frames that are lengths of time."""
+        self._counts_rows = any(each.counts_rows for each in frames)
+        self._due = TimerQueue()
+        """For each key, the least frontier at which it needs a visit."""
+        self._holds = TimerQueue()
+        """For each key, the start of its first unsettled subject."""
+        self._settled, self._stale = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        """For each key, the time before which its figures are final, and that from which they are stale."""
+        self._stale_until = BEGINNING
+        self._moves: list[Batch] = []
+
+    def encode(self, batch: Batch) -> Ints:
+        """The keys of subjects, or of output."""
+        return self._keys.encode(batch)
+
+    def receive(self, port: int, batch: Batch) -> Batch | None:
+        batch = consolidated(batch)
+        ids = self.encode(batch)
+        self._reserve()
+        if self._ends_move and (moves := (batch.was != batch.start) & (batch.end != batch.start)).any():
+            self._move_ends(ids[moves], batch.where(moves))
+            ids, batch = ids[~moves], batch.where(~moves)
+        if len(batch):
+            keys, earliest = self._subjects.change(ids, batch)
+            if batch.old_ends is None:
+                self._holds.bring_forward(keys, earliest)
+            else:
+                self._hold(keys, self._subjects.runs.view(keys))
+            self._outdate(keys, earliest, earliest, batch)
+        return None
+
+    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        return self._step(inputs[0].cti), inputs[0].with_cti(min(inputs[0].cti, self._holds.earliest))
+
+    def standing(self, *inputs: Standing) -> list[Batch]:
+        return [self._narrowed(self._shown.events(self._shown.runs.select(np.arange(self._shown.runs.keys))))]
+
+    def state_size(self) -> tuple[int, int]:
+        parts: list[Any] = [*self._stores, self._shown, self._keys]
+        return sum(map(len, parts)), sum(each.nbytes for each in (*parts, self._due, self._holds, self._settled))
+
+    def save(self) -> Saved:
+        saved = {"events": self._subjects.save(self._settled), "shown": save_events(self._keys, self._shown)}
+        if self._members is not self._subjects:
+            saved["members"] = self._members.save(np.full_like(self._settled, BEGINNING))
+        return saved
+
+    def load(self, saved: Saved) -> None:
+        if self._members is not self._subjects:
+            self._members.load(saved["members"])
+        keys, settled, unsettled = self._subjects.load(saved["events"])
+        load_events(self._keys, self._shown, saved["shown"])
+        self._reserve()
+        self._settled[keys], self._stale[keys], self._stale_until = settled, unsettled, INFINITY
+        self._holds.set(keys, unsettled)
+        self._due.wake(self._keys.ids())
+
+    def _reserve(self) -> None:
+        if (capacity := self._keys.capacity) > len(self._settled):
+            self._settled, self._stale = (
+                grown(self._settled, capacity, BEGINNING),
+                grown(self._stale, capacity, INFINITY),
+            )
+            parts: list[Any] = [self._shown.runs, self._due, self._holds, *self._stores]
+            for part in parts:
+                part.reserve(len(self._settled))
+
+    def _move_ends(self, ids: Ints, moves: Batch) -> None:
+        move_ends(self._subjects, ids, moves, self._passed)
+        self._moves.append(move_ends(self._shown, ids, moves, self._passed))
+        self._due.bring_forward(ids, _after(moves.end))
+
+    def _outdate(self, keys: Ints, since: Ints, passed: Ints, changes: Batch) -> None:
+        """These keys' figures change from `since` on. For final output they are due once the frontier has `passed`."""
+        if self._is_final:
+            self._due.bring_forward(keys, _after(passed))
+            return
+        self._due.wake(keys)
+        self._stale[keys] = np.minimum(self._stale[keys], since)
+        last = INFINITY if self._counts_rows else moved(changes.extent[1], self._memory)
+        self._stale_until = max(self._stale_until, min(last + 1, INFINITY))
+
+    def _step(self, frontier: int) -> list[Batch]:
+        output, self._moves = self._moves, []
+        now = frontier if frontier == INFINITY else min(frontier, _AT_THE_END - 1)
+        if len(keys := self._due.due(now, KEYS_AT_ONCE if self._is_final else INFINITY)):
+            output += self._visit(*self._portion(keys, frontier))
+        self.busy, self._stale_until = self._due.earliest <= min(now, _AT_THE_END), BEGINNING
+        output = [self._narrowed(each) for each in output if len(each)]
+        return output if len(output) < 2 else [consolidated(Batch.concatenate(output))]
+
+    def _portion(self, keys: Ints, frontier: int) -> tuple[Ints, Ints]:
+        """The keys that this step takes, and the frontier of each. Final output comes in portions, to stay small."""
+        frontiers = np.full(len(keys), frontier)
+        if not self._is_final or len(self._subjects) <= NOTES_AT_ONCE:
+            return keys, frontiers
+        view = self._subjects.runs.view(keys)
+        first, stop = view.rows_from(self._settled[keys]), view.rows_from(frontiers)
+        total = np.cumsum(np.maximum(stop - first, 0))
+        if (last := int(np.searchsorted(total, NOTES_AT_ONCE, "right"))) < len(keys):
+            cut = view.start[stop[last] - (total[last] - NOTES_AT_ONCE)] + 1
+            due = self._due.times(keys)[last]
+            frontiers[last] = frontier if due == _AT_THE_END else max(cut, due)
+        return keys[: last + 1], frontiers[: last + 1]
+
+    def _visit(self, keys: Ints, frontier: Ints) -> list[Batch]:
+        members = self._members.runs.view(keys)
+        subjects = members if self._subjects is self._members else self._subjects.runs.view(keys)
+        until = shifted(frontier, self._reach) if self._is_final else np.full(len(keys), INFINITY)
+        admitted = self._members.admit(keys, members, until)
+        closes = self._closing_times(subjects)
+        is_closed = (closes < frontier) | (frontier == INFINITY)
+        settled = np.maximum(self._settled[keys], np.where(is_closed, frontier, self._back(subjects, frontier)))
+        if self._is_final:
+            output = self._give(keys, subjects, members, self._settled[keys], settled, admitted)
+        else:
+            output = self._revise(keys, subjects, members, admitted)
+        self._settled[keys] = settled
+        self._hold(keys, subjects)
+
+        due = np.minimum(closes, starts_at(subjects, subjects.rows_from(frontier)))
+        if self._memory or self._members is not self._subjects:
+            oldest = starts_at(members, members.rows_from(shifted(frontier, -self._memory)))
+            due = np.minimum(due, shifted(oldest, self._memory))
+        for store, view in {self._subjects: subjects, self._members: members}.items():
+            store.free(keys, view, settled, is_closed)
+        self._schedule(keys, np.minimum(due, self._free_shown(keys, settled, frontier)))
+        return output
+
+    def _hold(self, keys: Ints, subjects: RunView) -> None:
+        self._holds.set(keys, starts_at(subjects, subjects.rows_from(self._settled[keys])))
+
+    def _closing_times(self, subjects: RunView) -> Ints:
+        """For each key, the last time at which an event can still join it."""
+        if self._expire == INFINITY:
+            return np.full(len(subjects.head), INFINITY)
+        return shifted(starts_at(subjects, np.maximum(subjects.tail - 1, subjects.head)), self._expire)
+
+    def _back(self, subjects: RunView, times: Ints) -> Ints:
+        """For each key, the time from which subjects have a lead that starts at or after this one."""
+        if not self._lead:
+            return times
+        return np.minimum(times, starts_at(subjects, np.maximum(subjects.rows_from(times) - self._lead, subjects.head)))
+
+    def _computed(
+        self, keys: Ints, subjects: RunView, members: RunView, times: tuple[Ints, Ints], admitted: Stretch
+    ) -> tuple[Stretch, Batch]:
+        """The subjects that start between two times, and their output."""
+        first, stop = map(subjects.rows_from, times)
+        is_same = admitted.view is subjects and (first == admitted.first).all() and (stop == admitted.stop).all()
+        rows = admitted if is_same else self._subjects.stretch(keys, subjects, first, np.maximum(first, stop))
+        schema = self._shown.payloads.schema
+        if not len(rows):
+            return rows, Batch.empty(schema)
+        payload = rows.events.payload | self._members.figures(rows, members)
+        return rows, rows.events.with_payload({name: payload[name] for name in schema.names})
+
+    def _give(
+        self, keys: Ints, subjects: RunView, members: RunView, since: Ints, until: Ints, admitted: Stretch
+    ) -> list[Batch]:
+        rows, output = self._computed(keys, subjects, members, (since, until), admitted)
+        if self._ends_move:
+            self._shown.add(keys[rows.group], output)
+        return [output]
+
+    def _revise(self, keys: Ints, subjects: RunView, members: RunView, admitted: Stretch) -> list[Batch]:
+        stale, until, shown = self._stale[keys], np.full(len(keys), self._stale_until), self._shown.runs.view(keys)
+        since = np.where(stale == INFINITY, INFINITY, np.maximum(self._back(subjects, stale), self._settled[keys]))
+        self._stale[keys] = INFINITY
+        _, after = self._computed(keys, subjects, members, (since, until), admitted)
+        before = self._shown.events(self._shown.runs.at(*expand_ranges(shown.rows_from(since), shown.rows_from(until))))
+        changes = corrections(before, after, self._rounded)
+        self._shown.apply(self.encode(changes), changes)
+        return [changes]
+
+    def _free_shown(self, keys: Ints, settled: Ints, frontier: Ints) -> Ints | int:
+        """Frees the output that cannot change, and says for each key what the frontier must pass for more to go."""
+        if not self._ends_move:
+            if not self._is_final:
+                self._shown.discard(keys, settled)
+            return INFINITY
+        due = self._shown.runs.expire(keys, settled)
+        self._shown.collect_garbage()
+        return np.where(due < frontier, INFINITY, due)  # what waits for a lead goes when that comes
+
+    def _schedule(self, keys: Ints, passed: Ints) -> None:
+        is_empty = sum(each.runs.sizes(keys) for each in (*self._stores, self._shown)) == 0
+        self._due.set(keys, np.where(is_empty, INFINITY, _after(passed)))
+        if len(empty := keys[is_empty]):
+            self._settled[empty] = BEGINNING
+            self._keys.release(empty)
+
+    def _narrowed(self, output: Batch) -> Batch:
+        return output.with_payload({name: output.payload[name] for name in self.shape.schema.names})
+
+
+class GroupFigures(FigureOperator):
+    """`lag`, `lead`, `ewm_mean` and `over`: a group's events are each other's members."""
+
+    def __init__(self, node: Figures, upstream: Shape, emit: str) -> None:
+        keys, order = KeyTable(upstream.schema, node.keys), EventOrder.of(upstream.schema, node.order_by)
+        arguments, traits = Arguments(upstream.schema, node.argument_columns, order), node.input.traits(emit)
+        calculators = of_figures(node, arguments, upstream.clock, emit)
+        events = OrderedEvents(
+            upstream, keys, calculators, order if node.needs_order else None, only_points=traits.only_points
+        )
+        planned = [name for term, name in node.argument_columns.items() if name not in term.reads]
+        passed = pa.schema([field for field in upstream.schema if field.name not in planned])
+        super().__init__(node, Shape(passed, upstream.clock), keys, [events], emit)
+        self._lead = min(node.lead, ALL_ROWS)
+        self._expire = INFINITY if node.expire is None else upstream.clock.ticks(node.expire, "expire")
+
+
+def _after(times: Ints) -> Ints:
+    return np.minimum(times, _AT_THE_END - 1) + 1
