@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from tests.oracle import statistics
 from tests.oracle.events import Event, groups, in_event_order
 from tests.oracle.expressions import Expression
-from tests.oracle.modules import plain
 from tests.oracle.more_windows import Rows
+from tests.oracle.records import plain
 from tests.oracle.two_streams import Pairing, _combined
 
 Span = namedtuple("Span", "start end")
