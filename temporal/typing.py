@@ -5,12 +5,14 @@ from typing import Literal, TypeAlias
 from udm.events import Clip
 
 __all__ = [
+    "AsofKind",
     "BandTime",
     "CalendarUnit",
     "Clip",
     "ClockKind",
     "Closed",
     "Contiguity",
+    "Direction",
     "Emit",
     "Endpoint",
     "InvalidPolicy",
@@ -39,6 +41,8 @@ CalendarUnit: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
 TruncationUnit: TypeAlias = Literal["second", "minute", "hour", CalendarUnit]
 
 JoinKind: TypeAlias = Literal["inner", "left", "semi", "anti"]
+AsofKind: TypeAlias = Literal["left", "inner"]
+Direction: TypeAlias = Literal["backward", "forward"]
 BandTime: TypeAlias = Literal["later", "left", "right"]
 Closed: TypeAlias = Literal["right", "left", "both", "none"]
 

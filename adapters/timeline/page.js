@@ -53,6 +53,7 @@ const RELATIONS = {
   end: (_start, end, from, to) => from < end && end <= to,
   before: (start, _end, from) => start <= from,
   "last before": (start, _end, from) => start <= from,
+  "first after": (start, _end, from) => start >= from,
 };
 
 function collectBehind(operator, bar, found) {
@@ -62,6 +63,7 @@ function collectBehind(operator, bar, found) {
     const isRelated = (each) => spans.some((span) => RELATIONS[link.time](each.start, endAt(each), ...span, link.reach));
     let events = sharing(link.columns, operator, bar, input).filter(isRelated);
     if (link.time === "last before") events = events.sort((a, b) => a.start - b.start).slice(-1);
+    if (link.time === "first after") events = events.sort((a, b) => a.start - b.start).slice(0, 1);
     // Of events that look alike, one that came with the result is its cause.
     const together = events.filter((each) => each.ends[0][0] === bar.ends[0][0]);
     if (link.time === "same start" && !link.reach[0] && together.length) events = together;

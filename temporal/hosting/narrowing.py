@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN
 from temporal.query import optimizer, steps
-from temporal.query.binary import Join
+from temporal.query.binary import AsofJoin, Join
 from temporal.query.nodes import Node, ShiftTime, Source, ToEdges, ToPoints, Transform, WithDuration
 from temporal.query.numbering import NumberRows
 from temporal.query.terms import Column
@@ -55,7 +55,8 @@ def _needs_of_join(join: Join, read: steps.Needed, shape_of: ShapeOf) -> list[st
         return [None, None]
     # A right column's name depends on the others that differ from it only in their suffixes, so those all stay.
     stems = set(map(_stem, read.union(join.left_keys, join.right_keys, join.where.reads if join.where else ())))
-    return [frozenset(name for name in shape_of(side).schema.names if _stem(name) in stems) for side in join.inputs]
+    left, right = (frozenset(n for n in shape_of(side).schema.names if _stem(n) in stems) for side in join.inputs)
+    return [left, None if isinstance(join, AsofJoin) and not _has_unique_numbers(join.right) else right]
 
 
 def _stem(name: str) -> str:

@@ -126,6 +126,27 @@ class BandJoin(Join):
 
 
 @attrs.frozen(cache_hash=True)
+class AsofJoin(Join):
+    """Gives each left event the columns of the nearest right point on one side of its start."""
+
+    tolerance: Duration | None = None
+    direction: str = "backward"
+    strict: bool = False
+
+    speculates: ClassVar[bool] = True
+
+    def traits(self, emit: str) -> Traits:
+        left = self.left.traits(emit)
+        return left if emit == "final" else attrs.evolve(left, revisions=max(left.revisions, Revisions.DELETIONS))
+
+    def __str__(self) -> str:
+        options = (
+            self.direction + ", strict" * self.strict + (f", tolerance={self.tolerance}" if self.tolerance else "")
+        )
+        return f"{self.how} asof_join({options}){self._conditions}"
+
+
+@attrs.frozen(cache_hash=True)
 class ClipBy(Correlation):
     """Ends each left event at the next point of its key on the right."""
 

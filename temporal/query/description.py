@@ -33,6 +33,7 @@ _WORDS: dict[type, str] = {
     binary.Union: "union",
     binary.Join: "join",
     binary.BandJoin: "band_join",
+    binary.AsofJoin: "asof_join",
     binary.ClipBy: "clip_by",
     sequences.Merge: "merge",
     sequences.SkipFirst: "skip_first",

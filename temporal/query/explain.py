@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from temporal.query.binary import AsofJoin
 from temporal.query.figures import Figures
 from temporal.query.nodes import Node, Revisions, Source
 from temporal.query.patterns import Match, Previous
@@ -39,6 +40,12 @@ def explain(
         if isinstance(each, Fill) and each.limit is None:
             holds = ", and an idle one holds the CTI" if each.interpolates else ""
             lines.append(f"{indent}| keeps the last result of every key{holds}; limit= frees idle ones")
+        if isinstance(each, AsofJoin) and each.tolerance is None:
+            kept = {
+                "backward": "keeps the last right event of every key",
+                "forward": "an unmatched event holds the CTI",
+            }
+            lines.append(f"{indent}| {kept[each.direction]}; tolerance= bounds that")
         if isinstance(each, Source) and each.kind == "upserts" and each.remember is None:
             lines.append(f"{indent}| keeps every id for ever, with its last row; remember= frees settled ones")
         if isinstance(each, Scan) and each.timed:

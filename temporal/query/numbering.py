@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import attrs
 
-from temporal.query.binary import Correlation
+from temporal.query.binary import AsofJoin, Correlation
 from temporal.query.figures import Figures, WindowJoin
 from temporal.query.nodes import Node, Source, ToEdges, Unary, replace_all
 from temporal.query.patterns import Match
@@ -29,7 +29,7 @@ def with_row_numbers(plan: Node) -> Node:
         if _settles_ties(node) or (node in wanted and not isinstance(node, Window | Scan | Match | Merge)):
             # Of a join's two sides, only the left one hands its order on.
             wanted.update(node.inputs[:1] if isinstance(node, Correlation) else node.inputs)
-        if isinstance(node, WindowJoin) and node.needs_order:
+        if isinstance(node, AsofJoin) or (isinstance(node, WindowJoin) and node.needs_order):
             wanted.add(node.right)
     wanted -= {node.input for node in nodes if isinstance(node, NumberRows)}
 

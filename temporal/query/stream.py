@@ -30,10 +30,12 @@ from temporal.query.terms import LIFETIME, Column, Term
 from temporal.query.window_node import Window
 from temporal.query.windows import Delimited, Rows, WindowSpec, as_spec
 from temporal.typing import (
+    AsofKind,
     BandTime,
     Clip,
     Closed,
     Contiguity,
+    Direction,
     Emit,
     Endpoint,
     JoinKind,
@@ -348,6 +350,31 @@ class Stream(Groups):
         if back.amount + ahead.amount < (closed != "both"):
             raise QueryError(f"A window from before={before!r} to after={after!r} with closed={closed!r} is empty.")
         return JoinedWindows(figures.WindowJoin(self._plan, plan_of(other), *_keys(on), back, ahead, closed))
+
+    def asof_join(
+        self,
+        other: "Stream",
+        on: On = None,
+        tolerance: DurationLike | None = None,
+        direction: Direction = "backward",
+        strict: bool = False,
+        how: AsofKind = "left",
+    ) -> "Stream":
+        """Each event once, with its own lifetime, and the columns of the last right event that starts by its start.
+
+        Args:
+            other: The right side. Only its starts count, and event order settles its ties.
+            on: The keys, as for `join`. A null key matches nothing.
+            tolerance: The most by which the two starts may differ.
+            direction: "forward" takes the first right event that starts at or after it.
+            strict: Leaves out the right events that have the same start.
+            how: Without a partner, "left" gives nulls, and "inner" drops the event.
+        """
+        require_choice("direction", direction, get_args(Direction))
+        require_choice("how", how, get_args(AsofKind))
+        reach = None if tolerance is None else Duration.of(tolerance, "tolerance", least=0)
+        join = binary.AsofJoin(self._plan, nodes.ToPoints(plan_of(other), "start"), *_keys(on), how=how)
+        return Stream(attrs.evolve(join, tolerance=reach, direction=direction, strict=bool(strict)))
 
     def clip_by(self, other: "Stream", on: On = None) -> "Stream":
         """Each event ends, at the latest, at the first strictly later start in `other` that has its key."""

@@ -222,6 +222,8 @@ class LatePlan:
                 return left.reading_starts()
             right = self._checked(node, right, Doubt.EVENTS).by_starts(self._ticks(node.before))
             return attrs.evolve(left | right, has_false=True)
+        if isinstance(node, binary.AsofJoin):
+            return self._gap_of_asof(node, left.reading_starts(), right)
         assert isinstance(node, binary.Join)
         is_band, of_points = isinstance(node, binary.BandJoin), self._longest[node.left] == 1
         # Only where an absent partner shows can a missed event make a false result.
@@ -246,6 +248,17 @@ class LatePlan:
         if not of_points and (shows_absence or both.doubt):
             return _fused(both)
         return Gap(both.ends, both.ends, Doubt.NOTHING, both.has_false)
+
+    def _gap_of_asof(self, node: binary.AsofJoin, left: Gap, right: Gap) -> Gap:
+        """A missed right event may be the partner of the left events that start within the tolerance of it."""
+        if right == Gap():
+            return left
+        if node.direction == "backward" and node.tolerance is None:
+            self._counts_from_start(node)
+            self._done[node] = node.with_inputs(self._done[node.left], self._true_part(node.right))
+            return left
+        reach = self._ticks(node.tolerance) if node.tolerance and node.direction == "backward" else 0
+        return left | attrs.evolve(self._checked(node, right, Doubt.EVENTS).by_starts(reach), has_false=True)
 
     def _outside_partial_sessions(self, node: binary.Join) -> Node | None:
         """In a join with sessions, the left points that meet none that was seen in part, however long that goes on."""
@@ -336,7 +349,7 @@ class LatePlan:
                 return self._longest_span(node)
             case binary.Union():
                 return max(inputs)
-            case binary.Join(how="inner"):
+            case binary.Join(how="inner") if not isinstance(node, binary.AsofJoin):
                 return min(inputs)
             case nodes.Source() | nodes.WithDuration() | nodes.ToEdges() | Match() | Window():
                 return INFINITY

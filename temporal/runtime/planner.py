@@ -7,6 +7,7 @@ import attrs
 from temporal.model.batch import Shape
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 from temporal.operators.base import Operator
+from temporal.operators.joins.asof import AsofOperator
 from temporal.operators.joins.clip import ClipOperator
 from temporal.operators.joins.join import JoinOperator
 from temporal.operators.joins.union import UnionOperator
@@ -117,6 +118,8 @@ class Planner:
                 return MatchOperator(node, upstream, emit, self.workers)
             case binary.Union():
                 return UnionOperator(node, *inputs)
+            case binary.AsofJoin():
+                return AsofOperator(node, inputs[0], inputs[1], emit)
             case binary.Join():
                 return JoinOperator(node, inputs[0], inputs[1], emit)
             case binary.ClipBy():

@@ -45,11 +45,17 @@ def polars_window_join(a, b):
     return key_by_key(paid, both.to_arrow()).filter(VALUE.is_not_null()).drop("paid")
 
 
+def polars_asof_join(a, b):
+    pairs = in_time_order(a).join_asof(in_time_order(b), on="ms", by="key", coalesce=False, check_sortedness=False)
+    return pairs.rename({"value_right": "total"})
+
+
 RACES = {
     "lag": figure_race(col("value").lag(), VALUE.shift()),
     "over, so far": figure_race(agg.sum("value").over(), VALUE.cum_sum()),
     "over, rows": figure_race(agg.mean("value").over(tp.Rows(LAST_ROWS)), VALUE.rolling_mean(LAST_ROWS, min_samples=1)),
     "over, a duration": figure_race(agg.mean("value").over(LENGTH), VALUE.rolling_mean_by(MS, f"{LENGTH}i")),
+    "asof_join": (POINTS.asof_join(OTHERS, on="key").rename(value_right="total"), [polars_asof_join]),
     "window_join": (
         POINTS.window_join(OTHERS, on="key", before=LENGTH).aggregate(total=agg.sum("value")),
         [polars_window_join],

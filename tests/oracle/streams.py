@@ -60,6 +60,7 @@ class Stream:
     union = _method(two_streams.union)
     join = _method(two_streams.join)
     band_join = _method(two_streams.band_join)
+    asof_join = _method(two_streams.asof_join)
     clip_by = _method(two_streams.clip_by)
     distinct = _method(sequences.distinct)
     merge_adjacent = _method(sequences.merge_adjacent)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.oracle.events import RefusedError, as_names, joined_up, rank
+from tests.oracle.events import OPEN, RefusedError, as_names, in_event_order, joined_up, rank
 from tests.oracle.expressions import as_expression, lit
 
 
@@ -118,6 +118,25 @@ def band_join(left, right, on=None, where=None, before=0, after=0, time="later",
     }
     cti = ctis[time] if how == "inner" else min(ctis[time], ctis["left"])
     return _combined(left, right, events=events, columns=pairing.columns(), cti=cti, ends_are_fixed=True)
+
+
+def asof_join(left, right, on=None, tolerance=None, direction="backward", strict=False, how="left"):
+    pairing, sign = Pairing(left, right, on, how=how), 1 if direction == "forward" else -1
+    reach, cti = OPEN if tolerance is None else tolerance, min(left.cti, right.cti)
+    events = []
+    for event in left.events:
+        near = [
+            other
+            for other in in_event_order(right.events)[::sign]
+            if strict <= sign * (other.start - event.start) <= reach and pairing.has_equal_keys(event, other)
+        ]
+        pairs = pairing.pairs(event, near[:1], lambda event, _: (event.start, event.end))
+        events += pairing.results(event, pairs, [], [] if pairs else [(event.start, event.end)])
+        # Looking forward, a nearer partner may come until the right's CTI has passed this one, or the tolerance.
+        if sign == 1 and (near[0].start if near else event.start + reach) >= right.cti != OPEN:
+            cti = min(cti, event.start)
+    history = _combined(left, right, events=events, columns=pairing.columns(), cti=cti)
+    return replace(history, keeps_state=history.keeps_state or tolerance is None)
 
 
 def clip_by(left, right, on=None):

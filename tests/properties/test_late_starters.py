@@ -52,6 +52,10 @@ STEPS = [
     '.select("k", v=col("v_right"))',
     "X.union(Y)",
     'X.clip_by(Y, on="k")',
+    *(
+        f'X.asof_join(Y, on="k", tolerance=5, direction="{direction}").select("k", v=col("v_right"))'
+        for direction in ("backward", "forward")
+    ),
     *(f'X.join(Y, on="k", how="{how}")' for how in ("semi", "anti")),
     *(f'X.join(Y, on="k", how="{how}").select("k", v=col("v_right"))' for how in ("inner", "left")),
     *(f'X.band_join(Y, on="k", before=3, after=2, how="{how}")' for how in ("semi", "anti")),

@@ -63,6 +63,19 @@ BAND_JOIN_PLANS = [
     f'a.band_join(b.shift_time(-2), on="k", before=3, after=6).{IN_ORDER}',
 ]
 
+ASOF_JOINS = [
+    'a.asof_join(b, on="k")',
+    'a.asof_join(b, on="k", tolerance=3, strict=True)',
+    'a.asof_join(b, tolerance=0, how="inner")',
+    'a.asof_join(b, on="k", direction="forward")',
+    'a.asof_join(b, on="k", direction="forward", tolerance=4, strict=True, how="inner").select("v_right")',
+    'a.asof_join(b.select("v", "x"), on={"n": "v"}, tolerance=9).where(col("x_right").is_null()).select("v")',
+    'a.asof_join(a, on="k", strict=True).select("n_right")',
+    'a.asof_join(b.select("k"), on="k", direction="forward", tolerance=6, how="inner")',
+    f'a.asof_join({B}.union({A}), tolerance=5).drop("v").rename(v_right="v").{IN_ORDER}',
+    f'a.asof_join(b.group_by("k").window(tp.Tumbling(5)).{TOTALS}, on="k", direction="forward", tolerance=7)',
+]
+
 CLIPS = [
     'a.clip_by(b, on="k")',
     'a.with_duration(None).clip_by(b, on=["k", "n"])',
@@ -94,6 +107,11 @@ def test_join(query, how):
 def test_band_join(time, how):
     query = f'a.band_join(b, on="k", before=2, after=5, time="{time}", how="{how}")'
     assert_matches_oracle(query, examples=7)
+
+
+@pytest.mark.parametrize("query", ASOF_JOINS)
+def test_asof_join(query):
+    assert_matches_oracle(query, examples=16)
 
 
 @pytest.mark.parametrize("query", UNIONS + JOIN_PLANS + BAND_JOIN_PLANS + CLIPS)

@@ -106,6 +106,8 @@ QUERIES = {
         plain=agg.call(modules.Checksum, "v"),
         compiled=agg.call(modules.CompiledChecksum, "v"),
     ),
+    "asof": SPANS.asof_join(OTHERS, on="k", tolerance=7),
+    "asof-corrected": CORRECTED.asof_join(OTHERS, on="k", direction="forward"),
     "upserts": counted(tp.upserts("tied", "t", ["k", "v"], delete=col("t") == 21, lateness=99), tp.Tumbling(4)),
     "consumed": BY_KEY.window(tp.Hopping(20, 5)).match(
         "a b", RISE, {"n": agg.count()}, contiguity="skip", consume="all"

@@ -19,8 +19,8 @@ class Link:
 
     input: int
     time: str
-    """How the event lies to the result: "same start", "same end", "ends it", "overlap", "start", "end", "before"
-    or "last before". Under a window, the result stands for its window."""
+    """How the event lies to the result: "same start", "same end", "ends it", "overlap", "start", "end", "before",
+    "last before" or "first after". Under a window, the result stands for its window."""
     columns: tuple[tuple[str, str], ...]
     """Pairs of a result's column and the input's."""
     earlier: Duration | None = None
@@ -117,6 +117,9 @@ class Probe:
         if isinstance(node, binary.BandJoin):
             reach = Duration(abs(node.before.amount) + abs(node.after.amount), node.before.timed or node.after.timed)
             return [Link(number, "same start", same, reach, reach)]
+        if isinstance(node, binary.AsofJoin):
+            relation = {"backward": "last before", "forward": "first after"}[node.direction]
+            return [Link(number, relation if port else "same start", same)]
         if isinstance(node, binary.Join):
             return [Link(number, "overlap", same)]
         return [Link(number, "ends it" if isinstance(node, binary.ClipBy) and port else "same start", same)]

@@ -57,6 +57,7 @@ QUERIES = [
     *test_two_streams.UNIONS,
     *test_two_streams.JOIN_PLANS,
     *test_two_streams.BAND_JOIN_PLANS,
+    *test_two_streams.ASOF_JOINS,
     *test_two_streams.CLIPS,
     *test_patterns.QUERIES,
 ]
