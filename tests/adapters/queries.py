@@ -8,6 +8,7 @@ import pyarrow as pa
 import temporal as tp
 from temporal import agg, col
 from tests.properties.modules import Listing, Pulse, Restamp, Trail
+from tests.properties.natural_modules import Halves, Neighbours, Tally, exceeds
 from tests.properties.window_types import Frames, Rota
 
 POINTS = tp.points("s", time="t")
@@ -46,6 +47,10 @@ QUERIES = {
     "list keys": (counted(POINTS.group_by("tags")), 2),
     "computed keys": (counted(SPANS.with_columns(k=col("v") % 3).drop("f").group_by("k")), 2),
     "exploded keys": (counted(POINTS.explode("tags").group_by("tags")), 2),
+    "keys from a struct": (
+        counted(counted(POINTS.group_by("k")).select(s=tp.call(Halves, "n")).unnest("s").rename(odd="k").group_by("k")),
+        3,
+    ),
     "computed argument": (POINTS.group_by("k").window(tp.Count(3)).aggregate(s=agg.sum(col("v") * 2)), 2),
     "expiring keys": (POINTS.group_by("k", expire=2).window(tp.Count(2)).aggregate(n=agg.count()), 2),
     "context-free type": (SPANS.group_by("k").window(Rota, period=11).aggregate(s=agg.sum("v")), 2),
@@ -96,6 +101,14 @@ OPERATORS = {
     "time-sensitive UDO": SPANS.select("v").window(tp.Hopping(10, 5), timestamps="clip").apply(Restamp, style="same"),
     "fill": counted(_BY_KEY, 4).fill(0),
     "ungrouped fill": counted(POINTS.where(col("v") > 6), 2).fill("forward", limit=2),
+    "records and columns": _BY_KEY.window(tp.Hopping(10, 5))
+    .aggregate(n=agg.count())
+    .where(tp.call(exceeds, "n", limit=1))
+    .with_columns(near=tp.call(Neighbours, "n", reach=1))
+    .unnest("near")
+    .group_by("least")
+    .window(tp.Tumbling(20))
+    .apply(Tally),
     "scan": _BY_KEY.scan(Trail),
     "timers": _BY_KEY.scan(Pulse),
     "match": _BY_KEY.match("a b+", _RISE, {"n": agg.count()}, within=15, contiguity="strict"),

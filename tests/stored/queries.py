@@ -10,7 +10,7 @@ import temporal as tp
 from adapters.runner import FileSink, Folder, GrowingFile, Runner
 from temporal import agg, col
 from temporal.hosting import declarations
-from tests.properties import modules
+from tests.properties import modules, natural_modules
 from tests.properties.window_types import Frames, Rota
 
 HERE = Path(__file__).parent
@@ -109,6 +109,9 @@ QUERIES = {
     "asof": SPANS.asof_join(OTHERS, on="k", tolerance=7),
     "asof-corrected": CORRECTED.asof_join(OTHERS, on="k", direction="forward"),
     "upserts": counted(tp.upserts("tied", "t", ["k", "v"], delete=col("t") == 21, lateness=99), tp.Tumbling(4)),
+    "unnested": counted(
+        POINTS.select(s=tp.call(natural_modules.Neighbours, "v", reach=1)).unnest("s").group_by("least"), tp.Tumbling(9)
+    ),
     "consumed": BY_KEY.window(tp.Hopping(20, 5)).match(
         "a b", RISE, {"n": agg.count()}, contiguity="skip", consume="all"
     ),
