@@ -51,6 +51,10 @@ class Repository:
                 return versions[wanted]
         raise RepositoryError(self._explain_miss(name, version))
 
+    def versions(self, name: str) -> list[Entry]:
+        """Return the entries of a name in the order in which they were added, if it has any."""
+        return next((list(layer._entries[name].values()) for layer in self._layers() if name in layer._entries), [])
+
     def __contains__(self, reference: str) -> bool:
         try:
             self.get(reference)

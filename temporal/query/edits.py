@@ -88,8 +88,9 @@ class Comparison:
         for new in (each for each in after["modules"] if each not in before["modules"]):
             if old := next((each for each in waiting if each["name"] == new["name"]), None):
                 waiting.remove(old)
-                module = f"{where}module {new['name']!r}: "
-                self.refused += changes(old["declares"], new["declares"], module)
+                was, now = old["declares"], new["declares"]
+                module = f"{where}module {new['name']!r}{upgrade(was, now)}: "
+                self.refused += changes(_binding(was, now), _binding(now, was), module)
                 parameters += changes(old["parameters"], new["parameters"], f"{module}parameter ")
         if before["modules"] != after["modules"] and sorted(map(str, before["modules"])) == sorted(
             map(str, after["modules"])
@@ -103,6 +104,26 @@ def beneath(query: list[Description], place: int) -> tuple[int, list[int]]:
         return place, []
     origin, transforms = beneath(query, query[place]["inputs"][0])
     return origin, [*transforms, place]
+
+
+def upgraded(before: Description, after: Description) -> dict[str, str]:
+    """The modules of one operator that have another version, each with the words for that."""
+    was = [each for each in before["modules"] if each not in after["modules"]]
+    pairs = ((old, new) for old in was for new in after["modules"] if new not in before["modules"])
+    found = {new["name"]: upgrade(old["declares"], new["declares"]) for old, new in pairs if old["name"] == new["name"]}
+    return {name: words for name, words in found.items() if words}
+
+
+def upgrade(was: Mapping[str, str | None], now: Mapping[str, str | None]) -> str:
+    """The words for a change of version between two sets of declarations, to follow a name. Empty if it has none."""
+    old, new = was.get("version"), now.get("version")
+    return "" if old == new else f" (version {new or 'none'}, after {old or 'none'})"
+
+
+def _binding(declared: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
+    """The declarations that a module's other version must share. Partial results must be combined in the same order."""
+    free = ("version", "incremental", "compiled", "reads", *(() if "combine" in declared else ("commutative",)))
+    return {name: text for name, text in declared.items() if not (upgrade(other, declared) and name in free)}
 
 
 def _where(query: list[Description], place: int) -> str:

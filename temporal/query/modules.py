@@ -12,6 +12,7 @@ import numpy as np
 
 import udm
 from temporal.query.parameters import attributes_of, parameters_of
+from udm.functions import is_function
 from udm.loading import Loaded, load
 
 _NUMBERS = (bool, int, float, decimal.Decimal, np.generic)
@@ -29,6 +30,8 @@ class ModuleRef:
     _loaded: Loaded | None = None
     parameters: Mapping[str, str] = attrs.field(factory=dict)
     """Once it is resolved: its parameters, or an instance's attributes, by value."""
+    versions: Mapping[str | None, Any] = attrs.field(factory=dict)
+    """For a function: its other versions in the repository, since each retracts the events that it has served."""
 
     def resolved(self, repository: udm.Repository | None) -> "ModuleRef":
         if self._loaded:
@@ -37,7 +40,16 @@ class ModuleRef:
         loaded = load(self.target, self.params, repository)
         if loaded.module is self.target:
             given |= parameters_of(self.target, attributes_of(self.target))
-        return ModuleRef(self.target, self.params, loaded, given)
+        repository = udm.default_repository if repository is None else repository
+        entries = repository.versions(loaded.name) if loaded.version and is_function(loaded.module) else []
+        others = {each.version: each.target for each in entries if each.version != loaded.version}
+        return ModuleRef(self.target, self.params, loaded, given, others)
+
+    def at_version(self, version: str | None) -> "ModuleRef | None":
+        """The same function as it is in that version, if the repository has it."""
+        if version not in self.versions:
+            return self if version == self.loaded.version else None
+        return ModuleRef(self.versions[version], self.params).resolved(udm.Repository())
 
     @property
     def loaded(self) -> Loaded:

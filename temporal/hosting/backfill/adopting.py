@@ -19,9 +19,11 @@ from temporal.operators.state.unsettled import UnsettledEvents
 from temporal.query import optimizer
 from temporal.query.description import Description, describe, differences, written_operators
 from temporal.query.edits import SCREENING
+from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Node, Source
 from temporal.query.slices import Slices
 from temporal.query.stream import Stream, plan_of
+from temporal.query.uses import parts as parts_of
 from temporal.query.window_node import Window
 from temporal.runtime.checkpoint import container
 from temporal.runtime.checkpoint.filing import Address
@@ -29,6 +31,7 @@ from temporal.runtime.checkpoint.format_2 import require_same_days
 from temporal.runtime.checkpoint.operator_states import parts_by_address
 from temporal.runtime.running import OnReject
 from temporal.typing import Emit
+from udm.modules import Aggregate, Fold, Operator
 
 
 def adopted(
@@ -86,8 +89,10 @@ def adopted(
 
 
 def _backfilled(query: Saved, plans: Mapping[str, Node]) -> str:
-    was = _without_screening(query["operators"])
-    found = {name: list(differences(was, _without_screening(describe(plan)))) for name, plan in plans.items()}
+    found = {
+        name: list(differences(*(_comparable(each, plan) for each in (query["operators"], describe(plan)))))
+        for name, plan in plans.items()
+    }
     if found[name := min(found, key=lambda each: len(found[each]))]:
         raise SnapshotError(
             f"Query {name!r} is not the one that was backfilled: {'; '.join(found[name])}. Run that one once as it "
@@ -96,11 +101,25 @@ def _backfilled(query: Saved, plans: Mapping[str, Node]) -> str:
     return name
 
 
-def _without_screening(query: list[Description]) -> list[Description]:
-    def plain(source: Description) -> Description:
-        return source | {"options": {name: text for name, text in source["options"].items() if name not in SCREENING}}
+def _comparable(query: list[Description], plan: Node) -> list[Description]:
+    """Without what may change at the handover: sources' screening, and the versions of aggregates, UDOs and scans."""
+    free = {
+        each.name
+        for node in plan.walk()
+        for each in parts_of(node)
+        if isinstance(each, ModuleRef) and isinstance(each.module, Aggregate | Operator | Fold)
+    }
 
-    return [plain(each) if each["operator"] == "source" else each for each in query]
+    def plain(operator: Description) -> Description:
+        options = {
+            k: v for k, v in operator["options"].items() if operator["operator"] != "source" or k not in SCREENING
+        }
+        modules = [
+            m | {"declares": m["declares"] | {"version": ""}} if m["name"] in free else m for m in operator["modules"]
+        ]
+        return operator | {"options": options, "modules": modules}
+
+    return list(map(plain, query))
 
 
 def _with_partition_column(saved: Saved, source: Source) -> Saved:

@@ -12,7 +12,9 @@ from temporal.model.errors import SnapshotError
 from temporal.query.description import Description, changes, describe
 from temporal.query.edits import Comparison
 from temporal.query.nodes import Node, Source, Transform
+from temporal.runtime.checkpoint.format_1_digests import Template
 
+_DIGEST = "the digest of the query"
 COLUMNS = "the digest of the inputs' columns"
 RUN_FIRST = "Run the query unedited for a micro-batch first"
 NEW_CHECKPOINT = "give this query a new checkpoint location"
@@ -24,7 +26,7 @@ class Identity(NamedTuple):
     query: list[Description]
     layout: list[str]
     """Each stage, inputs first. State lies where this put it, so no edit may change it."""
-    format_1_digest: str
+    format_1_digest: Template
 
     def saved(self) -> dict[str, Any]:
         return {"settings": self.settings, "query": self.query, "layout": self.layout}
@@ -32,7 +34,8 @@ class Identity(NamedTuple):
     def require_fit(self, stored: Mapping[str, Any], version: int, *, evolve: bool) -> None:
         """Judges the whole query. Each stage's engine then judges its own part, and knows more of that."""
         if version == 1:
-            if found := [*changes(stored, {**self.settings, "the digest of the query": self.format_1_digest})]:
+            digest = self.format_1_digest.digest(self.format_1_digest.versions_in([stored.get(_DIGEST, "")]) or {})
+            if found := [*changes(stored, {**self.settings, _DIGEST: digest})]:
                 raise _refusal(found, f"An earlier release wrote it, which could not tell edits. {RUN_FIRST}")
             return
         edit, settings = Comparison(stored["query"], self.query), dict(stored["settings"])

@@ -21,7 +21,7 @@ from temporal.query import optimizer
 from temporal.query.description import describe
 from temporal.query.nodes import Node, Source, Traits
 from temporal.query.stream import Stream, plan_of
-from temporal.runtime.checkpoint.format_1_digests import digest
+from temporal.runtime.checkpoint.format_1_digests import Template
 from temporal.runtime.running import bind_inputs
 from temporal.typing import Emit
 
@@ -110,7 +110,7 @@ def cut(
     cutter = _LiveCutter(hosted, schemas, buckets, emit)
     last = cutter.stage(cutter.last_part(hosted), None)
     settings = {"the output mode": emit, "the number of buckets": int(buckets), COLUMNS: columns_digest(schemas)}
-    identity = Identity(settings, describe(plan), layout_of(last, cutter.shape_of), digest(plan))
+    identity = Identity(settings, describe(plan), layout_of(last, cutter.shape_of), Template.of(plan))
     unreported = {source.name for source in bound}
 
     def converted(stage: stages.Stage) -> Stage:

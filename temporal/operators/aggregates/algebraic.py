@@ -7,18 +7,17 @@ import pyarrow as pa
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import NO_INTS, Ints, IntTable
-from temporal.model.errors import ModuleError
+from temporal.model.errors import ModuleError, SnapshotError
 from temporal.model.ordering import run_starts, sort_order
 from temporal.operators import module_calls
 from temporal.operators.aggregates.partials import Partials
+from temporal.operators.aggregates.words import NOTHING, values_of
 from temporal.operators.base import Saved
 from temporal.operators.migration import migration, written_by
 from temporal.operators.module_input import ModuleInput
 from temporal.operators.results import typed_results
 from temporal.operators.user_code import SCALARS, ContractError, ErrorLocator, detached, failure
 from temporal.query.pickling import pickled, unpickled
-
-_NOTHING = ...  # unlike None, no module uses it as a partial result; unlike object(), it survives pickling
 
 
 class AlgebraicPartials(Partials):
@@ -30,11 +29,11 @@ class AlgebraicPartials(Partials):
         self._violation: ModuleError | None = None
 
     def reserve(self, slots: int) -> None:
-        self._partials += [_NOTHING] * (slots - len(self._partials))
+        self._partials += [NOTHING] * (slots - len(self._partials))
 
     def clear(self, slots: Ints) -> None:
         for slot in slots.tolist():
-            self._partials[slot] = _NOTHING
+            self._partials[slot] = NOTHING
 
     def release(self, slots: Ints) -> None:
         self.clear(slots[slots < len(self._partials)])
@@ -51,7 +50,7 @@ class AlgebraicPartials(Partials):
         try:
             for slot, stop in zip(slots.tolist(), bounds[1:].tolist(), strict=True):
                 held, run = partials[slot], values[first:stop]
-                if held is _NOTHING:
+                if held is NOTHING:
                     held = lift(run.pop(0))
                 for value in run:
                     held = next(combines)(held, lift(value))
@@ -64,7 +63,7 @@ class AlgebraicPartials(Partials):
         try:
             for target, left, right, combine in zip(*steps.T.tolist(), self._combines, strict=False):
                 a, b = partials[left], partials[right]
-                partials[target] = b if a is _NOTHING else a if b is _NOTHING else combine(a, b)
+                partials[target] = b if a is NOTHING else a if b is NOTHING else combine(a, b)
         except Exception as error:
             raise self._failure(place(target), error) from error
 
@@ -74,7 +73,7 @@ class AlgebraicPartials(Partials):
         results: list[Any] = []
         try:
             for partial, lower in zip(map(self._partials.__getitem__, slots.tolist()), self._lowers, strict=False):
-                result = None if partial is _NOTHING else lower(partial)
+                result = None if partial is NOTHING else lower(partial)
                 results.append(result if type(result) in SCALARS else detached(result))
         except Exception as error:
             raise self._failure(place(len(results)), error) from error
@@ -93,9 +92,8 @@ class AlgebraicPartials(Partials):
         )
 
     def load(self, slots: Ints, saved: Saved) -> None:
-        migrate = migration(saved, self._feed)
-        for slot, partial in zip(slots.tolist(), unpickled(saved["pickled"], self._feed), strict=True):
-            self._partials[slot] = migrate(partial) if migrate and partial is not _NOTHING else partial
+        for slot, partial in zip(slots.tolist(), loaded_partials(saved, len(slots), self._feed), strict=True):
+            self._partials[slot] = partial
 
     def _failure(self, place: str, error: Exception) -> ModuleError:
         """After an edit no partial can be trusted, yet the caller may retry, or read them for another query."""
@@ -103,3 +101,15 @@ class AlgebraicPartials(Partials):
         if isinstance(error, ContractError):
             self._violation = failed
         return failed
+
+
+def loaded_partials(saved: Saved, count: int, feed: ModuleInput) -> list[Any]:
+    """The partial results that a version of the module saved, compiled or not, as the present one has them."""
+    migrate = migration(saved, feed)
+    if not saved.keys() & {"pickled", "form"}:
+        raise SnapshotError(
+            f"Module {feed.name!r} cannot take over compiled partial results that an earlier release stored without "
+            "their types. Run its earlier version once first."
+        )
+    partials = unpickled(saved["pickled"], feed) if "pickled" in saved else values_of(saved, count)
+    return [migrate(each) if migrate and each is not NOTHING else each for each in partials]

@@ -11,10 +11,13 @@ from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.casts import exact_cast
 from temporal.model.compiled import Ints, IntTable, grown
-from temporal.model.errors import DataError, ModuleError
+from temporal.model.errors import DataError, ModuleError, SnapshotError
+from temporal.operators.aggregates.algebraic import loaded_partials
 from temporal.operators.aggregates.partials import Partials, as_floats
 from temporal.operators.aggregates.user_kernels import compile_module, parameters_of
+from temporal.operators.aggregates.words import words_of
 from temporal.operators.base import Saved, saved_ints
+from temporal.operators.migration import migration, written_by
 from temporal.operators.module_input import ModuleInput
 from temporal.operators.results import typed_results
 from temporal.operators.user_code import ErrorLocator, failure
@@ -74,10 +77,15 @@ class CompiledPartials(Partials):
         return self._table.nbytes
 
     def save(self, slots: Ints) -> Saved:
-        return {"words": pa.table({"word": self._table[slots].ravel()}), "layout": self._kernels.layout}
+        types = {"layout": self._kernels.layout, "form": self._kernels.form}
+        return {"words": pa.table({"word": self._table[slots].ravel()})} | types | written_by(self._feed)
 
     def load(self, slots: Ints, saved: Saved) -> None:
         """Numbers of the partial results change their type when the values do."""
+        fits = "words" in saved and len(saved["words"]) == len(slots) * self._kernels.words
+        if migration(saved, self._feed) or not fits:
+            self._table[slots] = self._as_words(loaded_partials(saved, len(slots), self._feed))
+            return
         rows, layout = saved_ints(saved["words"], "word").reshape(len(slots), self._kernels.words), self._kernels.layout
         held, was = rows[:, 0].nonzero()[0], saved.get("layout", layout)
         self._table[slots] = rows
@@ -87,6 +95,15 @@ class CompiledPartials(Partials):
                     raise DataError(f"module {self._feed.name!r} has partial results that cannot be converted")
                 numbers = exact_cast(pa.array(rows[held, word].view(old)), pa.from_numpy_dtype(np.dtype(new)))
                 self._table[slots[held], word] = columns.raw_values(numbers, np.int64)
+
+    def _as_words(self, partials: list[Any]) -> IntTable:
+        try:
+            return words_of(partials, self._kernels.form, self._kernels.words)
+        except ValueError as error:
+            raise SnapshotError(
+                f"Module {self._feed.name!r} cannot take over its stored partial results: {error}. Raise its "
+                "state_version, and have migrate return what lift and combine do."
+            ) from None
 
     def _call(self, kernel: Callable[..., None], place: ErrorLocator, *arguments: Any) -> None:
         at = np.zeros(1, np.int64)

@@ -19,6 +19,8 @@ class UserKernels(NamedTuple):
     words: int
     layout: list[str]
     """The types of the numbers in a partial result."""
+    form: Any
+    """The same, nested as its tuples are."""
     result_type: Any
     add: Callable[..., None]
     run: Callable[..., None]
@@ -84,6 +86,7 @@ def compile_module(cls: type[Any], own: Any, value: Any) -> UserKernels:
     return UserKernels(
         int(words),
         _layout(partial),
+        _form(partial),
         np.dtype(result.name),
         numba.njit((own, table, slots, rows, place), nogil=True)(add),
         numba.njit((own, table, rows, place), nogil=True)(run),
@@ -120,6 +123,10 @@ def _layout(kind: Any) -> list[str]:
     if not isinstance(kind, numba.types.Integer | numba.types.Float | numba.types.Boolean):
         raise TypeError(f"a partial result must be a number or a tuple of numbers, not {kind}")
     return [str(numba.types.unliteral(kind))]
+
+
+def _form(kind: Any) -> Any:
+    return list(map(_form, kind)) if isinstance(kind, numba.types.BaseTuple) else _layout(kind)[0]
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, word: int) -> Any:

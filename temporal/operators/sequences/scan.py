@@ -105,7 +105,8 @@ class ScanOperator(AnnotatingOperator):
         rows = rows.where(rows.fields[NOTE] >= first)
         notes, follows = rows.fields[NOTE][self._sorted(rows)], np.empty(len(steps), np.int64)
         follows[notes - first] = np.where(run_starts(rows.group), NO_NOTE, np.roll(notes, 1))
-        self._rows += [row for _, given in steps for row in given]
+        kept = [row for _, given in steps for row in given]
+        self._rows += kept if written_by(self._feed).items() <= saved.items() else map(self._upgraded_row, kept)
         self._record(follows, np.array([len(given) for _, given in steps], np.int64))
 
     def _sorted(self, rows: RunRows) -> Ints:
@@ -129,6 +130,10 @@ class ScanOperator(AnnotatingOperator):
 
     def _loaded_state(self, saved: Any, migrate: Migration | None) -> Any:
         return migrate(saved) if migrate else saved
+
+    def _upgraded_row(self, row: Any) -> Any:
+        """A row that another version of the module gave, without the columns that are gone."""
+        return {name: row.get(name) for name in self._reader.schema.names} if isinstance(row, dict) else row
 
     def _fold(self, follows: Ints, payloads: list[dict[str, Any]]) -> None:
         """Takes a step for each payload. Its rows are copied at once, since the module may use them again."""

@@ -187,3 +187,6 @@ class TimedScanOperator(ScanOperator):
             return self._calls.moment(state, *saved[1:])
         except Exception as error:
             raise failure(self._feed.name, "on a stored state", error) from error
+
+    def _upgraded_row(self, row: Any) -> Any:
+        return *row[:2], super()._upgraded_row(row[2])

@@ -76,6 +76,12 @@ class EmittedResults(PayloadRuns):
         results = Batch(fields[RESULT_START], fields[RESULT_END], None, self.payloads.chunked(fields[REF]))
         return keys[group[is_shown]], results, {"final_at": fields[START], "checksum": fields[CHECKSUM]}
 
+    def silent(self, keys: Ints, query: int) -> tuple[Ints, dict[str, Ints]]:
+        """The keys and the fields of one query's windows that gave nothing."""
+        group, fields = self.runs.select(keys)
+        is_silent = (fields[QUERY] == query) & (fields[REF] == NO_ROW)
+        return keys[group[is_silent]], {"final_at": fields[START, is_silent], "checksum": fields[CHECKSUM, is_silent]}
+
 
 @kernel
 def _carry_over(

@@ -12,11 +12,13 @@ import pyarrow as pa
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.time import BEGINNING
 from temporal.operators.base import Operator, Saved, Standing, saved_ints
+from temporal.operators.state.keyed_events import NO_ROW
 from temporal.operators.state.saving import prefixed, saved_events, unprefixed
 from temporal.operators.windows.output import Subscription
 from temporal.operators.windows.reader import WindowReader
 from temporal.operators.windows.slices.saved import keyed_table, loaded_keys
 from temporal.operators.windows.slicing import SlicingOperator
+from temporal.operators.windows.upgrades import require_same_spans, save_open_spans, with_stale_checksums
 from temporal.query.nodes import EPISODE
 
 
@@ -95,18 +97,23 @@ class WindowOperator(Operator):
         results = results.with_payload(
             {k: results.payload[v] for k, v in self._origins.items() if v in results.payload}
         )
+        # A new version of a module must not speak up in a window that has said nothing before the CTI.
+        running = keys if reader.policy.runs_with_cti else keys[:0]
+        silent, marks = reader.output.emitted.silent(running, self._subscription.number)
         return {
+            "silent": keyed_table(store, silent, None, **marks),
             "progress": list(reader.schedule.now),
             "promised": self._promised,
             "keys": keyed_table(
                 store, keys, None, **{name: reader.timers.times[name][keys] for name in reader.timers.saved}
             ),
+            **save_open_spans(self._assigner, store, reader.schedule.settled),
             "emitted": keyed_table(store, owners, results, **fields),
             **(self._own.save() | self._own.calculator.save() if self._own else {}),
         }
 
     def load(self, saved: Saved) -> None:
-        """Shared slices must have been loaded."""
+        """Shared slices must have been loaded. A restore adds the modules that are `upgraded`."""
         store, reader, self._promised = self._slices.store, self._reader, saved["promised"]
         if self._own:
             self._own.load(saved)
@@ -117,15 +124,21 @@ class WindowOperator(Operator):
                 reader.timers.times[name][keys] = times
         emitted, names = reader.output.emitted, {origin: name for name, origin in self._origins.items()}
         schema = pa.schema([field.with_name(names[field.name]) for field in emitted.payloads.schema])
-        for keys, results, (final_at, checksum) in saved_events(
-            store.keys, schema, saved["emitted"], "final_at", "checksum"
-        ):
+        shown, upgraded = saved["emitted"], saved.get("upgraded")
+        if upgraded and not reader.calculator.depends_on_earlier_windows:
+            shown = with_stale_checksums(shown, self._promised)
+        for keys, results, (final_at, checksum) in saved_events(store.keys, schema, shown, "final_at", "checksum"):
             rows = emitted.payloads.append({self._origins[k]: v for k, v in results.payload.items()}, len(keys))
             query = np.full(len(keys), self._subscription.number)
             emitted.record(keys, final_at, rows, checksum, query, results.start, results.end)
+        for keys, (final_at, checksum) in loaded_keys(store, saved.get("silent", pa.table({})), "final_at", "checksum"):
+            nothing, query = np.full(len(keys), NO_ROW), np.full(len(keys), self._subscription.number)
+            emitted.record(keys, final_at, nothing, checksum, query, nothing, nothing)
         reader.cover(np.flatnonzero(store.table.in_use))
         reader.restart(Progress(*saved["progress"]), self._promised)
         reader.timers.on_cti.wake(store.keys.ids())
+        if upgraded:
+            require_same_spans(saved, self._assigner, store, reader.schedule.settled)
 
     def _named(self, changes: Batch) -> Batch:
         return changes.with_payload({name: changes.payload[origin] for name, origin in self._origins.items()})

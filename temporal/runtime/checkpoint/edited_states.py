@@ -16,7 +16,7 @@ from temporal.model.errors import SnapshotError
 from temporal.model.time import BEGINNING
 from temporal.operators.base import Saved, saved_ints
 from temporal.query.binary import Join
-from temporal.query.edits import Comparison, beneath
+from temporal.query.edits import Comparison, beneath, upgraded
 from temporal.query.nodes import HoldEnds, Source
 from temporal.query.window_node import Window
 from temporal.query.windows import Snapshot
@@ -35,7 +35,7 @@ class EditedStates:
         self, query: Saved, states: list[Saved], draft: Job, comparison: Comparison, refreshed: Collection[str]
     ) -> None:
         assert draft.output is not None
-        self._states, self._draft, self._refreshed = states, draft, refreshed
+        self._was, self._states, self._draft, self._refreshed = query["operators"], states, draft, refreshed
         self.operators = save_operators(draft, dict.fromkeys(upstream_of(draft.output), -1))
         self.mixing: list[str] = []
         """What would mix old with new, although the query as it is written does not show it."""
@@ -73,7 +73,7 @@ class EditedStates:
             self.reloaded += [address] if _joins_table(vertex) else []
         elif isinstance(vertex.node, HoldEnds) and vertex not in self._head:
             self.held.append(address)
-            self.has_new_tail |= old is None or old["inputs"][0]["text"] != part["inputs"][0]["text"]
+            self.has_new_tail |= old is None or not _same_steps(old["inputs"][0], part["inputs"][0])
             old = None
         elif old is None and isinstance(vertex.node, HoldEnds):
             raise SnapshotError("it now reads _end of events that can still change, before an operator with state")
@@ -82,6 +82,7 @@ class EditedStates:
         elif isinstance(vertex.node, Window):
             slices = new.get(((key[0], "slices"), copy))
             self._carry_window(vertex, (old, self._former((key[0], "slices"), copy)), (part, slices))
+            part["edited"]["state"]["upgraded"] = upgraded(self._was[key[0]], self._draft.description[address.operator])
         else:
             part |= {name: old[name] for name in ("state", "cut_off") if name in old}
             state = self._fed(vertex, old, part, self._states[old["state"]], {})
@@ -148,7 +149,7 @@ class EditedStates:
             if is_stateful and before["filters"] != after["filters"]:
                 was, now = (" and ".join(each["filters"]) or "none" for each in (before, after))
                 self.mixing.append(f"the filters that run ahead of {vertex.label} were {was} and are now {now}")
-            differs = before["text"] != after["text"] or bool(unstored) or old.get("as_points") != part.get("as_points")
+            differs = not _same_steps(before, after) or bool(unstored) or old.get("as_points") != part.get("as_points")
             differs |= any(before != after for before, after in renames.items())
             if vertex not in self._head:
                 self.has_new_tail |= differs
@@ -174,10 +175,14 @@ class EditedStates:
             return saved
         (left, before), (_, after) = old["inputs"], part["inputs"]
         table = next(each.node.name for each in upstream_of(vertex.inputs[1]) if isinstance(each.node, Source))
-        if table not in self._refreshed and all(before[name] == after[name] for name in ("text", "columns")):
+        if table not in self._refreshed and _same_steps(before, after) and before["columns"] == after["columns"]:
             return saved
         self.reloaded.append(part["address"])
         return saved | {"state": None if left["steps"] is None else _superseded(saved["state"], {})}
+
+
+def _same_steps(before: Saved, after: Saved) -> bool:
+    return bool(before["text"] == after["text"] and before.get("versions", after["versions"]) == after["versions"])
 
 
 def _has_state(vertex: Vertex) -> bool:

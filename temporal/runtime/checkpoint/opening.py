@@ -9,13 +9,16 @@ from temporal.query.nodes import Node
 from temporal.runtime.checkpoint import container, format_1
 from temporal.runtime.checkpoint.edited_sources import RestoredSources
 from temporal.runtime.checkpoint.filing import file_nodes
-from temporal.runtime.checkpoint.format_1_edits import as_stored
+from temporal.runtime.checkpoint.format_1_edits import as_stored, before_upgrades
 from temporal.runtime.checkpoint.format_2 import hopping_windows, require_same_days, save, settings
+from temporal.runtime.checkpoint.function_code import require_settled
 from temporal.runtime.checkpoint.operator_states import planned_differently
 from temporal.runtime.checkpoint.restoring import Restoration, detached
 from temporal.runtime.dispatch import Dispatcher
+from temporal.runtime.graph import upstream_of
 from temporal.runtime.jobs import Job
 from temporal.runtime.late_start import last_partial_end
+from temporal.runtime.standing import StandingEvents
 
 
 def restore(dispatcher: Dispatcher, saved: Saved, version: int, tables: Mapping[str, Any], *, evolve: bool) -> None:
@@ -29,11 +32,14 @@ def restore(dispatcher: Dispatcher, saved: Saved, version: int, tables: Mapping[
 def _upgraded(dispatcher: Dispatcher, saved: Saved, tables: Mapping[str, Any]) -> Saved:
     """A snapshot of format 1 in format 2. What an edit needs is learnt from the stored queries, once they run again."""
     stored: dict[Job, Node] = {}
+    unserved: dict[str, str] = {}
     for job in dispatcher.jobs:
         name = job.query.name if job.is_named else None
-        if fingerprints := [each["fingerprint"] for each in saved["queries"] if each["name"] == name]:
-            stored[job] = as_stored(job.resolved, fingerprints)
-    if not tables and all(plan == job.resolved for job, plan in stored.items()):
+        if queries := [each for each in saved["queries"] if each["name"] == name]:
+            stored[job] = as_stored(job.resolved, [each["fingerprint"] for each in queries])
+            stored[job], gone = before_upgrades(stored[job], queries)
+            unserved |= gone
+    if not (tables or unserved) and all(plan == job.resolved for job, plan in stored.items()):
         return _from_format_1(dispatcher, saved)
     earlier = Dispatcher(dispatcher.planner, None, whole_history=False, retains=True)
     for job, plan in stored.items():
@@ -47,6 +53,9 @@ def _upgraded(dispatcher: Dispatcher, saved: Saved, tables: Mapping[str, Any]) -
     Restoration(earlier, _from_format_1(earlier, saved), {}, evolve=False).commit()
     for failure in filter(None, (job.query.error for job in earlier.jobs)):
         raise failure
+    for job in earlier.jobs:
+        standing = StandingEvents(job, earlier.sources, earlier.planner)
+        require_settled(job, upstream_of(job.output) if job.output else [], unserved, standing)
     upgraded = save(earlier)
     upgraded["sources"] = (
         format_1.sources(saved, [each.source for each in dispatcher.sources.values()]) | upgraded["sources"]

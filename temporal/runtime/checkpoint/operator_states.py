@@ -13,9 +13,11 @@ from temporal.operators.versions import Versions
 from temporal.query.aggregates import Aggregate
 from temporal.query.binary import Join
 from temporal.query.description import aggregate_names, text_of
+from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Node, Revisions, Transform
 from temporal.query.slices import Slices
 from temporal.query.steps import Step, Where
+from temporal.query.uses import parts as parts_of
 from temporal.query.window_node import Window
 from temporal.runtime.checkpoint.filing import Address
 from temporal.runtime.checkpoint.recipes import EarlierSteps, encoded
@@ -164,6 +166,7 @@ def _feed(job: Job, vertex: Vertex, port: int, numbers: Mapping[Vertex, int]) ->
     kept = vertex.operator.kept_columns(port)
     feed = {
         "text": text_of(steps),
+        "versions": [each.loaded.version for each in parts_of(steps) if isinstance(each, ModuleRef)],
         "filters": [text_of(step.condition) for step in steps if isinstance(step, Where)],
         "steps": encoded(steps) if origin.traits(job.query.emit).revisions != Revisions.NONE else None,
         "columns": sorted(set(upstream.shape.schema.names if kept is None else kept)),

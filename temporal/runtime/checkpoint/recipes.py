@@ -1,8 +1,10 @@
 """Steps as plain data, from which a restore builds them again after they have left the query.
 
-A user's function is stored by its name, never by its code. It is looked for in the edited query, and else imported.
+A user's function is stored by its name and version, never by its code. It is looked for in the edited query and among
+the other versions of its functions, and else imported.
 """
 
+import contextlib
 import pickle
 from typing import Any
 
@@ -63,7 +65,9 @@ def encoded(part: Any) -> Any:
         fields = attrs.asdict(part, recurse=False)
         return {"kind": _WORDS[type(part)], "fields": {name: encoded(value) for name, value in fields.items()}}
     if isinstance(part, ModuleRef):
-        return {"function": text_of(part), "pickled": _pickled((part.target, dict(part.params)))}
+        version = part.loaded.version
+        target = f"{part.name}@{version}" if isinstance(part.target, str) and version else part.target
+        return {"function": text_of(part), "version": version, "pickled": _pickled((target, dict(part.params)))}
     return {"pickled": _pickled(part)}
 
 
@@ -89,12 +93,20 @@ def _decoded(saved: Any, query: Node) -> Any:
 def _function(saved: Saved, query: Node) -> ModuleRef:
     present: dict[ModuleRef, ModuleRef] = {}
     replace_all(query, ModuleRef, lambda each: present.setdefault(each, each))
-    if len(found := [each for each in present if text_of(each) == saved["function"]]) == 1:
+    namesakes = [each for each in present if text_of(each) == saved["function"]]
+    version = saved.get("version", namesakes[0].loaded.version if namesakes else None)
+    # Lambdas have one name, and no version to tell them apart.
+    if (len(namesakes) == 1 or version) and (found := [ref for each in namesakes if (ref := each.at_version(version))]):
         return found[0]
-    try:
-        return ModuleRef(*pickle.loads(saved["pickled"])).resolved(None)
-    except Exception as error:
+    with contextlib.suppress(Exception):
+        if (imported := ModuleRef(*pickle.loads(saved["pickled"])).resolved(None)).loaded.version == version:
+            return imported
+    if namesakes and (now := namesakes[0].loaded.version) != version:
         raise SnapshotError(
-            f"the function {saved['function']} served events that can still be retracted, and is not found again. "
-            "Keep it importable by its name until the CTI has passed them"
-        ) from error
+            f"the function {saved['function']} has version {now or 'none'}, but version {version or 'none'} served "
+            "events that can still be retracted. Keep both registered until the CTI has passed them"
+        )
+    raise SnapshotError(
+        f"the function {saved['function']} served events that can still be retracted, and is not found again. "
+        "Keep it importable by its name until the CTI has passed them"
+    )

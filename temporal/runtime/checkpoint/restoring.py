@@ -17,7 +17,7 @@ from temporal.runtime.checkpoint.edited_sources import RestoredSources
 from temporal.runtime.checkpoint.edited_states import EditedStates
 from temporal.runtime.checkpoint.extending import extensions
 from temporal.runtime.checkpoint.format_2 import filters_among, require_same_days
-from temporal.runtime.checkpoint.function_code import require_same_code
+from temporal.runtime.checkpoint.function_code import require_same_code, require_same_versions
 from temporal.runtime.checkpoint.handover import Handover
 from temporal.runtime.checkpoint.matching import described, matched, needs_evolve
 from temporal.runtime.checkpoint.operator_states import Loader, parts_by_address
@@ -60,7 +60,8 @@ class Restoration:
         with _fitting("An edited query") if any(edit.states for edit in self._edits) else contextlib.nullcontext():
             self._loader.load()
         for job, query in matches.items():
-            require_same_code(self._jobs[job], query or {}, self._standing(self._jobs[job]))
+            for require in (require_same_code, require_same_versions):
+                require(self._jobs[job], query or {}, self._standing(self._jobs[job]))
         for edit in self._edits:
             with _fitting(f"Query {edit.job.query.name!r}"):
                 self._hand_over(edit)
@@ -245,6 +246,6 @@ def _fitting(subject: str) -> Iterator[None]:
     try:
         yield
     except (SnapshotError, DataError, QueryError, pa.ArrowException) as error:
-        if isinstance(error, TemporalError) and str(error).startswith(("Query", "Source")):
+        if isinstance(error, TemporalError) and str(error).startswith(("Query", "Source", "Module")):
             raise
         raise SnapshotError(f"{subject} cannot carry on from the snapshot: {str(error).rstrip('.')}.") from error
