@@ -1,7 +1,8 @@
 """Notices new code in a function that must still retract what its old code gave.
 
-A retraction goes through the function again, and would miss its event if the result differed. Only a digest of the
-function's own bytecode is stored, so a change in what it calls, or under another version of Python, goes unnoticed.
+A retraction goes through the function again, and would miss its event if the result differed. A new version
+says that it does. Otherwise only a digest of the function's own bytecode tells, so a change in what it calls, or under
+another version of Python, goes unnoticed.
 """
 
 import hashlib
@@ -12,6 +13,7 @@ from types import CodeType
 
 from temporal.model.errors import SnapshotError
 from temporal.operators.base import Saved
+from temporal.query.binary import Join
 from temporal.query.edits import upgraded
 from temporal.query.modules import ModuleRef, stable_text
 from temporal.query.nodes import Revisions, ToEdges, Transform
@@ -39,7 +41,7 @@ def require_same_code(job: Job, query: Saved, standing: StandingEvents) -> None:
     """The last steps may change where their results are known, since those are then taken back as they were shown."""
     if job.output is None or (code := query.get("code", {})).get("python") != sys.implementation.cache_tag:
         return
-    now, reissued = list(_functions(job)), [] if query.get("shown") is None else list(_last_steps(job.output))
+    now, reissued = list(_functions(job)), _reissued(job.output, query)
     present = {(name, digest) for _, name, digest in now}
     changed = {name for name, digest in code["functions"] if (name, digest) not in present}
     changed -= _upgraded(job, query).keys()
@@ -54,7 +56,7 @@ def require_same_code(job: Job, query: Saved, standing: StandingEvents) -> None:
 def require_same_versions(job: Job, query: Saved, standing: StandingEvents) -> None:
     """Only filters and formulas keep a function's earlier version for the events that it has served."""
     if job.output is not None and (upgrades := _upgraded(job, query)):
-        reissued = [] if query.get("shown") is None else list(_last_steps(job.output))
+        reissued = _reissued(job.output, query)
         vertices = [each for each in upstream_of(job.output) if not isinstance(each.node, Transform)]
         require_settled(job, [each for each in vertices if each not in reissued], upgrades, standing)
 
@@ -92,11 +94,16 @@ def _functions(job: Job) -> Iterator[tuple[Vertex, str, str]]:
                     yield vertex, reference.name, hashlib.sha256(_text(code).encode()).hexdigest()[:16]
 
 
-def _last_steps(vertex: Vertex) -> Iterator[Vertex]:
-    for upstream in vertex.inputs:
-        if upstream.operator and (upstream.operator.is_pure or upstream.operator.relays):
-            yield upstream
-            yield from _last_steps(upstream)
+def _reissued(output: Vertex, query: Saved) -> set[Vertex]:
+    """The vertices whose results no operator has stored, and that are known as they were shown."""
+    vertices = [] if query.get("shown") is None else upstream_of(output)[1:]
+    return {*vertices} - {each for vertex in vertices if _stores(vertex) for each in upstream_of(vertex)}
+
+
+def _stores(vertex: Vertex) -> bool:
+    if isinstance(vertex.node, Join):
+        return not vertex.node.right.is_static
+    return bool(vertex.operator and not (vertex.operator.is_pure or vertex.operator.relays))
 
 
 def _text(code: CodeType) -> str:

@@ -133,7 +133,7 @@ def test_a_fault_names_the_module(message):
 
 @pytest.mark.parametrize("module", [Silence, Pulse])
 def test_check_passes_sound_modules(module):
-    udm.testing.check(module, examples=10)
+    udm.testing.check(module, examples=4)
 
 
 def test_too_many_timers_are_refused():

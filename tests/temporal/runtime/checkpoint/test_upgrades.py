@@ -161,9 +161,9 @@ def test_a_scan_may_drop_a_column():
     assert service.finish(at(2)) == [1, 2]
 
 
-@pytest.mark.parametrize("compiled", [(False, False), (True, True), (True, False), (False, True)])
-def test_partial_results_are_migrated(compiled):
-    old, new = derived(Partial, compiled=compiled[0]), derived(Pair, compiled=compiled[1])
+@pytest.mark.parametrize("old", [derived(Partial, compiled=each) for each in (False, True)])
+@pytest.mark.parametrize("new", [derived(Pair, compiled=each) for each in (False, True)])
+def test_partial_results_are_migrated_compiled_or_not(old, new):
     assert Service(TOTAL, old, at(1, 2, 12)).upgrade(new).finish(at(3)) == [3.0, 1.0]
 
 
