@@ -134,6 +134,21 @@ class Batch:
         return Batch(self.start, self.was, None, self.payload).where(self.was != self.start)
 
 
+class KeyCtis(NamedTuple):
+    """The values of a column whose own CTIs have moved in one step. Every value is at least as far as `least`."""
+
+    least: int
+    values: tuple[Ints, ...] = (NO_INTS,)
+    """The `identities` of distinct values of this `type`."""
+    type: pa.DataType = pa.null()
+    ctis: Ints = NO_INTS
+
+    def moved(self, ticks: int) -> "KeyCtis":
+        low, high = max(BEGINNING, BEGINNING - ticks), min(INFINITY - 1, INFINITY - 1 - ticks)
+        ctis = np.where(self.ctis == BEGINNING, BEGINNING, np.clip(self.ctis, low, high) + ticks)
+        return self._replace(least=moved(self.least, ticks), ctis=ctis)
+
+
 class Progress(NamedTuple):
     """How far time has come at one place in a plan.
 
@@ -154,6 +169,47 @@ class Progress(NamedTuple):
 
     def moved(self, ticks: int) -> "Progress":
         return Progress(moved(self.cti, ticks), moved(self.horizon, ticks), moved(self.watermark, ticks))
+
+    @property
+    def key_ctis(self) -> dict[str, KeyCtis]:
+        """One for each input of the unions and joins on the way here. A value is as far as the least of them says."""
+        return {"": KeyCtis(self.cti)}
+
+    def with_key_ctis(self, key_ctis: dict[str, KeyCtis]) -> "Progress":
+        progress = KeyedProgress(*self)
+        progress.inputs = key_ctis
+        return progress
+
+    def unmoved(self) -> "Progress":
+        """The same for a later step, in which no value moves."""
+        return self
+
+    def lagging(self, ticks: int) -> "Progress":
+        """With every CTI that much earlier."""
+        return self.with_cti(moved(self.cti, -ticks))
+
+
+class KeyedProgress(Progress):
+    """Progress under `per_key=True`. The plan says which column it speaks of, and only the three times are saved."""
+
+    inputs: dict[str, KeyCtis]
+
+    @property
+    def key_ctis(self) -> dict[str, KeyCtis]:
+        return self.inputs
+
+    def with_cti(self, cti: int) -> Progress:
+        """An operator that sets the CTI promises no more than that for any value, unless it says so."""
+        return Progress(*self).with_cti(cti)
+
+    def moved(self, ticks: int) -> Progress:
+        return super().moved(ticks).with_key_ctis({name: each.moved(ticks) for name, each in self.inputs.items()})
+
+    def unmoved(self) -> Progress:
+        return self.with_key_ctis({name: KeyCtis(each.least) for name, each in self.inputs.items()})
+
+    def lagging(self, ticks: int) -> Progress:
+        return super().lagging(ticks).with_key_ctis(self.moved(-ticks).key_ctis)
 
 
 @attrs.frozen(eq=False)

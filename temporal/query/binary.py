@@ -35,6 +35,8 @@ class Union(Binary):
     diagonal: bool = False
     """Whether a column that one side lacks is null there."""
 
+    takes_key_ctis: ClassVar[bool] = True
+
     @property
     def sources(self) -> list[Source]:
         """The sources that it unites as they are, and that must therefore have the same columns."""
@@ -84,6 +86,8 @@ class Join(Correlation):
     """Set by the optimizer, if not all are needed. Which side has which is known only with the data."""
     versioned: bool = False
     """Set by a restore if earlier rows of its table still serve their events."""
+
+    takes_key_ctis: ClassVar[bool] = True
 
     def traits(self, emit: str) -> Traits:
         is_monotone = self.how == "inner" or self.right.is_static
@@ -151,6 +155,7 @@ class ClipBy(Correlation):
     """Ends each left event at the next point of its key on the right."""
 
     speculates: ClassVar[bool] = True
+    takes_key_ctis: ClassVar[bool] = True
 
     def traits(self, emit: str) -> Traits:
         return Traits(Revisions.ANY, self.left.traits(emit).may_be_open)

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from temporal.query.binary import AsofJoin
+from temporal.query.binary import AsofJoin, Correlation
 from temporal.query.figures import Figures
-from temporal.query.nodes import Node, Revisions, Source
+from temporal.query.nodes import Keyed, Node, Revisions, Source
 from temporal.query.patterns import Match, Previous
-from temporal.query.sequences import Fill, Scan
+from temporal.query.per_key import first, key_columns
+from temporal.query.sequences import Fill, Merge, Scan
 from temporal.query.strategies import window_notes
 from temporal.query.window_node import Window
 
@@ -28,6 +29,7 @@ def explain(
         if readers[each] > 1:
             numbers[each] = len(numbers) + 1
         lines.append(f"{indent}{each}" + (f"  [shared #{numbers[each]}]" if each in numbers else ""))
+        lines.extend(f"{indent}| {note}" for note in _progress_notes(each))
         if isinstance(each, Window):
             lines.extend(f"{indent}| {note}" for note in window_notes(each, emit, optimized))
         if isinstance(each, Match):
@@ -56,6 +58,18 @@ def explain(
     for title, plan, emit in outputs:
         withholds = emit == "final" and plan.traits(emit).revisions != Revisions.NONE
         lines.append(f"{title}, emit={emit}" + (", behind a barrier until it is final" if withholds else ""))
+        if withholds and (column := first(key_columns(plan).output)):
+            lines.append(f"| releases each result by the CTI of its {column}")
         lines.extend(f"| {note}" for note in (notes or {}).get(title, ()))
         draw(plan, emit, "  ")
     return "\n".join(lines)
+
+
+def _progress_notes(node: Node) -> list[str]:
+    """Under `per_key=True`, which operators settle by key, and where the CTIs of the values are lost."""
+    inputs, output = key_columns(node)
+    if not output:
+        lost = first(name for each in node.inputs for name in key_columns(each).output)
+        return [f"goes by the least CTI, not that of each {lost}"] if lost and not any(inputs) else []
+    is_stateful = isinstance(node, Keyed | Merge | Correlation) and not node.inputs[-1].is_static
+    return [f"settles each {first(output)} by its own CTI"] if is_stateful else []

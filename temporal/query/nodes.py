@@ -52,6 +52,9 @@ class Node:
     is_described: ClassVar[bool] = True
     """Whether it is part of what a snapshot knows its query by."""
 
+    takes_key_ctis: ClassVar[bool] = False
+    """Whether its operator passes on the CTI of each value under `per_key=True`, and settles by it if it has state."""
+
     @property
     def inputs(self) -> tuple["Node", ...]:
         return ()
@@ -118,6 +121,7 @@ class Source(Node):
     resolution: str = "us"
     progress_by: str | None = None
     partitions: tuple[Any, ...] = ()
+    per_key: bool = False
     idle: Duration | None = None
     max_jump: Duration | None = None
     times_of_day: tuple[tuple[str, str], ...] = ()
@@ -169,6 +173,7 @@ class Source(Node):
             "order_by": self.order_by,
             "lateness": self.lateness,
             "progress_by": self.progress_by,
+            "per_key": self.per_key or None,
         }
         given = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
         return f"{self.kind}({self.name!r}{given})"
@@ -203,6 +208,8 @@ class Transform(Unary):
     versioned: int = 0
     """Set by a restore if earlier steps still serve their events. It tells apart those with different readers."""
 
+    takes_key_ctis: ClassVar[bool] = True
+
     @property
     def is_static(self) -> bool:
         return self.input.is_static
@@ -219,6 +226,8 @@ class Transform(Unary):
 class HoldEnds(Unary):
     """Planned before whatever reads `_end`: a new end makes another event, so the CTI waits for it."""
 
+    takes_key_ctis: ClassVar[bool] = True
+
     def traits(self, emit: str) -> Traits:
         upstream = self.input.traits(emit)
         return upstream.with_fixed_ends(may_be_open=upstream.may_be_open)
@@ -231,6 +240,8 @@ class HoldEnds(Unary):
 class ShiftTime(Unary):
     by: Duration
 
+    takes_key_ctis: ClassVar[bool] = True
+
     def passes(self, condition: Term) -> bool:
         return True
 
@@ -241,6 +252,8 @@ class ShiftTime(Unary):
 @attrs.frozen(cache_hash=True)
 class WithDuration(Unary):
     duration: Duration | Term | None
+
+    takes_key_ctis: ClassVar[bool] = True
 
     @property
     def reads_end(self) -> bool:
@@ -262,6 +275,8 @@ class WithDuration(Unary):
 @attrs.frozen(cache_hash=True)
 class ToPoints(Unary):
     at: str
+
+    takes_key_ctis: ClassVar[bool] = True
 
     def traits(self, emit: str) -> Traits:
         return attrs.evolve(self.input.traits(emit).with_fixed_ends(may_be_open=False), only_points=True)
@@ -294,6 +309,7 @@ class ToEdges(Keyed):
     delete: Term | None = None
 
     speculates: ClassVar[bool] = True
+    takes_key_ctis: ClassVar[bool] = True
 
     def traits(self, emit: str) -> Traits:
         return Traits(Revisions.ANY, may_be_open=True)
@@ -312,6 +328,7 @@ class Episodes(Keyed):
     gap: Duration
 
     speculates: ClassVar[bool] = True
+    takes_key_ctis: ClassVar[bool] = True
 
     def traits(self, emit: str) -> Traits:
         upstream = self.input.traits(emit)

@@ -17,6 +17,7 @@ class NumberRows(Unary):
     """Gives each row of a source its `ROW_NUMBER`."""
 
     is_described: ClassVar[bool] = False
+    takes_key_ctis: ClassVar[bool] = True
 
     def __str__(self) -> str:
         return "number the rows, to settle ties"

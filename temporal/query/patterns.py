@@ -139,6 +139,7 @@ class Match(Keyed):
     order_by: str | None = None
 
     speculates: ClassVar[bool] = True
+    takes_key_ctis: ClassVar[bool] = True
 
     @property
     def reads_end(self) -> bool:
@@ -163,6 +164,8 @@ class Previous(Keyed):
     columns: tuple[tuple[str, Term], ...]
     expire: Duration | None = None
     order_by: str | None = None
+
+    takes_key_ctis: ClassVar[bool] = True
 
     @property
     def reads_end(self) -> bool:

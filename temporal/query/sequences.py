@@ -18,6 +18,8 @@ class Merge(Unary):
 
     same_start: bool = False
 
+    takes_key_ctis: ClassVar[bool] = True
+
     def traits(self, emit: str) -> Traits:
         upstream = self.input.traits(emit)
         least = Revisions.DELETIONS if self.same_start else Revisions.ANY
@@ -38,6 +40,8 @@ class SkipFirst(Unary):
     """Of each event, the part from `duration` after its start."""
 
     duration: Duration
+
+    takes_key_ctis: ClassVar[bool] = True
 
     def traits(self, emit: str) -> Traits:
         return self.input.traits(emit)
@@ -64,6 +68,8 @@ class Ranking(Keyed):
 class DistinctWithin(Ranking):
     within: Duration
 
+    takes_key_ctis: ClassVar[bool] = True
+
     def __str__(self) -> str:
         return f"distinct{self.grouping} within {self.within}"
 
@@ -75,6 +81,8 @@ class Top(Ranking):
     then_by: tuple[Term, ...] = ()
     rank: str | None = None
     """The column that it adds for each event's place."""
+
+    takes_key_ctis: ClassVar[bool] = True
 
     @property
     def ranking(self) -> tuple[Term, ...]:
@@ -108,6 +116,8 @@ class Scan(Ranking):
     def traits(self, emit: str) -> Traits:
         return Traits(Revisions.DELETIONS, may_be_open=True) if self.timed else super().traits(emit)
 
+    takes_key_ctis: ClassVar[bool] = True
+
     def __str__(self) -> str:
         return f"scan {self.module.show()}{self.grouping}"
 
@@ -128,6 +138,7 @@ class Fill(Keyed):
     columns: tuple[tuple[str, Filling], ...] = ()
 
     speculates: ClassVar[bool] = True
+    takes_key_ctis: ClassVar[bool] = True
 
     def traits(self, emit: str) -> Traits:
         return self.input.traits(emit)

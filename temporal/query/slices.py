@@ -1,5 +1,7 @@
 """The plan node of slices that windows share. The optimizer puts it below each window that is not indexed."""
 
+from typing import ClassVar
+
 import attrs
 
 from temporal.query import windows
@@ -31,6 +33,8 @@ class Slices(Keyed):
     """Whether it keeps events as points, since their ends decide nothing."""
     listed_by: windows.WindowSpec | None = None
     """A window that lists its own edges shares slices only with its like."""
+
+    takes_key_ctis: ClassVar[bool] = True
 
     @classmethod
     def under(cls, window: Window, emit: str) -> "Slices":

@@ -25,6 +25,7 @@ lateness: Before each row, the CTI is the greatest start so far minus this.
 late: What becomes of a change behind the CTI: "drop", "adjust" or "error".
 invalid: What becomes of an impossible row: "drop" or "error".
 progress_by: A column whose values are feeds of their own: the CTI is that of the slowest.
+per_key: Gives each value of `progress_by` a CTI of its own, which judges its rows and settles its groups.
 partitions: The values of `progress_by` to wait for, even before they have spoken.
 idle: Leaves out a value of `progress_by` that is more than this behind the newest.
 max_jump: Holds back a row that is more than this ahead, and rejects it unless the next ten are too.
@@ -65,7 +66,10 @@ def read_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for option in choices.keys() & given.keys():
         require_choice(option, given[option], get_args(choices[option]))
     given |= {option: readers[option](given[option]) for option in readers.keys() & given.keys()}
-    for option in given.keys() & {"partitions", "idle"} if "progress_by" not in given else ():
+    if not isinstance(per_key := arguments.get("per_key", False), bool):
+        raise QueryError(f"per_key is True or False, not {per_key!r}. Name the column with progress_by=.")
+    given |= {"per_key": True} if per_key else {}
+    for option in given.keys() & {"partitions", "idle", "per_key"} if "progress_by" not in given else ():
         raise QueryError(f"{option}= is about the values of a column. Name it with progress_by=.")
     if "progress_by" in given:
         given.setdefault("lateness", ZERO)

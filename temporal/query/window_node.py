@@ -60,6 +60,7 @@ class Window(Keyed):
     """For an engine that shares a key with others: only the windows that start here give anything."""
 
     speculates: ClassVar[bool] = True
+    takes_key_ctis: ClassVar[bool] = True
 
     @property
     def modules(self) -> list[ModuleRef]:

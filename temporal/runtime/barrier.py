@@ -58,16 +58,18 @@ class Outlet(Operator):
 class Barrier(Outlet):
     """For final output over a plan that may retract: withholds each event until the CTI settles it."""
 
-    def __init__(self, upstream: Shape, *, is_net: bool, ends_move: bool) -> None:
+    def __init__(self, upstream: Shape, *, is_net: bool, ends_move: bool, column: str | None) -> None:
         super().__init__(upstream, is_net=is_net)
-        self._withheld = UnsettledEvents(self.shape.schema, ends_move=ends_move)
+        self._withheld = UnsettledEvents(self.shape.schema, ends_move=ends_move, column=column)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         (received, is_net), (progress,) = self._take_received(), inputs
-        cti, final = progress.cti, []
+        cti, final, frontier = progress.cti, [], self._withheld.frontier
+        frontier.advance(progress)
         for changes in received:
             # An insert that is settled already need not be stored, unless a later change of this step may undo it.
-            is_final = ((self._withheld.last_change(changes) < cti) | (cti == INFINITY)) & is_net
+            is_settled = self._withheld.last_change(changes) < frontier.of_rows(changes.payload, cti)
+            is_final = (is_settled | (cti == INFINITY)) & is_net
             if changes.old_ends is not None:
                 is_final &= changes.was == changes.start
             self._withheld.apply(changes.where(~is_final))

@@ -90,7 +90,7 @@ class Dispatcher:
         try:
             new_graphs, misfits = self._bind(waiting, name, push) if waiting else ({}, {})
             dry_runs = {
-                graph: graph.dry_run(name, push.batches_since(graph.since), push.progress)
+                graph: graph.dry_run(name, push.batches_since(graph.since), push.announced)
                 for graph in (*graphs, *(graph for graph, jobs in new_graphs.items() if not jobs[0].backlog))
             }
             ingress.report(push, self._on_reject)
@@ -137,7 +137,7 @@ class Dispatcher:
             flows: Flows = {}
             for name in filter(job.graph.reads, self.sources):  # all at once, so that no restored CTI goes back
                 batches = [batch for source, batch in backlog if source == name]
-                flows[job.graph.tap(name)] = batches, self.sources[name].progress
+                flows[job.graph.tap(name)] = batches, self.sources[name].whole_progress()
             self._run(job.graph, flows, checked=False)
 
     def settle_types(self) -> None:

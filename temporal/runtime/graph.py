@@ -224,7 +224,7 @@ def _step(
     assert operator is not None
     try:
         for port, upstream in enumerate(vertex.inputs):
-            flow = flows.get(upstream) or ([], upstream.progress)
+            flow = flows.get(upstream) or ([], upstream.progress.unmoved())
             if isinstance(flow, Exception):
                 return flow
             if not (checked or port):

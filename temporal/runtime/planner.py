@@ -31,6 +31,7 @@ from temporal.operators.windows.build import build_slices, build_window, earlies
 from temporal.query import binary, figures, nodes, optimizer, patterns, sequences
 from temporal.query.nodes import Node, Revisions
 from temporal.query.numbering import NumberRows
+from temporal.query.per_key import first, key_columns, settling_column
 from temporal.query.slices import Slices
 from temporal.query.window_node import Window
 from temporal.runtime.barrier import Barrier, Outlet
@@ -89,13 +90,13 @@ class Planner:
             case StartingFrom():
                 return StartFilter(node, upstream)
             case nodes.HoldEnds():
-                return lifetimes.HoldEnds(upstream)
+                return lifetimes.HoldEnds(upstream, settling_column(node))
             case nodes.ToEdges():
                 return EdgesOperator(node, upstream, emit)
             case nodes.Episodes():
                 return EpisodesOperator(node, upstream, emit, ends_move=ends_move)
             case sequences.Merge():
-                return MergeOperator(upstream, same_start=node.same_start, ends_move=node.traits(emit).ends_move)
+                return MergeOperator(node, upstream, emit)
             case sequences.SkipFirst():
                 return lifetimes.SkipFirst(node.duration, upstream)
             case sequences.DistinctWithin():
@@ -135,7 +136,8 @@ class Planner:
     def outlet(self, plan: Node, upstream: Shape, emit: str, *, is_net: bool) -> Operator:
         traits = plan.traits(emit)
         if emit == "final" and traits.revisions != Revisions.NONE:
-            return Barrier(upstream, is_net=is_net, ends_move=traits.settles_by_end)
+            column = first(key_columns(plan).output)
+            return Barrier(upstream, is_net=is_net, ends_move=traits.settles_by_end, column=column)
         return Outlet(upstream, is_net=is_net)
 
 

@@ -1,5 +1,7 @@
 """The filter by which a query that started late drops the events that it may have wrong."""
 
+from typing import ClassVar
+
 import attrs
 
 from temporal.model.batch import Batch, Shape
@@ -12,6 +14,8 @@ class StartingFrom(Unary):
     time: int
     inverted: bool = False
     """Whether it keeps the earlier events instead."""
+
+    takes_key_ctis: ClassVar[bool] = True
 
     def __str__(self) -> str:
         return f"{'keep' if self.inverted else 'drop'} what may depend on input from before the query's start"

@@ -57,11 +57,13 @@ class BucketIngress(Ingress):
             self._screen(push, self._in_matching_order(Arrivals.concatenate(parts), number), number, backfill=False)
         # A row that has jumped must not move time, and only this bucket knows which have.
         ahead = [packing.unpacked(each["events"]) for each in told] if self.source.max_jump is None else self._admitted
+        own_ctis = push.own_ctis
         cti = self._follow(push, Batch.concatenate(ahead)) if any(map(len, ahead)) else BEGINNING
         lateness = self._pace(push.decoder.clock).lateness
         if lateness != NO_LATENESS and self.source.progress_by is None:  # a backlog need not end with its latest rows
             cti = moved(push.front.time, -lateness)
         self._files_read, is_history = FileCounter.after(self._files_read, (each["files"] for each in told))
+        push.own_ctis = own_ctis if is_history else push.own_ctis
         self._advance(push, BEGINNING if is_history else cti)
         self._advance(push, max(each["cti"] for each in told), max(each["horizon"] for each in told))
         return push

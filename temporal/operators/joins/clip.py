@@ -7,20 +7,23 @@ from temporal.model.compiled import Ints
 from temporal.model.difference import consolidated
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved
-from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
+from temporal.operators.joins.common import SharedKeys, combined, require_one_clock, with_key_ctis
 from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator
 from temporal.operators.state.run_searches import distinct_starts_back
 from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import extremes, places
 from temporal.operators.state.sorted_runs import START, RunRows, SortedRuns
 from temporal.query.binary import ClipBy
+from temporal.query.per_key import key_columns
 
 
 class ClipOperator(AnnotatingOperator):
     def __init__(self, node: ClipBy, left: Shape, right: Shape, emit: str) -> None:
         require_one_clock("clip_by", left, right)
         self._shared, self._cuts = SharedKeys("clip_by", node, left, right), SortedRuns()
-        super().__init__(left, self._shared, left.schema, emit)
+        self._key_columns = ours, theirs = key_columns(node).inputs
+        column = self._shared.name_of(0, ours) or self._shared.name_of(1, theirs)
+        super().__init__(left, self._shared, left.schema, emit, column)
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
         if port == 0:
@@ -40,7 +43,9 @@ class ClipOperator(AnnotatingOperator):
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         left, right = inputs
-        return super().advance(combined(left, right, min(left.cti, right.cti)))
+        return super().advance(
+            with_key_ctis(combined(left, right, min(left.cti, right.cti)), inputs, self._key_columns)
+        )
 
     def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
         least, most = extremes(rows.group, rows.start, len(keys))
@@ -54,8 +59,8 @@ class ClipOperator(AnnotatingOperator):
     def last_use(self, rows: RunRows) -> Ints:
         return np.asarray(np.minimum(rows.end, rows.fields[NOTE]))
 
-    def forget_more(self, keys: Ints, cti: int) -> Ints:
-        return self._cuts.expire(keys, cti, START)
+    def forget_more(self, keys: Ints, ctis: Ints) -> Ints:
+        return self._cuts.expire(keys, ctis, START)
 
     def reserve(self) -> None:
         super().reserve()

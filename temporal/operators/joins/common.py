@@ -1,12 +1,15 @@
 """What operators with two inputs share: one clock, one progress, and keys of one type."""
 
+from collections.abc import Callable, Sequence
+
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.batch import Batch, KeyCtis, Progress, Shape
 from temporal.model.casts import exact_cast
 from temporal.model.columns import Columns
 from temporal.model.errors import DataError, QueryError
+from temporal.model.time import INFINITY
 from temporal.operators.state.keys import KeyTable
 from temporal.query.binary import Correlation
 
@@ -24,6 +27,22 @@ def combined(left: Progress, right: Progress, cti: int) -> Progress:
     """The progress of two inputs as one. Speculation downstream follows the faster."""
     watermarks = [each.horizon if each.finished else each.watermark for each in (left, right)]
     return Progress(cti, max(left.horizon, right.horizon), max(cti, *watermarks))
+
+
+def with_key_ctis(
+    progress: Progress,
+    inputs: Sequence[Progress],
+    key_columns: Sequence[str | None],
+    rule: Callable[[int, int], int] = min,
+) -> Progress:
+    """Adds the CTIs of the values of the inputs' key columns. `rule` gives the lesser of two CTIs, each shifted."""
+    if not any(key_columns):
+        return progress
+    found, shifts = dict[str, KeyCtis](), (rule(0, INFINITY), rule(INFINITY, 0))
+    for port, (each, column) in enumerate(zip(inputs, key_columns, strict=True)):
+        given = each.key_ctis if column else {"": KeyCtis(each.cti)}
+        found |= {f"{port}{name}": ctis.moved(shifts[port]) for name, ctis in given.items()}
+    return progress.with_key_ctis(found)
 
 
 def common_type(operation: str, name: str, left: pa.DataType, right: pa.DataType) -> pa.DataType:
@@ -72,6 +91,10 @@ class SharedKeys(KeyTable):
             for place, (a, b) in enumerate(zip(*self._names, strict=True))
         }
         super().__init__(pa.schema(types), tuple(types))
+
+    def name_of(self, port: int, column: str | None) -> str | None:
+        """The name that a side's key column has here."""
+        return str(self._names[port].index(column)) if column in self._names[port] else None
 
     def matchable(self, port: int, batch: Batch) -> Batch:
         """The batch without the events that have a null key, which matches nothing."""

@@ -23,17 +23,19 @@ from temporal.model.interner import ABSENT, pair_up
 from temporal.model.ordering import sort_order
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved, Standing
-from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
+from temporal.operators.joins.common import SharedKeys, combined, require_one_clock, with_key_ctis
 from temporal.operators.joins.layout import JoinLayout
 from temporal.operators.joins.pairings import BandPairing, Overlap, pairs
 from temporal.operators.sequences.coverage import Coverage, with_origin
 from temporal.operators.spans.evaluation import holds
+from temporal.operators.state.frontier import Frontier, frontier_of
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keyed_state import KeyedState
 from temporal.operators.state.run_searches import rows_between
 from temporal.operators.state.searches import expand_ranges
 from temporal.operators.state.timers import TimerQueue
 from temporal.query.binary import BandJoin, Join
+from temporal.query.per_key import first, key_columns
 
 
 class JoinOperator(KeyedState, Operator):
@@ -55,8 +57,19 @@ class JoinOperator(KeyedState, Operator):
         self.keeps_input = any(side.payloads.keeps_arrays for side in self._sides)
         traits = [side.traits(emit) for side in node.inputs]
         self._only_points = [isinstance(node, BandJoin) or each.only_points for each in traits]
-        self._frontier = self._least_frontier = BEGINNING if node.waits_for_cti(emit) else INFINITY
-        self._expiries, self._waiting = [TimerQueue(), TimerQueue()], TimerQueue()
+        self._key_columns, given = key_columns(node)
+        waits = node.waits_for_cti(emit) and not any(self._key_columns)
+        self._frontier = self._least_frontier = BEGINNING if waits else INFINITY
+        # A side is freed by the CTIs of the other.
+        self._others = [
+            Frontier()
+            if self._is_static
+            else frontier_of(self._keys, self._keys.name_of(port, self._key_columns[port]))
+            for port in (1, 0)
+        ]
+        self._lags = [-self._pairing.least_end(port, 0) for port in (0, 1)]
+        self._expiries = [other.timers(lag + 1) for other, lag in zip(self._others, self._lags, strict=True)]
+        self._waiting = TimerQueue()
         self._stores = {"left": self._sides[0], "right": self._sides[1]}
         self._timers = (*self._expiries, self._waiting)
         self._least_ends = [INFINITY if self._is_static else BEGINNING, BEGINNING]
@@ -67,7 +80,9 @@ class JoinOperator(KeyedState, Operator):
         nothing = [Batch.empty(schema) for schema in self._layout.stored]
         self._no_covers = with_origin(nothing[0], nothing[0].start)
         mode = "inside" if node.how == "semi" else "outside"
-        self._coverage = None if node.how == "inner" else Coverage(columns.schema_of(self._no_covers.payload), mode)
+        self._coverage = (
+            None if node.how == "inner" else Coverage(columns.schema_of(self._no_covers.payload), mode, first(given))
+        )
         if node.where:
             holds(node.where, nothing[0].with_payload(nothing[0].payload | nothing[1].payload), left.clock)
 
@@ -91,18 +106,27 @@ class JoinOperator(KeyedState, Operator):
         self._move_frontier(max(self._frontier, self._least_frontier, min(left.cti, right_cti)))
         for port, other_cti in enumerate((right_cti, left.cti)):
             self._least_ends[port] = self._pairing.least_end(port, min(other_cti, self._frontier))
+            self._others[port].advance(inputs[1 - port])
             self._forget(port)
 
         output, covers, self._output, self._covers = self._output, [self._no_covers, *self._covers], [], []
-        cti = self._pairing.cti(left.cti, right_cti)
         if self._coverage:
-            settled = self._pairing.left_cti(left.cti, right_cti)
-            cti = min(cti, settled) if self._how == "left" else settled
             if len(subjects) > 1 or len(covers) > 1:
                 pieces = self._coverage.update(Batch.concatenate(covers), Batch.concatenate(subjects))
                 output.append(pieces.with_payload(self._layout.result(pieces.payload, len(pieces))))
-            self._coverage.forget_before(settled)
-        return output, left.with_cti(cti) if self._is_static else combined(left, right, cti)
+            self._coverage.forget_before(self._progress(left, right, self._pairing.left_cti))
+        return output, self._progress(left, right, self._output_cti)
+
+    def _output_cti(self, left: int, right: int) -> int:
+        if self._how == "inner":
+            return self._pairing.cti(left, right)
+        settled = self._pairing.left_cti(left, right)
+        return min(self._pairing.cti(left, right), settled) if self._how == "left" else settled
+
+    def _progress(self, left: Progress, right: Progress, rule: Callable[[int, int], int]) -> Progress:
+        if self._is_static:
+            return left
+        return with_key_ctis(combined(left, right, rule(left.cti, right.cti)), (left, right), self._key_columns, rule)
 
     def standing(self, *inputs: Standing) -> list[Batch] | None:
         """Pairs are not stored, so a twin finds them again: among the stored events, and those that can only change."""
@@ -119,10 +143,13 @@ class JoinOperator(KeyedState, Operator):
             least_end = self._pairing.least_end(port, min(ctis[1 - port], self._frontier))
             if events is None and ctis[port] < least_end:
                 return None
+            if events is None and self._key_columns[1 - port] and not self._is_static:
+                return None
             stored = self._stored(port)
-            twin.receive(port, stored.where(stored.end >= least_end))
+            twin.receive(port, stored.where(stored.end >= self._least_ends_of(port, stored, least_end)))
             for batch in events or ():
-                twin.receive(port, batch.where((batch.end < least_end) | (least_end == INFINITY)))
+                is_gone = batch.end < self._least_ends_of(port, batch, least_end)
+                twin.receive(port, batch.where(is_gone | (least_end == INFINITY)))
         return found + twin.advance(Progress(), Progress())[0]
 
     def kept_columns(self, port: int) -> list[str]:
@@ -135,13 +162,29 @@ class JoinOperator(KeyedState, Operator):
 
     def save(self) -> Saved:
         coverage = self._coverage.save() if self._coverage else None
-        return super().save() | {"coverage": coverage, "frontier": self._frontier}
+        return (
+            super().save()
+            | {"coverage": coverage, "frontier": self._frontier}
+            | {
+                f"{name} freed by": ctis
+                for name, other in zip(self._stores, self._others, strict=True)
+                if (ctis := other.save())
+            }
+        )
 
     def load(self, saved: Saved) -> None:
+        for name, other in zip(self._stores, self._others, strict=True):
+            other.load(saved.get(f"{name} freed by", {}))
         super().load(saved)
         self._frontier = saved["frontier"]
         if self._coverage:
             self._coverage.load(saved["coverage"])
+
+    def _least_ends_of(self, port: int, events: Batch, least_end: int) -> Ints | int:
+        """For each of a side's events, the end below which it is not kept."""
+        if not self._key_columns[1 - port] or self._is_static:
+            return least_end
+        return self._others[port].of_rows(self._keys.keys_of(port, events).payload, least_end, self._lags[port])
 
     def _stored(self, port: int) -> Batch:
         """A side's events, with its input's names."""
@@ -225,9 +268,9 @@ class JoinOperator(KeyedState, Operator):
 
     def _forget(self, port: int) -> None:
         side, timers, least_end = self._sides[port], self._expiries[port], self._least_ends[port]
-        if timers.earliest < least_end:
-            keys = timers.due(least_end - 1)
-            due = side.runs.expire(keys, least_end)
+        self._others[port].settle()
+        if len(keys := timers.before(least_end)):
+            due = side.runs.expire(keys, self._others[port].of(keys, least_end, self._lags[port]))
             timers.set(keys, due)
             side.collect_garbage()
             if len(keys := keys[due == INFINITY]):

@@ -7,9 +7,10 @@ from temporal.model import columns
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.errors import QueryError, suggest
 from temporal.operators.base import Operator
-from temporal.operators.joins.common import combined, common_type, converted, require_one_clock
+from temporal.operators.joins.common import combined, common_type, converted, require_one_clock, with_key_ctis
 from temporal.operators.spans.numbering import INPUT_STRIDE
 from temporal.query.binary import Union
+from temporal.query.per_key import key_columns
 
 
 class UnionOperator(Operator):
@@ -39,6 +40,7 @@ class UnionOperator(Operator):
             for name in ours
         }
         self.shape = Shape(pa.schema(types), left.clock)
+        self._key_columns = key_columns(node).inputs
         self._right_numbers_from = INPUT_STRIDE * node.left.united_sources
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
@@ -50,4 +52,4 @@ class UnionOperator(Operator):
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         left, right = inputs
-        return [], combined(left, right, min(left.cti, right.cti))
+        return [], with_key_ctis(combined(left, right, min(left.cti, right.cti)), inputs, self._key_columns)

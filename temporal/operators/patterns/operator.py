@@ -27,7 +27,7 @@ from temporal.operators.patterns.tape import NO_ROW, Matches
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.run_searches import first_rows_from
 from temporal.operators.state.searches import expand_ranges, extremes, places, saturating_add
-from temporal.operators.state.timers import KEYS_AT_ONCE, TimerQueue
+from temporal.operators.state.timers import KEYS_AT_ONCE
 from temporal.query.patterns import Match
 
 
@@ -44,7 +44,7 @@ class MatchOperator(OrderedOperator):
         self._waiting = KeyedEvents(self._matcher.stored(self._columns))  # a consumed one has an empty lifetime
         self._emitted = KeyedEvents(self.shape.schema)  # the matches from each frontier on
         self._stores = {**self._stores, "waiting": self._waiting, "emitted": self._emitted}
-        self._holds, self._promised, self._cti = TimerQueue(), BEGINNING, BEGINNING
+        self._holds, self._promised, self._cti = self._frontier.holds(), BEGINNING, BEGINNING
         self._visited_at = self._sleeps_until = NO_INTS  # a CTI for each key
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
@@ -57,12 +57,14 @@ class MatchOperator(OrderedOperator):
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         (progress,) = inputs
         self._cti = max(self._cti, progress.cti)
+        self._frontier.advance(progress)
         keys = self._keys.ids()[:KEYS_AT_ONCE] if progress.finished else self._due.due(self._cti, KEYS_AT_ONCE)
-        output = [self._visit(keys, self._cti)] if len(keys) else []
+        output = [self._visit(keys, self._frontier.of(keys, self._cti))] if len(keys) else []
         self.busy = len(keys) == KEYS_AT_ONCE
         if not self.busy:
             self._promised = max(self._promised, min(progress.cti, self._holds.earliest))
-        return output, progress.with_cti(self._promised)
+            self._frontier.settle()
+        return output, self._frontier.passed_on(progress.with_cti(self._promised), self._holds)
 
     def standing(self, *inputs: Standing) -> list[Batch]:
         return [self._emitted.events(self._emitted.runs.select(np.arange(self._emitted.runs.keys)))]
@@ -75,8 +77,8 @@ class MatchOperator(OrderedOperator):
 
     def load(self, saved: Saved) -> None:
         super().load(saved)
-        self._visited_at[:] = self._cti = saved["cti"]
-        self._promised = saved["promised"]
+        self._cti, self._promised, keys = saved["cti"], saved["promised"], self._keys.ids()
+        self._visited_at[keys] = self._frontier.of(keys, self._cti)
 
     def _reserve(self) -> None:
         super()._reserve()
@@ -84,7 +86,7 @@ class MatchOperator(OrderedOperator):
         self._visited_at = grown(self._visited_at, self._keys.capacity, BEGINNING)
         self._sleeps_until = grown(self._sleeps_until, self._keys.capacity, BEGINNING)
 
-    def _visit(self, keys: Ints, cti: int) -> Batch:
+    def _visit(self, keys: Ints, cti: Ints) -> Batch:
         matcher, until = self._matcher, INFINITY if self._works_ahead else cti
         group, fresh = self._read(keys, self._visited_at[keys], until, self._columns)
         fresh = matcher.prepared(fresh)
@@ -94,12 +96,12 @@ class MatchOperator(OrderedOperator):
         is_awake = (self._sleeps_until[keys] <= cti) | (decisive_at != BEGINNING)
         haystack, first, stop = self._lay_out(keys, is_awake, group, fresh)
         start, is_consumed = haystack.start, (haystack.events.end == haystack.events.start).take(haystack.order)
-        settled_stop = first_rows_from(start, first, stop, np.full(len(keys), cti), NO_INTS)
+        settled_stop = first_rows_from(start, first, stop, cti, NO_INTS)
         was_consumed = packed(is_consumed)
 
         windows = matcher.windows(haystack, np.where(is_awake, first, stop), settled_stop)
         closes_at = self._closing_times(start, settled_stop, windows)
-        is_closed = windows.is_full | (closes_at <= cti)
+        is_closed = windows.is_full | (closes_at <= cti[windows.owner])
         matches, earliest_ends = matcher.search(haystack, windows.attempts, is_closed, was_consumed.copy())
         undecided = (earliest_ends != NO_ROW).nonzero()[0]
         owner, opened_at = windows.owner[undecided], start[windows.attempts.opener[undecided]]
@@ -126,7 +128,8 @@ class MatchOperator(OrderedOperator):
             windows = matcher.windows(haystack, np.where(is_awake, first, stop), stop)
             matches, _ = matcher.search(haystack, windows.attempts, np.ones_like(windows.is_full), was_consumed)
         output = self._revise(keys, is_awake, haystack, windows, matches, frontier)
-        self._keys.release(keys[(frontier == cti) & (self._events.runs.sizes(keys) == 0)])
+        self._keys.release(over := keys[(frontier == cti) & (self._events.runs.sizes(keys) == 0)])
+        self._visited_at[over] = BEGINNING  # the next key with that id may be further behind
         return output
 
     def _lay_out(self, keys: Ints, is_awake: Bools, group: Ints, fresh: Batch) -> tuple[Haystack, Ints, Ints]:

@@ -12,17 +12,18 @@ from temporal.model.compiled import NO_INTS, Ints
 from temporal.model.difference import difference
 from temporal.model.ordering import EventOrder, run_starts
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.operators.base import Operator
+from temporal.operators.base import Operator, Saved
 from temporal.operators.spans.evaluation import evaluate
+from temporal.operators.state.frontier import frontier_of
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keyed_state import KeyedState
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.run_searches import distinct_starts_back
 from temporal.operators.state.searches import expand_ranges, extremes, saturating_add
-from temporal.operators.state.timers import TimerQueue
 from temporal.operators.ties import TieWarning
 from temporal.query.nodes import replace_all
 from temporal.query.patterns import RANK, Match, Previous
+from temporal.query.per_key import settling_column
 from temporal.query.terms import Alias, PreviousValue, Term
 
 
@@ -30,7 +31,9 @@ class OrderedOperator(KeyedState, Operator):
     """Keeps the events from the CTI on, and before them as many as `prev` reaches back."""
 
     def __init__(self, node: Match | Previous, previous: Iterable[tuple[str, Term]], upstream: Shape, use: str) -> None:
-        self._keys, self._due = KeyTable(upstream.schema, node.keys), TimerQueue()
+        self._keys = KeyTable(upstream.schema, node.keys)
+        self._frontier = frontier_of(self._keys, settling_column(node))
+        self._due = self._frontier.timers()
         self._events = KeyedEvents(upstream.schema)
         self.keeps_input = self._events.payloads.keeps_arrays
         self._stores, self._timers = {"events": self._events}, (self._due,)
@@ -44,7 +47,14 @@ class OrderedOperator(KeyedState, Operator):
         added = {name: self._shifted(term, nothing, NO_INTS, NO_INTS) for name, term in self._previous.items()}
         self._input = Shape(columns.schema_of(nothing.payload | added), upstream.clock)
 
-    def _read(self, keys: Ints, since: Ints, until: int, names: Sequence[str]) -> tuple[Ints, Batch]:
+    def save(self) -> Saved:
+        return super().save() | self._frontier.save()
+
+    def load(self, saved: Saved) -> None:
+        self._frontier.load(saved)
+        super().load(saved)
+
+    def _read(self, keys: Ints, since: Ints, until: Ints | int, names: Sequence[str]) -> tuple[Ints, Batch]:
         """The events that start from `since` up to `until`, with these columns of `_input`, and each one's group."""
         view = self._events.runs.view(keys)
         context = np.minimum(distinct_starts_back(view.start, view.head, view.tail, since, self._reach), since)
@@ -69,14 +79,14 @@ class OrderedOperator(KeyedState, Operator):
         events = events.take(rows) if self._reach else events
         return group, events.with_payload(events.payload | added)
 
-    def _free(self, keys: Ints, cti: int) -> Ints:
+    def _free(self, keys: Ints, cti: Ints) -> Ints:
         """Drops the events before the CTI that `prev` no longer reads. Returns when each key has more to drop."""
-        now, view = np.full(len(keys), cti), self._events.runs.view(keys)
-        unsettled = view.rows_from(now)
+        view = self._events.runs.view(keys)
+        unsettled = view.rows_from(cti)
         next_start = np.where(unsettled < view.tail, view.start.take(unsettled, mode="clip") + 1, INFINITY)
         has_context = (unsettled > view.head) & (self._reach > 0)
         expiry = np.where(has_context, saturating_add(view.start[unsettled - 1] + 1, self._expire), BEGINNING)
-        context = distinct_starts_back(view.start, view.head, view.tail, now, self._reach)
+        context = distinct_starts_back(view.start, view.head, view.tail, cti, self._reach)
         self._events.discard(keys, np.where(expiry <= cti, cti, context))
         return np.minimum(next_start, np.where(expiry > cti, expiry, INFINITY))
 
@@ -114,10 +124,12 @@ class PreviousOperator(OrderedOperator):
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         (progress,) = inputs
+        self._frontier.advance(progress)
         keys = self._keys.ids() if progress.finished else self._due.due(progress.cti)
         if len(keys):
-            self._due.set(keys, self._free(keys, progress.cti))
+            self._due.set(keys, self._free(keys, self._frontier.of(keys, progress.cti)))
             self._keys.release(keys[self._events.runs.sizes(keys) == 0])
+        self._frontier.settle()
         return [], progress
 
     def _output(self, keys: Ints, since: Ints) -> Batch:

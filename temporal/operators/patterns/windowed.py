@@ -19,7 +19,6 @@ from temporal.operators.patterns.tape import NO_ROW
 from temporal.operators.state.saving import saved_events
 from temporal.operators.state.searches import expand_ranges
 from temporal.operators.state.sorted_runs import SortedRuns
-from temporal.operators.state.timers import TimerQueue
 from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.build import StoreFor, build_window
 from temporal.operators.windows.members import Calculator, Members, Results
@@ -50,7 +49,9 @@ class WindowMatches(Calculator):
     depends_on_earlier_windows = True
 
     def __init__(self, store: SliceStore, matcher: Matcher) -> None:
-        self.schema, self._store, self._matcher, self._first_starts = matcher.schema, store, matcher, TimerQueue()
+        self.schema, self._store, self._matcher = matcher.schema, store, matcher
+        self._first_starts = store.frontier.holds()
+        self.holds = (self._first_starts,)
         # In the order in which the windows that consumed them become final.
         self._consumed = SortedRuns(("final_at", "final_at", "twin", "hash"))
 

@@ -17,13 +17,13 @@ from temporal.model.compiled import Ints, kernel
 from temporal.model.difference import consolidated, difference
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved, Standing
+from temporal.operators.state.frontier import frontier_of
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.run_searches import first_from
 from temporal.operators.state.saving import save_events, saved_events
 from temporal.operators.state.searches import expand_ranges, saturating_add
 from temporal.operators.state.sorted_runs import RunRows
-from temporal.operators.state.timers import TimerQueue
 
 NOTE, _LAST_USE = 3, 4
 NO_NOTE = BEGINNING
@@ -39,13 +39,14 @@ class AnnotatingOperator(Operator):
     notes_read_ends = False
     """Whether an event needs a new note when its end moves."""
 
-    def __init__(self, shape: Shape, keys: KeyTable, stored: pa.Schema, emit: str) -> None:
-        self.shape, self.keys, self.cti = shape, keys, BEGINNING
+    def __init__(self, shape: Shape, keys: KeyTable, stored: pa.Schema, emit: str, column: str | None = None) -> None:
+        """Each key goes by the CTI of its value in the `column`, if that is ahead."""
+        self.shape, self.keys, self.cti, self.key_ctis = shape, keys, BEGINNING, frontier_of(keys, column)
         self.stored = KeyedEvents(stored, "note", "last use")
         self.keeps_input = self.stored.payloads.keeps_arrays
-        self.changes = TimerQueue()
+        self.changes = self.key_ctis.timers(lag=1)
         """For each key, the start from which its notes are missing or out of date."""
-        self._expiries = TimerQueue()
+        self._expiries = self.key_ctis.timers(lag=1)
         self._frontier = BEGINNING if emit == "final" else INFINITY
         self._before: list[Batch] = []  # the output that this step takes back
         self._after: list[Batch] = []  # and the output that it gives
@@ -79,10 +80,15 @@ class AnnotatingOperator(Operator):
         return ids
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        self.key_ctis.advance(inputs[0])
         output = self.revise(self.frontier_for(inputs[0]))
         if not self.busy:
             self.settle(inputs[0].cti)
-        return output, inputs[0].with_cti(self.cti)
+        return output, self.key_ctis.passed_on(inputs[0].with_cti(self.cti))
+
+    def settled(self, keys: Ints) -> Ints:
+        """Each key's CTI before this step. What lies before that is final, and its context may be gone."""
+        return self.key_ctis.settled(keys, self.cti)
 
     def frontier_for(self, progress: Progress) -> int:
         """How far the frontier must have come. It never goes back."""
@@ -100,10 +106,10 @@ class AnnotatingOperator(Operator):
         budget = INFINITY if self._frontier == INFINITY and not self.busy else NOTES_AT_ONCE
         self._frontier = frontier = max(self._frontier, frontier)
         output = []
-        if self.changes.earliest < frontier:
-            runs, keys = self.stored.runs, self.changes.due(frontier - 1, budget)
+        if len(keys := self.changes.before(frontier, budget)):
+            runs, frontiers = self.stored.runs, self.key_ctis.of(keys, frontier)
             view, since = runs.view(keys), self.changes.times(keys)
-            first, stop, earliest, rest = _stretches(view.start, view.head, view.tail, since, frontier, budget)
+            first, stop, earliest, rest = _stretches(view.start, view.head, view.tail, since, frontiers, budget)
             keys, since = keys[: len(first)], since[: len(first)]
             group, places = expand_ranges(first, stop)
             rows = runs.at(group, places)
@@ -113,7 +119,7 @@ class AnnotatingOperator(Operator):
             self.finish_stretch(keys, rows, places, rest)
             self.changes.set(keys, rest)
             self._expiries.bring_forward(keys, earliest)
-        self.busy = self.changes.earliest < frontier
+        self.busy = len(self.changes.before(frontier, 1)) > 0
         before, after, self._before, self._after = self._before, self._after, [], []
         if not before:
             return output + after
@@ -154,16 +160,20 @@ class AnnotatingOperator(Operator):
 
     def settle(self, cti: int) -> None:
         self.cti = cti
-        if self._expiries.earliest < cti:
-            keys = self._expiries.due(cti - 1)
-            due = np.minimum(self.stored.runs.expire(keys, cti, _LAST_USE), self.forget_more(keys, cti))
+        if len(keys := self._expiries.before(cti)):
+            ctis = self.key_ctis.of(keys, cti)
+            due = np.minimum(self.stored.runs.expire(keys, ctis, _LAST_USE), self.forget_more(keys, ctis))
             self._expiries.set(keys, due)
             if len(empty := keys[due == INFINITY]):
-                self.changes.clear(empty)
-                self.keys.release(empty)
+                self.release(empty)
             self.stored.collect_garbage()
+        self.key_ctis.settle()
 
-    def forget_more(self, keys: Ints, cti: int) -> Ints | int:
+    def release(self, keys: Ints) -> None:
+        self.changes.clear(keys)
+        self.keys.release(keys)
+
+    def forget_more(self, keys: Ints, ctis: Ints) -> Ints | int:
         """Frees whatever else these keys hold, and says when there is more to free."""
         return INFINITY
 
@@ -182,7 +192,7 @@ class AnnotatingOperator(Operator):
         return len(self.stored) + len(self.keys), self.stored.nbytes + self.keys.nbytes + 2 * self.changes.nbytes
 
     def save(self) -> Saved:
-        return {"events": save_events(self.keys, self.stored, note=NOTE), "cti": self.cti}
+        return {"events": save_events(self.keys, self.stored, note=NOTE), "cti": self.cti} | self.key_ctis.save()
 
     def load(self, saved: Saved) -> None:
         """The frontier lies beyond every event that has a note, since it may have been ahead of the CTI.
@@ -190,16 +200,19 @@ class AnnotatingOperator(Operator):
         Events that lack a note may lie before it, if they were saved with final output.
         """
         self.cti = saved["cti"]
+        self.key_ctis.load(saved)
         self._frontier = max(self._frontier, self.cti)
         for ids, events, (notes,) in saved_events(self.keys, self.stored.payloads.schema, saved["events"], "note"):
             self.stored.add(ids, events, notes)
-            self._frontier = int(np.max(events.start + 1, where=notes != NO_NOTE, initial=self._frontier))
+            is_ahead = (notes != NO_NOTE) & (events.start >= self.settled(ids))
+            self._frontier = int(np.max(events.start + 1, where=is_ahead, initial=self._frontier))
             self.reserve()
             self.changes.bring_forward(ids[notes == NO_NOTE], events.start[notes == NO_NOTE])
         self.reserve()
-        self.changes.bring_forward(self.keys.ids(), np.full(len(self.keys), self._frontier))
+        frontiers = self.key_ctis.of(self.keys.ids(), self._frontier)
+        self.changes.bring_forward(self.keys.ids(), frontiers)
         self._expiries.wake(self.keys.ids())
-        rows, places = self.stretch(self.keys.ids(), *(np.full(len(self.keys), t) for t in (BEGINNING, self._frontier)))
+        rows, places = self.stretch(self.keys.ids(), np.full(len(self.keys), BEGINNING), frontiers)
         self.stored.runs.overwrite(_LAST_USE, places, self.last_use(rows))
 
     def _retract(self, ids: Ints, changes: Batch) -> None:
@@ -237,7 +250,7 @@ def _next_start(group: Ints, start: Ints) -> Ints:
 
 @kernel
 def _stretches(
-    start: Ints, head: Ints, tail: Ints, since: Ints, frontier: int, budget: int
+    start: Ints, head: Ints, tail: Ints, since: Ints, frontiers: Ints, budget: int
 ) -> tuple[Ints, Ints, Ints, Ints]:
     """For the keys that the budget allows: the rows to work out, context first, and their first start and the next."""
     first, stop, earliest, rest, group = head.copy(), tail.copy(), since.copy(), np.full(len(head), INFINITY), 0
@@ -246,7 +259,7 @@ def _stretches(
         if changed > head[group]:
             earliest[group] = start[changed - 1]
             first[group] = first_from(start, head[group], changed, earliest[group])
-        last = first_from(start, changed, tail[group], frontier)
+        last = first_from(start, changed, tail[group], frontiers[group])
         if last - changed > budget:
             last = first_from(start, changed, last, start[changed + budget - 1] + 1)
         stop[group], rest[group] = last, start[last] if last < tail[group] else INFINITY

@@ -19,11 +19,13 @@ from temporal.model.interner import ABSENT, pair_up
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved, Standing
 from temporal.operators.spans.lifetimes import unfolded
+from temporal.operators.state.frontier import frontier_of
 from temporal.operators.state.keyed_state import KeyedState
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.searches import expand_ranges, extremes, places
 from temporal.operators.state.sorted_runs import SortedRuns
-from temporal.operators.state.timers import TimerQueue
+from temporal.query.per_key import settling_column
+from temporal.query.sequences import Merge
 
 ORIGIN = f"{HIDDEN}origin"
 """An event's start, as a column, where only events that start together may share a key."""
@@ -32,10 +34,11 @@ ORIGIN = f"{HIDDEN}origin"
 class Coverage(KeyedState):
     """Covered spans for each whole payload. `mode` is "merged", or "inside" or "outside" of each subject."""
 
-    def __init__(self, schema: pa.Schema, mode: str) -> None:
+    def __init__(self, schema: pa.Schema, mode: str, column: str | None = None) -> None:
         self._keys, self._mode = KeyTable(schema, tuple(schema.names)), mode
         self._runs = {"covers": SortedRuns(), "subjects": SortedRuns(), "emitted": SortedRuns()}
-        self._due = TimerQueue()
+        self._frontier = frontier_of(self._keys, column)
+        self._due = self._frontier.timers(lag=1)
         self._stores, self._timers = self._runs, (self._due,)
 
     def update(self, covers: Batch, subjects: Batch | None = None) -> Batch:
@@ -64,11 +67,15 @@ class Coverage(KeyedState):
         rows = self._runs["emitted"].select(np.arange(self._runs["emitted"].keys))
         return Batch(rows.start, rows.end, None, self._keys.values(rows.group))
 
-    def forget_before(self, cti: int) -> None:
-        keys = self._keys.ids() if cti == INFINITY else self._due.due(max(cti - 1, BEGINNING))
+    def forget_before(self, progress: Progress) -> None:
+        self._frontier.advance(progress)
+        self._frontier.settle()
+        keys = self._keys.ids() if progress.finished else self._due.due(max(progress.cti - 1, BEGINNING))
         if not len(keys):
             return
-        due = np.minimum.reduce([runs.expire(keys, cti) for runs in self._runs.values()])
+        due = np.minimum.reduce(
+            [runs.expire(keys, self._frontier.of(keys, progress.cti)) for runs in self._runs.values()]
+        )
         self._due.set(keys, due)
         self._keys.release(keys[due == INFINITY])
 
@@ -105,11 +112,13 @@ class Coverage(KeyedState):
 
 
 class MergeOperator(Operator):
-    def __init__(self, upstream: Shape, *, same_start: bool, ends_move: bool) -> None:
+    def __init__(self, node: Merge, upstream: Shape, emit: str) -> None:
         # Where the plan says that ends stay put, a longer duplicate must replace an event and not extend it.
-        self.gives_net_changes = ends_move
-        self.shape, self._same_start = upstream.visible, same_start
-        self._coverage = Coverage(columns.schema_of(self._keyed(Batch.empty(upstream.schema)).payload), "merged")
+        self.gives_net_changes = node.traits(emit).ends_move
+        self.shape, self._same_start = upstream.visible, node.same_start
+        self._coverage = Coverage(
+            columns.schema_of(self._keyed(Batch.empty(upstream.schema)).payload), "merged", settling_column(node)
+        )
         self._received: list[Batch] = []
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
@@ -119,7 +128,7 @@ class MergeOperator(Operator):
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         received, self._received = self._received, []
         output = [without_origin(self._coverage.update(Batch.concatenate(received)))] if received else []
-        self._coverage.forget_before(inputs[0].cti)
+        self._coverage.forget_before(inputs[0])
         return output if self.gives_net_changes else list(map(unfolded, output)), inputs[0]
 
     def standing(self, *inputs: Standing) -> list[Batch]:

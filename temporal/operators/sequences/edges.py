@@ -15,13 +15,14 @@ from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.sorted_runs import REF, START, RunRows
 from temporal.operators.ties import TieWarning
 from temporal.query.nodes import ToEdges
+from temporal.query.per_key import settling_column
 
 
 class EdgesOperator(AnnotatingOperator):
     gives_net_changes = False  # an equal row may take the place of one that it ties with
 
     def __init__(self, node: ToEdges, upstream: Shape, emit: str) -> None:
-        super().__init__(upstream, KeyTable(upstream.schema, node.keys), upstream.schema, emit)
+        super().__init__(upstream, KeyTable(upstream.schema, node.keys), upstream.schema, emit, settling_column(node))
         self._order, self._delete = EventOrder.of(upstream.schema, node.order_by), node.delete
         self._ties = TieWarning("which edge holds", self._order)
         if node.delete:

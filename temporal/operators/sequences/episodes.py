@@ -13,16 +13,17 @@ from temporal.operators.sequences.annotating import NOTE, AnnotatingOperator, ne
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.sorted_runs import RunRows
 from temporal.query.nodes import EPISODE, Episodes
+from temporal.query.per_key import settling_column
 
 
 class EpisodesOperator(AnnotatingOperator):
     def __init__(self, node: Episodes, upstream: Shape, emit: str, *, ends_move: bool) -> None:
         shape = Shape(upstream.schema.append(pa.field(EPISODE, pa.int64())), upstream.clock)
-        super().__init__(shape, KeyTable(upstream.schema, node.keys), upstream.schema, emit)
+        super().__init__(shape, KeyTable(upstream.schema, node.keys), upstream.schema, emit, settling_column(node))
         self._gap, self._ends_move = upstream.clock.ticks(node.gap, "expire"), ends_move
 
     def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
-        return _label(rows.group, rows.start, rows.fields[NOTE], np.maximum(since, self.cti), self._gap)
+        return _label(rows.group, rows.start, rows.fields[NOTE], np.maximum(since, self.settled(keys)), self._gap)
 
     def render(self, rows: RunRows) -> Batch:
         events = self.stored.events(rows)

@@ -23,6 +23,7 @@ from temporal.operators.state.searches import expand_ranges, saturating_add
 from temporal.operators.state.sorted_runs import RunRows
 from temporal.operators.windows.assigners.build import assigner_of
 from temporal.operators.windows.assigners.hopping import Hopping
+from temporal.query.per_key import settling_column
 from temporal.query.sequences import LINEAR, Fill
 from temporal.query.terms import Literal
 
@@ -30,7 +31,10 @@ from temporal.query.terms import Literal
 class FillOperator(AnnotatingOperator):
     def __init__(self, node: Fill, upstream: Shape, emit: str, max_windows: int) -> None:
         # A window's result is final before the CTI has passed its start, so it never waits.
-        super().__init__(upstream, KeyTable(upstream.schema, node.keys), upstream.schema, "eager")
+        self._column = settling_column(node)
+        super().__init__(upstream, KeyTable(upstream.schema, node.keys), upstream.schema, "eager", self._column)
+        # For keys with CTIs of their own: when the next window is to be filled, and where an open gap holds the CTI.
+        self._next_windows, self._open_gaps = self.key_ctis.timers(lag=1), self.key_ctis.holds()
         grid = assigner_of(node.spec, upstream.clock, "start")
         assert isinstance(grid, Hopping)
         self._grid, self._emit, self._at_end, self._max_windows = grid, emit, node.at_end, max_windows
@@ -57,24 +61,29 @@ class FillOperator(AnnotatingOperator):
             self._input_cti, self._first_open_gap = cti, self._open_gap_before(cti)
         if (bound := self._bound_for(progress)) > self._bound or progress.finished:
             self._bound, keys = max(bound, self._bound), self.keys.ids()
-            self.changes.bring_forward(keys, np.full(len(keys), self.cti))
+            self.changes.bring_forward(keys, self.settled(keys))
+        if self._column:
+            self.key_ctis.advance(progress, self._limit_of_ctis(progress))
+            keys = self._next_windows.before(BEGINNING)
+            self.changes.bring_forward(keys, self.settled(keys))
         output = self.revise(cti)
         if len(self.keys) and not progress.finished:
             if self._bound != BEGINNING:
                 cti = min(cti, int(self._lifetimes(np.array([self._bound]))[0][0]))
             cti = max(self.cti, min(cti, self._first_open_gap))
         self.settle(cti)
-        return output, progress.with_cti(cti)
+        return output, self.key_ctis.passed_on(progress.with_cti(cti), self._open_gaps)
 
     def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
         own, starts = self._numbers(rows), next_start(rows)
         following = np.where(starts == INFINITY, INFINITY, self._first_from(starts))
-        stop = np.minimum(np.minimum(following, self._bound), reach := self._reach(own))
+        bound = self._visit(keys)[rows.group] if self._column else self._bound
+        stop = np.minimum(np.minimum(following, bound), reach := self._reach(own))
         if self._only_between:
             stop = np.where((following <= reach) & (following != INFINITY), stop, own)
         elif self._linear and self._emit == "final" and self._input_cti != INFINITY:
             # The constants wait with the interpolated values, until the next result comes or cannot be near.
-            stop = np.where((following != INFINITY) | (reach < self._bound), stop, own)
+            stop = np.where((following != INFINITY) | (reach < bound), stop, own)
         # With `expire`, a window may have a result for each side of a pause. The last one fills.
         order = sort_with_ties(
             rows.group, rows.start, lambda tied: self._order.tie_breakers(self.stored.events(rows, tied))
@@ -85,7 +94,8 @@ class FillOperator(AnnotatingOperator):
     def render(self, rows: RunRows) -> Batch:
         own = self._numbers(rows)
         # What lies before the CTI is the same before and after any change, so it is left out of both.
-        first = np.maximum(own, self._first_from(np.array([self.cti])))
+        settled = self.settled(rows.group) if self._column and not self._linear else np.array([self.cti])
+        first = np.maximum(own, self._first_from(settled))
         if (most := int((rows.fields[NOTE] - first).max(initial=0))) > self._max_windows:
             raise LimitError(f"fill would add {most:,} windows in a row. Give it a limit=, or raise max_windows.")
         row, number = expand_ranges(first, rows.fields[NOTE])
@@ -101,8 +111,18 @@ class FillOperator(AnnotatingOperator):
         if self._limit is None:
             return next_start(rows)
         last = self._reach(self._numbers(rows)) - (not self._linear)
-        is_near = last < self._bound
+        is_near = last < (self._bounds(np.array([self.key_ctis.greatest])) if self._column else self._bound)
         return np.minimum(next_start(rows), np.where(is_near, self._lifetimes(last * is_near)[0], INFINITY))
+
+    def reserve(self) -> None:
+        super().reserve()
+        for queue in (self._next_windows, self._open_gaps) if self._column else ():
+            queue.reserve(self.keys.capacity)
+
+    def release(self, keys: Ints) -> None:
+        for queue in (self._next_windows, self._open_gaps) if self._column else ():
+            queue.clear(keys)
+        super().release(keys)
 
     def save(self) -> Saved:
         return super().save() | {"bound": self._bound}
@@ -110,6 +130,31 @@ class FillOperator(AnnotatingOperator):
     def load(self, saved: Saved) -> None:
         self._bound = saved["bound"]
         super().load(saved)
+        if self._column:
+            self._visit(self.keys.ids())
+
+    def _visit(self, keys: Ints) -> Ints:
+        """Sets the timers of keys that have CTIs of their own, and returns their bounds."""
+        ctis = self.key_ctis.of(keys, self.cti)
+        coming = self._first_from(ctis)
+        self._next_windows.set(keys, np.where(ctis == BEGINNING, BEGINNING + 1, self._lifetimes(coming)[0]))
+        if self._linear:
+            view = self.stored.runs.view(keys)
+            places = view.rows_from(ctis)
+            own = self._numbers(self.stored.runs.at(keys, np.where(places > view.head, places - 1, 0)))
+            is_open = (places > view.head) & (self._reach(own) >= coming)
+            # A later result holds it too, since a gap may follow that.
+            following = np.where(places < view.tail, view.start.take(places, mode="clip"), INFINITY)
+            self._open_gaps.set(keys, np.where(is_open, self._lifetimes(own * is_open + 1)[0], following))
+        return self._bounds(ctis)
+
+    def _bounds(self, ctis: Ints) -> Ints:
+        return np.maximum(np.where(ctis == BEGINNING, BEGINNING, self._first_from(ctis)), self._bound)
+
+    def _limit_of_ctis(self, progress: Progress) -> int:
+        """The start of the first window that no key may fill yet."""
+        bound = self._bound_for(progress._replace(cti=INFINITY))
+        return bound if bound == BEGINNING else int(self._lifetimes(np.array([bound]))[0][0])
 
     def _between(self, rows: RunRows, before: Columns, row: Ints, steps: Ints) -> Columns:
         """The values that lie so many windows along the line to each row's next result, or null if none is near."""

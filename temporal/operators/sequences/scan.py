@@ -28,6 +28,7 @@ from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.sorted_runs import RunRows
 from temporal.operators.ties import TieWarning
 from temporal.operators.user_code import failure
+from temporal.query.per_key import settling_column
 from temporal.query.pickling import pickled, unpickled
 from temporal.query.sequences import Scan
 
@@ -50,7 +51,7 @@ class ScanOperator(AnnotatingOperator):
         self._methods = module_calls.step(node.module.module)
         self._reader = RowReader(node.module, upstream.schema, self._feed.names, node.keys)
         fields = [*map(keys.schema.field, columns.visible(node.keys)), *self._reader.schema]
-        super().__init__(Shape(pa.schema(fields), upstream.clock), keys, upstream.schema, emit)
+        super().__init__(Shape(pa.schema(fields), upstream.clock), keys, upstream.schema, emit, settling_column(node))
         self._order = EventOrder.of(upstream.schema, node.order_by)
         self._ties = TieWarning(f"the scan {node.module.name!r}", self._order)
         self._expire = INFINITY if node.expire is None else upstream.clock.ticks(node.expire, "expire")

@@ -13,12 +13,13 @@ from temporal.operators.spans.evaluation import evaluate
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.searches import saturating_add
 from temporal.operators.state.sorted_runs import RunRows
+from temporal.query.per_key import settling_column
 from temporal.query.sequences import DistinctWithin, Ranking, Top
 
 
 class Selection(AnnotatingOperator):
     def __init__(self, node: Ranking, upstream: Shape, emit: str) -> None:
-        super().__init__(upstream, KeyTable(upstream.schema, node.keys), upstream.schema, emit)
+        super().__init__(upstream, KeyTable(upstream.schema, node.keys), upstream.schema, emit, settling_column(node))
         self._order = EventOrder.of(upstream.schema, None)
 
     def render(self, rows: RunRows) -> Batch:
@@ -40,7 +41,7 @@ class FirstWithin(Selection):
         is_clear[1:] |= rows.start[1:] >= saturating_add(rows.start[:-1], self._within)
         # Of a settled start, whether one event is kept is settled too, but a new end may change which.
         is_first = run_starts(rows.group, rows.start)
-        is_known = rows.start < np.maximum(since, self.cti)[rows.group]
+        is_known = rows.start < np.maximum(since, self.settled(keys))[rows.group]
         has_winner = np.maximum.reduceat(rows.fields[NOTE], is_first.nonzero()[0]) == 1 if len(order) else is_first
         is_clear[is_known] = (is_first & has_winner[np.cumsum(is_first) - 1])[is_known]
         notes = np.empty(len(order), np.int64)

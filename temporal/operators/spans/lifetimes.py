@@ -7,7 +7,7 @@ from temporal.model import columns
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import Ints
 from temporal.model.errors import DataError, QueryError
-from temporal.model.time import INFINITY, Duration, moved, moved_exactly
+from temporal.model.time import INFINITY, Duration, moved_exactly
 from temporal.operators.base import Operator, Saved, Standing
 from temporal.operators.spans.evaluation import evaluate
 from temporal.operators.state.unsettled import UnsettledEvents
@@ -103,7 +103,7 @@ class PointsAtEnd(Operator):
         return Batch(end - 1, end - 1 + is_insert, end - is_insert, batch.payload)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
-        return [], inputs[0].with_cti(moved(inputs[0].cti, -self._lag))
+        return [], inputs[0].lagging(self._lag)
 
 
 class SkipFirst(Operator):
@@ -124,20 +124,22 @@ class HoldEnds(Operator):
 
     relays = True
 
-    def __init__(self, upstream: Shape) -> None:
-        self.shape = upstream
-        self._lifetimes = UnsettledEvents(pa.schema([]), ends_move=True)
+    def __init__(self, upstream: Shape, column: str | None) -> None:
+        self.shape, self._names = upstream, [] if column is None else [column]
+        schema = pa.schema(map(upstream.schema.field, self._names))
+        self._lifetimes = UnsettledEvents(schema, ends_move=True, column=column)
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
-        lifetimes = batch.with_payload({})
+        lifetimes = batch.with_payload({name: batch.payload[name] for name in self._names})
         self._lifetimes.apply(lifetimes.added())
         if batch.old_ends is not None:  # one that took over from a backfill may not know an event that is deleted
             self._lifetimes.remove(lifetimes.removed())
         return unfolded(batch)
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
+        self._lifetimes.frontier.advance(inputs[0])
         self._lifetimes.pop_settled(inputs[0].cti)
-        return [], inputs[0].with_cti(min(inputs[0].cti, self._lifetimes.earliest_start))
+        return [], self._lifetimes.held(inputs[0])
 
     def standing(self, *inputs: Standing) -> list[Batch] | None:
         return inputs[0].events

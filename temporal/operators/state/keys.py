@@ -1,5 +1,7 @@
 """Group keys, encoded once to dense ids that are reused when a key's state is freed."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
@@ -58,6 +60,8 @@ class KeyTable:
         self._rows = np.zeros(self.capacity, np.int64)
         self._grouping = Grouping()
         self._small = np.full(_SMALL_KEYS, ABSENT)  # the ids of small integer keys, which then need no hashing
+        self.on_new_keys: list[Callable[[Ints, Columns], None]] = []
+        """Each is told the ids and values of keys as they are first encoded."""
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -127,6 +131,8 @@ class KeyTable:
             if pa.types.is_floating(column.type)
         }
         self._rows[ids] = self._values.append(values | canonical, len(ids))
+        for tell in self.on_new_keys:
+            tell(ids, values)
 
 
 @kernel

@@ -13,30 +13,30 @@ class TimerQueue:
     """A time for each id, in a tournament tree. `INFINITY` is never, and is where every id starts."""
 
     def __init__(self) -> None:
-        self._tree = np.full(2, INFINITY)  # node n holds the least of 2n and 2n + 1; the leaves follow
+        self.tree = np.full(2, INFINITY)  # node n holds the least of 2n and 2n + 1; the leaves follow
 
     @property
     def earliest(self) -> int:
-        return int(self._tree[1])
+        return int(self.tree[1])
 
     @property
     def nbytes(self) -> int:
-        return self._tree.nbytes
+        return self.tree.nbytes
 
     def reserve(self, ids: int) -> None:
-        leaves = self._tree[len(self._tree) // 2 :]
+        leaves = self.tree[len(self.tree) // 2 :]
         if ids > len(leaves):
-            self._tree = np.full(2 << (ids - 1).bit_length(), INFINITY)
-            self.set(np.arange(len(leaves)), leaves)
+            self.tree = np.full(2 << (ids - 1).bit_length(), INFINITY)
+            _set(self.tree, np.arange(len(leaves)), leaves, False)
 
     def times(self, ids: Ints) -> Ints:
-        return self._tree[len(self._tree) // 2 + ids]
+        return self.tree[len(self.tree) // 2 + ids]
 
     def set(self, ids: Ints, times: Ints) -> None:
-        _set(self._tree, ids, times, False)
+        _set(self.tree, ids, times, False)
 
     def bring_forward(self, ids: Ints, times: Ints) -> None:
-        _set(self._tree, ids, times, True)
+        _set(self.tree, ids, times, True)
 
     def wake(self, ids: Ints) -> None:
         """Makes ids due at once. Timers are not saved: the first step after a load works them out."""
@@ -45,12 +45,16 @@ class TimerQueue:
     def clear(self, ids: Ints) -> None:
         self.set(ids, np.full(len(ids), INFINITY))
 
+    def before(self, time: int, limit: int = INFINITY) -> Ints:
+        """As `due`, for the ids whose time is less than `time`."""
+        return NO_INTS if self.tree[1] >= time else self.due(time - 1, limit)
+
     def due(self, time: int, limit: int = INFINITY) -> Ints:
         """In order, up to `limit` ids whose time is at most `time`. They stay due until they are set."""
         time = min(time, INFINITY - 1)
-        if self._tree[1] > time:
+        if self.tree[1] > time:
             return NO_INTS
-        return _due(self._tree, time, min(limit, len(self._tree) // 2))
+        return _due(self.tree, time, min(limit, len(self.tree) // 2))
 
 
 @kernel

@@ -31,6 +31,7 @@ from temporal.operators.windows.slices.store import SliceStore, StoreLayout
 from temporal.operators.windows.slices.table import DELIMITERS, SIZE
 from temporal.operators.windows.slicing import SlicingOperator
 from temporal.query.nodes import Revisions
+from temporal.query.per_key import settling_column
 from temporal.query.slices import Slices, grain_of
 from temporal.query.window_node import Window
 from temporal.query.windows import Delimited, Snapshot, UserWindow, context_aware_type
@@ -57,6 +58,7 @@ def build_slices(node: Slices, upstream: Shape, emit: str) -> SlicingOperator:
         rank_by=_RANKS.get(node.grain, UNRANKED),
         delimiter=node.delimiter,
         revives=not node.delimiter,
+        settles_by=settling_column(node),
     )
     store = SliceStore(upstream, node.keys, combiner, layout)
     calculator = Aggregation(
@@ -142,6 +144,7 @@ def _indexed_store(
         delimiter=delimiter,
         sees_ends=node.time_sensitive,
         revives=not (node.goes_by_starts or delimiter),
+        settles_by=settling_column(node),
     )
     sliced = {name: each for name, each in node.aggregates if not each.needs_events}
     return SliceStore(upstream, node.keys, Combiner(sliced, arguments, dict(node.aggregates).values()), layout)

@@ -32,7 +32,7 @@ _NEW_KEY = {"settled": INFINITY, "asked_at": BEGINNING, "last_start": BEGINNING}
 class ContextAwareReader(WindowReader):
     def __init__(self, store: SliceStore, window_type: ContextAware, calculator: Calculator, policy: Policy) -> None:
         super().__init__(store, window_type, calculator, policy)
-        self._type, self.timers = window_type, Timers(_NEW_KEY, tuple(_NEW_KEY))
+        self._type, self.timers = window_type, Timers(_NEW_KEY, tuple(_NEW_KEY), store.frontier, policy.lag)
         self._floor = BEGINNING  # how far a key without events is settled
 
     def note_changes(self, keys: Ints, sync: Ints) -> None:
@@ -58,7 +58,7 @@ class ContextAwareReader(WindowReader):
         self._plan_next_visit(keys, slices, settled, np.array([answer.next_edge for answer in answers]))
         least_end = saturating_add(settled, 1)
         if self.store.layout.ends_move:  # an event that ends at the CTI can still be extended
-            least_end = np.minimum(least_end, self.schedule.now.cti)
+            least_end = np.minimum(least_end, self.schedule.cti_of(keys))
         return settled, Outlook(settled, settled, least_end, np.where(settled == INFINITY, INFINITY, BEGINNING))
 
     def promise(self, assigner: WindowAssigner, cti: int) -> int:
@@ -72,13 +72,14 @@ class ContextAwareReader(WindowReader):
         self._promised = promised
         self._floor = max(promised, self._type.settled_without_events(self.schedule.settled))
 
+    def _promises(self, assigner: WindowAssigner, ctis: Ints) -> Ints:
+        times, places = np.unique(saturating_add(ctis, -self.policy.lag), return_inverse=True)
+        floors = np.array(list(map(self._type.settled_without_events, times.tolist())), np.int64)[places]
+        return np.minimum(floors, ctis) if self.policy.stamping == "match" else floors
+
     def _now_by_key(self, keys: Ints, slices: SliceView) -> Ints:
         """Behind the CTI while an end that a module sees can change, and infinite once a key has expired."""
-        policy, now, cti = (
-            self.policy,
-            np.full(len(keys), self.schedule.settled),
-            np.full(len(keys), self.schedule.now.cti),
-        )
+        policy, now, cti = self.policy, self.schedule.settled_of(keys), self.schedule.cti_of(keys)
         if self.schedule.now.finished:
             return now
         ends_move = self.store.layout.ends_move
@@ -91,7 +92,7 @@ class ContextAwareReader(WindowReader):
             last = slices.starts_at(unsettled - 1)
             last_start[keys] = np.maximum(last_start[keys], np.where(last == INFINITY, BEGINNING, last))
             is_idle = (unsettled == slices.tail) & (movable_from == INFINITY)
-            now[is_idle & (self._expiry(keys) <= self.schedule.settled)] = INFINITY
+            now[is_idle & (self._expiry(keys) <= self.schedule.settled_of(keys))] = INFINITY
         return now
 
     def _expiry(self, keys: Ints) -> Ints:
@@ -119,7 +120,7 @@ class ContextAwareReader(WindowReader):
             ).located(self._type.name, f"for a window at {self.store.clock.show(altered)}")
 
     def _plan_next_visit(self, keys: Ints, slices: SliceView, settled: Ints, next_span_edge: Ints) -> None:
-        now = np.full(len(keys), self.schedule.settled)
+        now = self.schedule.settled_of(keys)
         if self._type.settles_at_edges:
             next_edge = np.minimum(next_endpoint(*slices.times, now - 1), next_span_edge)
             due = saturating_add(np.maximum(next_edge, now), 1)

@@ -12,6 +12,7 @@ from temporal.model.columns import Columns, gather
 from temporal.model.compiled import Bools, Ints
 from temporal.model.time import INFINITY
 from temporal.operators.base import Saved
+from temporal.operators.state.timers import TimerQueue
 from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.ranges import SliceView, WindowRanges
 from temporal.operators.windows.slices.store import SliceStore
@@ -89,6 +90,8 @@ class Calculator:
     """Computes results from the members of windows. The other methods are for one that keeps state of its own."""
 
     schema: pa.Schema
+    holds: tuple[TimerQueue, ...] = ()
+    """For each key, what `earliest_result` says of all."""
     depends_on_earlier_windows = False
     """Whether a window whose members are as they were can still have another result."""
 

@@ -69,7 +69,7 @@ class WindowOperator(Operator):
             output, subscription.output = list(map(self._named, subscription.output)), []
         if not self._slices.busy:
             self._promised = max(self._promised, self._reader.promise(self._assigner, progress.cti))
-        return output, progress.with_cti(self._promised)
+        return output, self._reader.passed_on(self._assigner, progress.with_cti(self._promised))
 
     def standing(self, *inputs: Standing) -> list[Batch]:
         keys = self._slices.store.keys
@@ -109,12 +109,14 @@ class WindowOperator(Operator):
             ),
             **save_open_spans(self._assigner, store, reader.schedule.settled),
             "emitted": keyed_table(store, owners, results, **fields),
+            **store.frontier.save(),
             **(self._own.save() | self._own.calculator.save() if self._own else {}),
         }
 
     def load(self, saved: Saved) -> None:
         """Shared slices must have been loaded. A restore adds the modules that are `upgraded`."""
         store, reader, self._promised = self._slices.store, self._reader, saved["promised"]
+        store.frontier.load(saved)
         if self._own:
             self._own.load(saved)
             self._own.calculator.load(saved)

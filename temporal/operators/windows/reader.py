@@ -4,6 +4,8 @@ Input only updates the store and the reader's timers. When progress makes keys d
 may have changed, has those computed and emitted, and says which slices it still needs. Idle keys are not visited.
 """
 
+import functools
+
 import numpy as np
 
 from temporal.model.batch import Batch, Progress
@@ -11,6 +13,7 @@ from temporal.model.compiled import Ints
 from temporal.model.difference import consolidated
 from temporal.model.errors import LimitError, ModuleError
 from temporal.model.time import BEGINNING, INFINITY, moved
+from temporal.operators.state.searches import saturating_add
 from temporal.operators.state.timers import KEYS_AT_ONCE
 from temporal.operators.windows.assigners.base import Outlook, WindowAssigner
 from temporal.operators.windows.members import Calculator, Members
@@ -25,7 +28,7 @@ from temporal.operators.windows.slices.table import END, FIRST
 class WindowReader:
     def __init__(self, store: SliceStore, assigner: WindowAssigner, calculator: Calculator, policy: Policy) -> None:
         self.store, self.calculator, self.policy = store, calculator, policy
-        self.output, self.schedule = WindowOutput(store, calculator, policy), Schedule(assigner, policy)
+        self.output, self.schedule = WindowOutput(store, calculator, policy), Schedule(assigner, policy, store.frontier)
         self.timers: Timers = self.schedule
         self._promised = BEGINNING
 
@@ -56,7 +59,7 @@ class WindowReader:
     def advance(self, progress: Progress) -> Ints:
         """Returns keys that are due, up to a limit. They stay so until they are visited."""
         schedule, before = self.schedule, self.schedule.now
-        if self._has_open_events:
+        if self.has_open_events:
             if progress.horizon > before.horizon:
                 # An open event's window that starts at the watermark comes to exist when the horizon alone moves.
                 schedule.on_watermark.wake(schedule.on_watermark.due(moved(schedule.front, 1)))
@@ -87,20 +90,31 @@ class WindowReader:
         assigner.forget_before(settled)
         return min(self._promised, self.calculator.earliest_result(cti))
 
+    def passed_on(self, assigner: WindowAssigner, progress: Progress) -> Progress:
+        """That output's progress, with the same promise for each value that has a CTI of its own."""
+        promise = functools.partial(self._promises, assigner)
+        return self.store.frontier.passed_on(progress, self.timers.holds, *self.calculator.holds, promise=promise)
+
     def restart(self, progress: Progress, promised: int) -> None:
         """After a load: every window that is not final is looked at again, which also sets the timers."""
         keys, times = self.store.keys.ids(), self.schedule.times
         self.schedule.move_to(progress)
         self._promised = promised
-        given_until = BEGINNING if self.policy.sees_moving_ends else self.schedule.settled
+        given_until = BEGINNING if self.policy.sees_moving_ends else self.schedule.settled_of(keys)
         times["current"][keys] = np.maximum(times["final_until"][keys], given_until)
 
     @property
-    def _has_open_events(self) -> bool:
+    def has_open_events(self) -> bool:
         return bool(self.store.open_events) and self.assigner.stops_at_horizon and self.assigner.members == "overlap"
 
+    def _promises(self, assigner: WindowAssigner, ctis: Ints) -> Ints:
+        policy = self.policy
+        if policy.runs_with_cti or policy.stamping == "match":
+            return ctis
+        return assigner.earliest_results(saturating_add(ctis, -policy.lag), policy.stamping)
+
     def _check(self, batches: list[Batch], horizon: int) -> None:
-        still_open = self.store.open_events if self._has_open_events else 0
+        still_open = self.store.open_events if self.has_open_events else 0
         for batch in (
             filter(len, batches) if self.assigner.stops_at_horizon or self.assigner.ends_after_its_events else ()
         ):

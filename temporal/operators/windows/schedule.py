@@ -5,6 +5,7 @@ import numpy as np
 from temporal.model.batch import Progress
 from temporal.model.compiled import Ints, grown
 from temporal.model.time import BEGINNING, INFINITY, moved
+from temporal.operators.state.frontier import Frontier
 from temporal.operators.state.run_searches import first_start_reaching, next_endpoint
 from temporal.operators.state.searches import saturating_add
 from temporal.operators.state.timers import TimerQueue
@@ -16,11 +17,11 @@ from temporal.operators.windows.ranges import SliceView
 class Timers:
     """Some times for each key, of which the `saved` ones are state, and when each key is due."""
 
-    def __init__(self, new_key: dict[str, int], saved: tuple[str, ...]) -> None:
+    def __init__(self, new_key: dict[str, int], saved: tuple[str, ...], frontier: Frontier, lag: int) -> None:
         self._new_key, self.saved = new_key, saved
         self.times = {name: np.zeros(0, np.int64) for name in new_key}
-        self.on_cti, self.on_watermark = TimerQueue(), TimerQueue()
-        self.holds = TimerQueue()
+        self.on_cti, self.on_watermark = frontier.timers(lag), TimerQueue()
+        self.holds = frontier.holds()
         """The earliest time at which each key's output can still change."""
         self._keys = 0
 
@@ -59,11 +60,14 @@ class Schedule(Timers):
     and their slices may be gone. At the settled time `expires`, no more events can come for it.
     """
 
-    def __init__(self, assigner: WindowAssigner, policy: Policy) -> None:
+    def __init__(self, assigner: WindowAssigner, policy: Policy, frontier: Frontier) -> None:
         super().__init__(
-            {"current": INFINITY, "final_until": BEGINNING, "expires": BEGINNING}, ("final_until", "expires")
+            {"current": INFINITY, "final_until": BEGINNING, "expires": BEGINNING},
+            ("final_until", "expires"),
+            frontier,
+            policy.lag,
         )
-        self.assigner, self._policy = assigner, policy
+        self.assigner, self._policy, self._frontier = assigner, policy, frontier
         self.move_to(Progress())
 
     def move_to(self, now: Progress) -> None:
@@ -76,6 +80,13 @@ class Schedule(Timers):
             self.shown_until = INFINITY, INFINITY
         elif policy.emit == "speculative":
             self.shown_until = now.watermark, now.watermark if policy.shows_begun else BEGINNING
+
+    def cti_of(self, keys: Ints) -> Ints:
+        return self._frontier.of(keys, self.now.cti)
+
+    def settled_of(self, keys: Ints) -> Ints:
+        """How far each key's CTI settles it, whatever its events."""
+        return self._frontier.of(keys, self.settled, self._policy.lag)
 
     def note_changes(self, keys: Ints, sync: Ints) -> None:
         """Takes distinct keys, and the earliest change to each."""
@@ -96,16 +107,19 @@ class Schedule(Timers):
             since = np.minimum(since, first_start_reaching(*slices.times, since))
         since, (last_end, last_start) = np.maximum(since, self.times["final_until"][keys]), self.shown_until
         last_ends = settled if self._policy.emit == "final" else np.maximum(settled, last_end)
-        return Scope(since, last_ends, np.full(len(keys), last_start), self.now.horizon), settled
+        runs_with_cti = self._policy.runs_with_cti
+        last_starts = self._frontier.of(keys, last_start, 1) if runs_with_cti else np.full(len(keys), last_start)
+        return Scope(since, last_ends, last_starts, self.now.horizon), settled
 
     def end_visit(self, keys: Ints, slices: SliceView, settled: Ints) -> Outlook:
         """Sets the keys' timers. In the outlook that it returns, a key that is over needs no slices."""
-        policy, assigner, now = self._policy, self.assigner, self.settled
+        policy, assigner = self._policy, self.assigner
         self.times["final_until"][keys] = settled
         self.times["current"][keys] = settled if policy.emit == "final" else min(self.front, INFINITY - 1)
         if self.now.finished:
             return Outlook(settled, settled, settled, settled)
         is_common = not policy.sees_moving_ends and policy.expire is None
+        now = settled if is_common else self.settled_of(keys)
         outlook = assigner.outlook(
             slices, settled if is_common else np.minimum(settled, now), begun=policy.runs_with_cti
         )
@@ -118,9 +132,9 @@ class Schedule(Timers):
             begun = policy.shows_begun or policy.emit == "eager"
             self.on_watermark.set(keys, assigner.outlook(slices, np.full(len(keys), self.front), begun=begun).due)
         if not policy.runs_with_cti and (policy.sees_moving_ends or not assigner.is_fixed):
-            self.holds.set(keys, self._holds(settled, outlook.window_start))
+            self.holds.set(keys, self._holds(settled, now, outlook.window_start))
         if policy.keeps_moving_ends and outlook.least_start is None:
-            outlook = outlook._replace(least_end=np.minimum(outlook.least_end, self.now.cti))
+            outlook = outlook._replace(least_end=np.minimum(outlook.least_end, self.cti_of(keys)))
         if policy.expire is not None:
             least_start = BEGINNING if outlook.least_start is None else outlook.least_start
             outlook = outlook._replace(least_start=np.where(settled == INFINITY, INFINITY, least_start))
@@ -128,16 +142,16 @@ class Schedule(Timers):
 
     def _settled_by_key(self, keys: Ints, slices: SliceView) -> Ints:
         """Less than the common time while an end that a module sees can change; infinite once a key expires."""
-        policy, settled = self._policy, np.full(len(keys), self.settled)
+        policy, settled = self._policy, self.settled_of(keys)
         if self.now.finished or not (policy.sees_moving_ends or policy.expire is not None):
             return settled
-        cti = np.full(len(keys), self.now.cti)
+        cti = self.cti_of(keys)
         movable_from = first_start_reaching(*slices.reaching(cti).times, cti)
         if policy.sees_moving_ends:
             settled = np.maximum(np.minimum(settled, movable_from), self.times["final_until"][keys])
         if policy.expire is not None:
             unsettled = slices.rows_from(cti)
-            is_over = (self._expiry(keys, slices.starts_at(unsettled - 1), policy.expire) <= self.settled) & (
+            is_over = (self._expiry(keys, slices.starts_at(unsettled - 1), policy.expire) <= self.settled_of(keys)) & (
                 unsettled == slices.tail
             )
             if policy.expiry_waits_for_ends:
@@ -156,7 +170,7 @@ class Schedule(Timers):
 
     def _due_by_key(self, keys: Ints, slices: SliceView) -> Ints:
         """When keys are next due, where the end of an event or of a key can settle something too."""
-        policy, now = self._policy, np.full(len(keys), self.settled)
+        policy, now = self._policy, self.settled_of(keys)
         due = self.assigner.outlook(slices, now, begun=policy.runs_with_cti).due
         if policy.sees_moving_ends or policy.expiry_waits_for_ends or policy.keeps_moving_ends:
             # An end at the settled time itself is safe from change one tick later.
@@ -166,9 +180,9 @@ class Schedule(Timers):
             due = np.minimum(np.minimum(due, saturating_add(next_start, 1)), np.where(expiry > now, expiry, INFINITY))
         return due
 
-    def _holds(self, settled: Ints, window_start: Ints) -> Ints:
+    def _holds(self, settled: Ints, now: Ints, window_start: Ints) -> Ints:
         """The earliest time at which each key's output can still change, where that is the key's own matter."""
-        is_behind = settled < self.settled
+        is_behind = settled < now
         if self._policy.stamping == "end":
             return np.where(is_behind, self.assigner.first_end(settled) - 1, INFINITY)
         if self.assigner.is_fixed:

@@ -110,6 +110,8 @@ class SlicingOperator(Operator):
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         (progress,), store = inputs, self.store
         self._arrange()
+        frontier, has_open_events = store.frontier, store.open_events and any(r.has_open_events for r in self.readers)
+        frontier.advance(progress, progress.horizon if has_open_events and not progress.finished else INFINITY)
         store.settle(progress.cti)
         if progress.finished and not self._is_finished:
             self._is_finished = True
@@ -118,6 +120,8 @@ class SlicingOperator(Operator):
         if due:
             self._visit(functools.reduce(np.union1d, due))
             self.busy = max(map(len, due)) >= KEYS_AT_ONCE
+        if not self.busy:
+            frontier.settle()
         return [], progress
 
     def kept_columns(self, port: int) -> list[str]:
@@ -157,7 +161,7 @@ class SlicingOperator(Operator):
 
     def _visit(self, keys: Ints) -> None:
         store, outlooks = self.store, Outlooks()
-        shown = max(max(reader.schedule.shown_until) for reader in self.readers)
+        shown = max(store.frontier.greatest, *(max(reader.schedule.shown_until) for reader in self.readers))
         self._shown = (self._shown[1], shown) if shown != self._shown[1] else self._shown
         # Eager output has the windows of all finite ends, so only open events stay parked.
         store.long_intervals.unpark_ending_by(

@@ -108,7 +108,7 @@ class LiveEvents:
         given = kinds, rows.start, rows.was, rows.end, has_ids(rows, self._source), *three_words(names)
         policy = late == "adjust", late == "error", bool(self._ids), self._remember
         verdicts, changes, count, withdrawn, records, kept, kept_rows, used, progress = _replay(
-            *given, log.records, log.index(), log.first, log.cti, *state, *policy, push
+            *given, log.records, log.index(), log.first, log.cti, *state[:4], *policy, push
         )
         start, end, was, born, payload_rows = changes[:, :count]
         if not (moves := end != was).all():

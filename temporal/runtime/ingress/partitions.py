@@ -1,31 +1,63 @@
 """`progress_by`: a source is only as far as the slowest of its partitions."""
 
+from typing import Any
+
 import attrs
 import numpy as np
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.compiled import Bools, Ints, MutableInts, helper, kernel
+from temporal.model.compiled import NO_INTS, Bools, Ints, MutableInts, helper, kernel
 from temporal.model.errors import DataError
-from temporal.model.interner import Interner, find_among
+from temporal.model.interner import Grouping, Interner, find_among
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.state.keys import identities, recast_identities
+from temporal.operators.state.timers import TimerQueue
 
 NEVER_IDLE = -1
+_NO_NAMES = (NO_INTS, NO_INTS, NO_INTS)
+
+
+class _Known:
+    """The greatest start of each value, in a queue that knows the least. One that is idle is at `INFINITY`."""
+
+    def __init__(self, names: tuple[Ints, ...], greatest: Ints) -> None:
+        self.ids, self.greatest = Interner.holding(np.arange(len(greatest)), *names), TimerQueue()
+        self.greatest.reserve(self.ids.capacity)
+        self.greatest.set(np.arange(len(greatest)), greatest)
+        self._grouping = Grouping()
+
+    def distinct(self, ids: Ints) -> Ints:
+        return self._grouping.of(ids, self.ids.capacity)[0]
+
+    def intern(self, names: tuple[Ints, ...]) -> tuple[Ints, Ints]:
+        """The ids, and those among them that are new."""
+        ids, new_rows = self.ids.intern(*names)
+        self.greatest.reserve(self.ids.capacity)
+        return ids, ids[new_rows]
 
 
 @attrs.frozen(eq=False)
 class Partitions:
-    """The greatest start of each value. A push makes a new one, so a refused push changes nothing."""
+    """A push makes a new one, which lists the values that it has moved. Only `committed` changes what they share.
 
-    names: tuple[Ints, Ints, Ints]
-    greatest: Ints
-    """`BEGINNING` for a declared partition that has not spoken yet."""
+    So a refused push changes nothing, and a push costs no time for the values that it leaves alone.
+    """
+
+    known: _Known
+    newest: int
     first: int = INFINITY
     """The first start of all, from which a silent partition counts as idle."""
     is_backlogged: Bools = attrs.field(factory=lambda: np.zeros(0, np.bool_))
-    """For the first partitions, which a host has listed. Those stay known while they are idle, at `INFINITY`."""
+    """For the first partitions, which a host has listed. Those stay known while they are idle."""
+    moved: tuple[Ints, ...] = _NO_NAMES
+    moved_to: Ints = NO_INTS
+
+    @classmethod
+    def of(cls, names: tuple[Ints, ...], greatest: Ints, **fields: Any) -> "Partitions":
+        """`greatest` is `BEGINNING` for a declared partition that has not spoken yet."""
+        return cls(_Known(names, greatest), int(greatest.max(where=greatest != INFINITY, initial=BEGINNING)), **fields)
 
     @classmethod
     def declared(cls, column: str, values: tuple[object, ...], kind: pa.DataType) -> "Partitions":
@@ -35,7 +67,7 @@ class Partitions:
             raise DataError(f"partitions={list(values)!r} are not values of {column!r}, which is {kind}") from None
         table = Interner()
         table.intern(*identities([known], len(known)))
-        return cls(table.triples(table.ids()), np.full(len(table), BEGINNING))
+        return cls.of(table.triples(table.ids()), np.full(len(table), BEGINNING))
 
     @classmethod
     def listed(cls, known: "Partitions | None", values: pa.Array, is_backlogged: Bools, idle: int) -> "Partitions":
@@ -43,50 +75,65 @@ class Partitions:
         table = Interner()
         names = table.triples(table.intern(*identities([values], len(values)))[0])
         if known is None:
-            return cls(names, np.full(len(values), BEGINNING), INFINITY, is_backlogged)
-        places, slowest = find_among(names, known.names), int(known.greatest.min(initial=INFINITY))
-        greatest = np.append(known.greatest, INFINITY)[places]
+            return cls.of(names, np.full(len(values), BEGINNING), is_backlogged=is_backlogged)
+        earlier, greatest = known._all()
+        places, slowest = find_among(names, earlier), int(greatest.min(initial=INFINITY))
+        greatest = np.append(greatest, INFINITY)[places]
         joins = (greatest == INFINITY) & ((places < 0) | is_backlogged | (idle == NEVER_IDLE))
         greatest[joins] = BEGINNING if slowest == INFINITY else slowest
-        return cls(names, greatest, known.first, is_backlogged)
+        return cls.of(names, greatest, first=known.first, is_backlogged=is_backlogged)
 
     def after(
         self, values: pa.Array, start: Ints, counts: Bools, lateness: int, idle: int
     ) -> tuple["Partitions", Ints]:
         """Also returns the CTI after each row. Only the rows that `counts` move a partition on."""
-        table, rows = Interner.holding(np.arange(len(self.greatest)), *self.names), counts.nonzero()[0]
-        ids = np.full(len(start), -1)
-        ids[rows], _ = table.intern(*identities([values.take(rows)], len(rows)))
-        greatest = np.concatenate([self.greatest, np.full(len(table) - len(self.greatest), INFINITY)])
-        first = min(self.first, int(start[rows[0]])) if len(rows) and self.first == INFINITY else self.first
-        ctis = _follow(greatest, self.is_backlogged, ids, start, first, lateness, idle)
-        kept = np.flatnonzero((greatest != INFINITY) | (np.arange(len(greatest)) < len(self.is_backlogged)))
-        return Partitions(table.triples(kept), greatest[kept], first, self.is_backlogged), ctis
+        rows, ctis = counts.nonzero()[0], np.full(len(start), BEGINNING)
+        after, ctis[rows] = self._after(identities([values.take(rows)], len(rows)), start[rows], lateness, idle)
+        return after, ctis
 
     def without_idle(self, lateness: int, idle: int) -> tuple["Partitions", int]:
         """Also returns the CTI. It is as if the newest partition had said its time again."""
-        greatest = self.greatest.copy()
-        times = np.where(greatest == INFINITY, BEGINNING, greatest)
-        newest = np.array([times.argmax()])
-        if times[newest[0]] == BEGINNING:
+        if self.newest == BEGINNING:
             return self, BEGINNING
-        ctis = _follow(greatest, self.is_backlogged, newest, times[newest], self.first, lateness, idle)
-        return attrs.evolve(self, greatest=greatest), int(ctis[0])
+        names, greatest = self._all()
+        newest = np.flatnonzero(greatest == self.newest)[:1]
+        after, ctis = self._after(tuple(words[newest] for words in names), greatest[newest], lateness, idle)
+        return after, int(ctis[0])
+
+    def committed(self) -> "Partitions":
+        if not len(self.moved_to):
+            return self
+        ids, _ = self.known.intern(self.moved)
+        self.known.greatest.set(ids, self.moved_to)
+        self.known.ids.release(ids[(self.moved_to == INFINITY) & (ids >= len(self.is_backlogged))])
+        return Partitions(self.known, self.newest, self.first, self.is_backlogged)
 
     def recast(self, was: pa.DataType, kind: pa.DataType) -> "Partitions":
-        a, b, c = recast_identities(self.names, was, kind)
-        return attrs.evolve(self, names=(a, b, c))
+        names, greatest = self._all()
+        return attrs.evolve(self, known=_Known(recast_identities(names, was, kind), greatest))
 
     def save(self) -> Saved:
-        return {
-            "first": self.first,
-            "values": pa.table(dict(zip("abc", self.names, strict=True)) | {"greatest": self.greatest}),
-        }
+        names, greatest = self._all()
+        return {"first": self.first, "values": pa.table(dict(zip("abc", names, strict=True)) | {"greatest": greatest})}
 
     @classmethod
     def load(cls, saved: Saved) -> "Partitions":
-        a, b, c, greatest = (saved_ints(saved["values"], name) for name in (*"abc", "greatest"))
-        return cls((a, b, c), greatest, saved["first"])
+        *names, greatest = (saved_ints(saved["values"], name) for name in (*"abc", "greatest"))
+        return cls.of(tuple(names), greatest, first=saved["first"])
+
+    def _all(self) -> tuple[tuple[Ints, ...], Ints]:
+        assert not len(self.moved_to), "it is read whole only before a push has moved it"
+        ids = self.known.ids.ids()
+        return self.known.ids.triples(ids), self.known.greatest.times(ids)
+
+    def _after(self, names: tuple[Ints, ...], start: Ints, lateness: int, idle: int) -> tuple["Partitions", Ints]:
+        known, first = self.known, int(start[0]) if len(start) and self.first == INFINITY else self.first
+        (earlier, new), (ids, newer) = known.intern(self.moved), known.intern(names)
+        state = known.greatest.tree, self.is_backlogged, earlier, self.moved_to, self.newest, first
+        ctis, moved, moved_to, newest = _follow(*state, known.distinct(ids), ids, start, lateness, idle)
+        after = Partitions(known, newest, first, self.is_backlogged, known.ids.triples(moved), moved_to)
+        known.ids.release(np.append(new, newer))
+        return after, ctis
 
 
 @helper
@@ -100,22 +147,33 @@ def _update(tree: MutableInts, leaf: int, time: int) -> None:
 
 @kernel
 def _follow(
-    greatest: MutableInts, is_backlogged: Bools, ids: Ints, start: Ints, first: int, lateness: int, idle: int
-) -> Ints:
-    """A partition that is unknown, or idle and so forgotten until it speaks again, is at `INFINITY`."""
-    leaves, newest = 1, BEGINNING
-    while leaves < len(greatest):
-        leaves *= 2
-    tree, ctis = np.full(2 * leaves, INFINITY), np.full(len(ids), BEGINNING)
-    for leaf in range(len(greatest)):
-        _update(tree, leaf, greatest[leaf])
-        newest = max(newest, greatest[leaf] if greatest[leaf] != INFINITY else BEGINNING)
+    tree: MutableInts,
+    is_backlogged: Bools,
+    moved: Ints,
+    moved_to: Ints,
+    newest: int,
+    first: int,
+    spoken: Ints,
+    ids: Ints,
+    start: Ints,
+    lateness: int,
+    idle: int,
+) -> tuple[Ints, Ints, Ints, int]:
+    """Returns the CTI after each row, the partitions that have moved with their times, and the newest time.
+
+    A partition that is unknown, or idle and so forgotten until it speaks again, is at `INFINITY`. The tree is left as
+    it was found.
+    """
+    leaves, ctis = len(tree) // 2, np.full(len(ids), BEGINNING)
+    found = {leaf: tree[leaves + leaf] for leaf in moved}
+    for row in range(len(moved)):
+        _update(tree, moved[row], moved_to[row])
+    for leaf in spoken:
+        found.setdefault(leaf, tree[leaves + leaf])
     for row in range(len(ids)):
         own = ids[row]
-        if own < 0:
-            continue
-        if greatest[own] == INFINITY or start[row] > greatest[own]:
-            greatest[own], newest = start[row], max(newest, start[row])
+        if tree[leaves + own] == INFINITY or start[row] > tree[leaves + own]:
+            newest = max(newest, start[row])
             _update(tree, own, start[row])
         while (
             idle != NEVER_IDLE
@@ -127,8 +185,12 @@ def _follow(
                 node = 2 * node + (tree[2 * node] != tree[node])
             if node - leaves < len(is_backlogged) and is_backlogged[node - leaves]:
                 break
-            greatest[node - leaves] = INFINITY
+            found.setdefault(node - leaves, tree[node])
             _update(tree, node - leaves, INFINITY)
         if tree[1] > BEGINNING + lateness:
             ctis[row] = tree[1] - lateness
-    return ctis
+    touched, times = np.empty(len(found), np.int64), np.empty(len(found), np.int64)
+    for place, (leaf, time) in enumerate(found.items()):
+        touched[place], times[place] = leaf, tree[leaves + leaf]
+        _update(tree, leaf, time)
+    return ctis, touched, times, newest

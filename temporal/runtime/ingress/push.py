@@ -11,6 +11,7 @@ from temporal.model.time import BEGINNING, Clock
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import Arrivals, Decoder
 from temporal.runtime.ingress.live_events import LiveEvents
+from temporal.runtime.ingress.own_ctis import OwnCtis
 from temporal.runtime.ingress.partitions import Partitions
 from temporal.runtime.ingress.rejections import Rejected
 from temporal.runtime.ingress.screening import (
@@ -58,6 +59,7 @@ class Push:
     commits: list[Callable[[], None]] = attrs.field(factory=list)
     live: LiveEvents | None = None
     partitions: Partitions | None = None
+    own_ctis: OwnCtis | None = None
     held: Arrivals | None = None
     """The rows that `max_jump` holds back."""
     front: Front = attrs.field(factory=Front)
@@ -66,6 +68,11 @@ class Push:
     history_ends: int = BEGINNING
     """The time at which a history gives way to a live feed."""
     is_history: bool = False
+
+    @property
+    def announced(self) -> Progress:
+        """What the queries are told of its progress."""
+        return self.own_ctis.announced(self.progress) if self.own_ctis else self.progress
 
     def batches_since(self, push: int) -> list[Batch]:
         """Without the retractions of events that came before this push, which a late starter never saw."""

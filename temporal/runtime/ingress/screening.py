@@ -47,6 +47,17 @@ class Screened(NamedTuple):
     """Lifetimes that one row of the push gave and a later one changed. They still say how far time went."""
 
 
+class RowCtis(NamedTuple):
+    """How the CTIs of the values in a push follow its rows. All are empty without `per_key`."""
+
+    value: Ints = NO_INTS
+    """The value of each row. Those of the live events that the rows name may follow."""
+    before: Ints = NO_INTS
+    """Each value's CTI before the first row."""
+    after: Ints = NO_INTS
+    """The CTI that each row moves its value to."""
+
+
 class WatermarkState(NamedTuple):
     """Where a source stands before a push, and how its CTI follows the rows."""
 
@@ -55,6 +66,7 @@ class WatermarkState(NamedTuple):
     lateness: int = NO_LATENESS
     ctis: Ints = NO_INTS
     """The CTI after each row, if it was worked out in advance."""
+    own: RowCtis = RowCtis()
 
 
 class StartSummary(NamedTuple):
@@ -74,13 +86,13 @@ class StartSummary(NamedTuple):
 
 
 def screen_rows(rows: Batch, state: WatermarkState, starts: StartSummary | None, *, adjust: bool) -> Screened:
-    cti, greatest, lateness, ctis = state
+    cti, greatest, lateness, ctis, own = state
     least, most, has_late_start, _ = starts or StartSummary.of(rows.start, greatest, lateness)
     rows.known_extent, greatest, verdicts = (least, most), max(greatest, most), None
     is_in_range = least >= cti and least > BEGINNING and greatest < INFINITY - 1
     has_empty = rows.new_ends is not None and rows.reach.has_empty
-    if has_late_start or has_empty or len(ctis) or not is_in_range:
-        verdicts, start, greatest = _judge(rows.start, rows.end, *state, adjust)
+    if has_late_start or has_empty or len(ctis) or len(own.value) or not is_in_range:
+        verdicts, start, greatest = _judge(rows.start, rows.end, *state[:4], *own, adjust)
         rows = Batch(start, rows.new_ends, None, rows.payload).where(verdicts <= ADJUSTED)
         cti = max(cti, int(ctis.max(initial=BEGINNING)))
     if lateness != NO_LATENESS:
@@ -116,22 +128,35 @@ def _summarize(start: Ints, front: int, lateness: int, step: int) -> tuple[int, 
 
 @kernel
 def _judge(
-    start: Ints, end: Ints, cti: int, greatest: int, lateness: int, ctis: Ints, adjust: bool
+    start: Ints,
+    end: Ints,
+    cti: int,
+    greatest: int,
+    lateness: int,
+    ctis: Ints,
+    value: Ints,
+    before: Ints,
+    after: Ints,
+    adjust: bool,
 ) -> tuple[Bytes, Ints, int]:
     verdicts, starts = np.zeros(len(start), np.uint8), start.copy()
+    reached = before.copy()
     for row in range(len(start)):
+        own = max(cti, reached[value[row]]) if len(value) else cti
         if not BEGINNING < start[row] < INFINITY - 1:
             verdicts[row] = NO_TIME
         elif end[row] <= start[row]:
             verdicts[row] = EMPTY
-        elif start[row] < cti and not (adjust and end[row] > cti):
+        elif start[row] < own and not (adjust and end[row] > own):
             verdicts[row] = LATE
         else:
-            if start[row] < cti:
-                verdicts[row], starts[row] = ADJUSTED, cti
+            if start[row] < own:
+                verdicts[row], starts[row] = ADJUSTED, own
             greatest = max(greatest, starts[row])
             if lateness != NO_LATENESS and greatest > BEGINNING + lateness:
                 cti = max(cti, greatest - lateness)
         if len(ctis):
             cti = max(cti, ctis[row])
+        if len(value):
+            reached[value[row]] = max(reached[value[row]], after[row])
     return verdicts, starts, greatest

@@ -24,6 +24,7 @@ from temporal.runtime.ingress.decoders import decoder_of
 from temporal.runtime.ingress.demand import Demand
 from temporal.runtime.ingress.jumps import sort_out_jumps
 from temporal.runtime.ingress.live_events import LiveEvents, has_ids
+from temporal.runtime.ingress.own_ctis import OwnCtis
 from temporal.runtime.ingress.partitions import Partitions
 from temporal.runtime.ingress.push import NO_COUNTS, Pace, Push
 from temporal.runtime.ingress.rejections import Rejected, rejections
@@ -51,6 +52,7 @@ class Ingress:
         self._live: LiveEvents | None = None
         self._warned: set[str] = set()
         self._partitions: Partitions | None = None
+        self._own_ctis: OwnCtis | None = None
         self._held: Arrivals | None = None
         self._history_ends = BEGINNING
         self._paced_by = clock = self.decoder.clock
@@ -62,6 +64,11 @@ class Ingress:
         plausible = max([self._front.time, *self._front.unconfirmed])
         starts = moved(self._greatest_start if self.source.progress_by else plausible, 1)
         return Missed(starts, max(starts, self._greatest_end))
+
+    def whole_progress(self) -> Progress:
+        """With the CTI of every value that has its own, for operators that have not followed the pushes."""
+        own = self._own_ctis
+        return self.progress.with_key_ctis({"": own.known.all(self.progress.cti)}) if own else self.progress
 
     def live_events(self, since: int) -> list[Batch] | None:
         """The events from this push on that a retraction can still name. Without an id they have no payload.
@@ -135,7 +142,9 @@ class Ingress:
 
     def commit(self, push: Push) -> None:
         self.decoder, self.progress, self._greatest_start = push.decoder, push.progress, push.greatest_start
-        self._partitions, self._held, self._front, self._live = push.partitions, push.held, push.front, push.live
+        self._held, self._front, self._live = push.held, push.front, push.live
+        self._partitions = push.partitions and push.partitions.committed()
+        self._own_ctis = push.own_ctis and push.own_ctis.committed(push.progress)
         self._history_ends = push.history_ends
         for name, count in push.counts.items():
             self.counts[name] += count
@@ -170,6 +179,7 @@ class Ingress:
             "partitions": self._partitions and self._partitions.save(),
             "held": self._held and save_batch(self._held.rows),
             "live": None if self._live is None else self._live.save(),
+            **(self._own_ctis.known.save() if self._own_ctis else {}),
         }
 
     def load(self, saved: Saved) -> None:
@@ -183,6 +193,8 @@ class Ingress:
         self._front = Front(time, longest_step, tuple(unconfirmed))
         self._history_ends = saved.get("history_ends", BEGINNING)
         self._partitions = saved["partitions"] and Partitions.load(saved["partitions"])
+        own = saved.get("key_ctis")
+        self._own_ctis = own and OwnCtis.of(own["type"].schema[0], saved)
         if saved["held"]:
             rows = load_batch(saved["held"])
             self._held = Arrivals(rows, np.full(len(rows), INSERT) if self.source.retracts else None)
@@ -247,6 +259,7 @@ class Ingress:
             self._greatest_start,
             live=self._live,
             partitions=self._partitions,
+            own_ctis=self._own_ctis,
             held=self._held,
             front=self._front,
             history_ends=self._history_ends,
@@ -264,6 +277,7 @@ class Ingress:
             push.live = None if push.live is None else push.live.recast(decoder.payload_schema(earlier), schema)
             if push.partitions:
                 push.partitions = push.partitions.recast(earlier.field(column).type, schema.field(column).type)
+            push.own_ctis = push.own_ctis and push.own_ctis.recast(schema.field(column))
 
     def _advance(self, push: Push, cti: int, horizon: int = BEGINNING) -> None:
         cti = max(cti, push.progress.cti)
@@ -334,7 +348,14 @@ class Ingress:
         if state.lateness != NO_LATENESS and (times is not None or self.source.progress_by):
             given = np.where(arrivals.is_event, arrivals.rows.start, BEGINNING) if times is None else times
             state = state._replace(lateness=NO_LATENESS, ctis=self._ctis(push, arrivals.rows, given))
-        screened = self._by_kind(push, arrivals, state, number, starts)
+        moves = None
+        if self._keeps_own_ctis(arrivals.rows):
+            counted = np.where(self._counts_as_event(arrivals), arrivals.rows.start, BEGINNING)
+            # The row that confirms a jump moves the source to the latest of them all, and its value only to itself.
+            moves = self._own_moves(push, counted if times is None else np.minimum(counted, times))
+        screened = self._by_kind(push, arrivals, state, number, starts, moves)
+        if moves is not None:
+            self._move_own_ctis(push, arrivals.rows, moves)
         if times is None:
             push.front = Front(screened.greatest_start, push.front.longest_step, push.front.unconfirmed)
         return screened
@@ -352,7 +373,23 @@ class Ingress:
         if self._pace(push.decoder.clock).lateness == NO_LATENESS:
             return BEGINNING
         times = np.where(events.start > push.front.time, BEGINNING, events.start)
-        return int(self._ctis(push, events, times).max())
+        ctis = self._ctis(push, events, times)
+        if self._keeps_own_ctis(events):
+            self._move_own_ctis(push, events, self._own_moves(push, times))
+        return int(ctis.max())
+
+    def _keeps_own_ctis(self, rows: Batch) -> bool:
+        return self.source.per_key and not self._whole_history and self.source.progress_by in rows.payload
+
+    def _own_moves(self, push: Push, times: Ints) -> Ints:
+        return saturating_add(times, -self._pace(push.decoder.clock).lateness)
+
+    def _move_own_ctis(self, push: Push, rows: Batch, moves: Ints) -> None:
+        push.own_ctis = self._own_ctis_for(push, rows).moved(rows.payload[str(self.source.progress_by)], moves)
+
+    def _own_ctis_for(self, push: Push, rows: Batch) -> OwnCtis:
+        column = str(self.source.progress_by)
+        return push.own_ctis or OwnCtis.of(pa.field(column, rows.payload[column].type), {})
 
     def _counts_as_event(self, arrivals: Arrivals) -> Bools:
         return arrivals.is_event & has_ids(arrivals.rows, self.source)
@@ -376,8 +413,21 @@ class Ingress:
         return ctis
 
     def _by_kind(
-        self, push: Push, arrivals: Arrivals, state: WatermarkState, number: int, starts: StartSummary | None = None
+        self,
+        push: Push,
+        arrivals: Arrivals,
+        state: WatermarkState,
+        number: int,
+        starts: StartSummary | None = None,
+        moves: Ints | None = None,
     ) -> Screened:
+        """`moves` has the CTI that each row moves its value to. Without it, all are judged by the CTIs before them."""
+        if self._keeps_own_ctis(rows := arrivals.rows):
+            values, moves = (
+                rows.payload[str(self.source.progress_by)],
+                np.full(len(rows), BEGINNING) if moves is None else moves,
+            )
+            state = state._replace(own=self._own_ctis_for(push, rows).for_rows(values, moves))
         if arrivals.kinds is None:
             return screen_rows(arrivals.rows, state, starts, adjust=self.source.late == "adjust")
         shape, live = push.decoder.shape, push.live

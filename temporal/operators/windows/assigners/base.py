@@ -125,6 +125,12 @@ class WindowAssigner:
         """The earliest start of an unsettled result, apart from windows that a key's own events have begun."""
         return int(self.first_end(np.array([settled]))[0]) - 1 if stamping == "end" else self.first_start(settled)
 
+    def earliest_results(self, settled: Ints, stamping: str) -> Ints:
+        """The `earliest_result` at each of some finite times."""
+        if stamping == "end":
+            return self.first_end(settled) - 1
+        return saturating_add(self.first_starts(settled), self.lag)
+
     def last_end_before(self, time: int) -> int | None:
         """Where the last window ends that starts before this time, if time alone tells."""
         return None

@@ -34,12 +34,13 @@ class ContextFree(FixedWindows):
         start, end = membership_spans(self.members, start, end)
         self.timetable.cover(start, np.where(end == INFINITY, start + 1, end))
 
+    def first_starts(self, settled: Ints) -> Ints:
+        self.spans_around(settled)
+        start = self.timetable.starts(self.timetable.first_ending_after(settled))
+        return np.where(start == INFINITY, settled, start)
+
     def first_start(self, settled: int) -> int:
-        if settled == BEGINNING:
-            return settled
-        self.spans_around(times := np.array([settled]))
-        start = int(self.timetable.starts(self.timetable.first_ending_after(times))[0])
-        return settled if start == INFINITY else start
+        return settled if settled == BEGINNING else int(self.first_starts(np.array([settled]))[0])
 
     def last_end_before(self, time: int) -> int:
         if self.first_start(time) >= time:

@@ -46,6 +46,9 @@ class Hopping(FixedWindows):
     def ends(self, numbers: Ints) -> Ints:
         return self.starts(numbers) + self._size
 
+    def first_starts(self, settled: Ints) -> Ints:
+        return np.where(settled < -self._bound, BEGINNING, self.starts(self.first_ending_after(settled)))
+
     def first_start(self, settled: int) -> int:
         if not -self._bound <= settled < INFINITY:
             return settled if settled == INFINITY else BEGINNING

@@ -15,7 +15,8 @@ from temporal.model.compiled import NO_INTS, Ints, IntTable, MutableInts, Mutabl
 from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.state.event_log import EXPIRY, LEAST_CAPACITY, OWN_FIELDS, TOMBSTONE, EventLog, sampled_median
-from temporal.operators.windows.slices.table import CLOSED, GENERATION, NEWEST, SIZE, SliceTable
+from temporal.operators.state.frontier import Frontier
+from temporal.operators.windows.slices.table import CLOSED, GENERATION, KEY, NEWEST, SIZE, SliceTable
 
 _START, _END = 1, 2  # of an event's name
 _SLOT, _EARLIER, _EPOCH = range(OWN_FIELDS, OWN_FIELDS + 3)  # a slice's rows are linked, from its newest
@@ -91,14 +92,18 @@ class SliceEvents:
     def needs_sweep(self, cti: int) -> bool:
         return cti > self._sweep_after or self._changes > 4 * self._swept_rows + 16 * LEAST_CAPACITY
 
-    def sweep(self, cti: int) -> None:
+    def sweep(self, cti: int, frontier: Frontier | None = None) -> None:
         """Closes the slices that no retraction can reach any more, and frees the rows that no slice has.
 
         Every slice that lost an event must have had its `rows` read since.
         """
         log, table = self._log, self._table
+        if frontier and frontier.greatest > cti:  # a slice that its own CTI has passed is due whatever the stream's
+            slots = self.slots(self._current())
+            is_settled = self._slices[slots, _LAST_CHANGE] < frontier.of(table[KEY][slots], cti)
+            self._slices[slots[is_settled], _LAST_CHANGE] = BEGINNING
         dead, last_changes = _sweep(
-            log.records, log.first, log.held, table[NEWEST], table[GENERATION], self._slices, cti
+            log.records, log.first, log.held, table[NEWEST], table[GENERATION], self._slices, max(cti, BEGINNING + 1)
         )
         log.remove(dead)
         log.advance(BEGINNING)

@@ -27,6 +27,7 @@ from temporal.model.interner import ABSENT, Grouping
 from temporal.model.ordering import EventOrder
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.aggregates.combiner import Combiner
+from temporal.operators.state.frontier import frontier_of
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.ties import TieWarning
 from temporal.operators.user_code import ErrorLocator
@@ -78,12 +79,14 @@ class StoreLayout(NamedTuple):
     """Whether a result can depend on an event's end, and not just on its being a member."""
     revives: bool = True
     """Whether a later end brings an event back that was already freed."""
+    settles_by: str | None = None
+    """The key column whose values have CTIs of their own."""
 
 
 class SliceStore:
     def __init__(self, upstream: Shape, keys: tuple[str, ...], combiner: Combiner, layout: StoreLayout) -> None:
         self.keys, self.combiner, self.layout = KeyTable(upstream.schema, keys), combiner, layout
-        self.clock, self.table = upstream.clock, SliceTable()
+        self.clock, self.table, self.frontier = upstream.clock, SliceTable(), frontier_of(self.keys, layout.settles_by)
         self.order = SliceOrder(self.table, layout.rank_by, self._sort_ties if layout.order else None)
         self.long_intervals = LongIntervals(self.table, self.order, combiner)
         self.index = EventIndex(layout.schema) if layout.keeps_events else None
@@ -105,6 +108,7 @@ class SliceStore:
 
     def state_size(self) -> tuple[int, int]:
         parts: list[Any] = [self.table, self.order, self.keys, self.combiner, self.long_intervals, self.log, self.index]
+        parts.append(self.frontier)
         logged = len(self.log) if self.log is not None and self._edges else 0
         return len(self.table) + len(self.keys) + logged, sum(part.nbytes for part in parts if part is not None)
 
@@ -196,7 +200,7 @@ class SliceStore:
         """Lets go of the events that no retraction can name any more. Their slices keep the partial results."""
         if self.log is not None and self.log.needs_sweep(cti):
             self.refresh()
-            self.log.sweep(cti)
+            self.log.sweep(cti, self.frontier)
 
     def merge(self, slots: Ints, joins: Bools) -> None:
         """Of slices in order, merges each that `joins` into the one before it. None may have events in the log."""
