@@ -15,6 +15,9 @@ LATE_OR_SILENT = LATE | {None}
 @dataclass(frozen=True)
 class Policy:
     lateness: int | None = None
+    progress_by: str | None = None
+    per_key: bool = False
+    partitions: tuple | list = ()
     late: str = "drop"
     invalid: str = "drop"
     id: str | list | None = None

@@ -4,7 +4,7 @@ from copy import copy
 from dataclasses import replace
 
 from tests.oracle.changes import Cti
-from tests.oracle.ingress import Ingress
+from tests.oracle.per_key import ingress_of
 
 
 class Run:
@@ -13,7 +13,7 @@ class Run:
     def __init__(self, stream, whole_history=False):
         self.stream = stream
         self.ingresses = {
-            name: Ingress(replace(source.policy, lateness=None) if whole_history else source.policy)
+            name: ingress_of(replace(source.policy, lateness=None) if whole_history else source.policy)
             for name, source in stream.sources.items()
         }
 

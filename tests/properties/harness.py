@@ -31,8 +31,8 @@ SHRINKS = os.environ.get("SPANWISE_SHRINK") != "0"
 FAR = 10**6
 
 
-def assert_matches_oracle(query, examples, kinds=USUAL_KINDS, feeds=FEEDS, **fixed):
-    """`fixed` sets fields of every scenario, such as `emit`."""
+def assert_matches_oracle(query, examples, kinds=USUAL_KINDS, feeds=FEEDS, options=None, trial=None, **fixed):
+    """`options` draws further options of each source, and `fixed` sets fields of every scenario, such as `emit`."""
 
     # The query is part of the seed, so that similar queries do not all meet the same few feeds.
     @seed(f"{SEED} {query} {kinds}")
@@ -45,18 +45,18 @@ def assert_matches_oracle(query, examples, kinds=USUAL_KINDS, feeds=FEEDS, **fix
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(scenarios(query, kinds, feeds))
+    @given(scenarios(query, kinds, feeds, options))
     def holds(scenario):
-        check(replace(scenario, **fixed))
+        check(replace(scenario, **fixed), trial)
 
     holds()
 
 
-def check(scenario):
+def check(scenario, trial=None):
     try:
         with warnings.catch_warnings(record=True) as caught, lowered(f"{scenario.shuffle} {len(scenario.steps)}"):
             warnings.simplefilter("always", tp.TemporalWarning)
-            Trial(scenario, caught).run()
+            (trial or Trial)(scenario, caught).run()
             check_evaluate(scenario)
     except (Exception, pytest.fail.Exception) as error:
         error.add_note(f"To replay:\n{scenario.replay_script()}")

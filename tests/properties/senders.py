@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tests.oracle import OPEN, Cancel, Cti, Insert, RefusedError, Retract
-from tests.oracle.ingress import Ingress
+from tests.oracle.per_key import ingress_of
 from tests.properties.scenarios import Advance, Push
 
 RETRACTIONS = ("close", "shorten", "extend", "reopen", "delete", "end_at_cti", "stray")
@@ -36,7 +36,7 @@ class Sender:
         self.batch = []
         # What the sender believes to be live. It never hears of lateness, so it may be wrong.
         self.sent = ()
-        self.ingress = Ingress(source.policy)
+        self.ingress = ingress_of(source.policy)
         self.checkpoint = (self.sent, copy(self.ingress))
 
     def play(self, move):

@@ -51,7 +51,7 @@ FEEDS = st.lists(MOVES, min_size=14, max_size=30)
 
 
 @st.composite
-def source_texts(draw, name, kind):
+def source_texts(draw, name, kind, more_options=None):
     # How much is left of a late edge is not known when it arrives, so "adjust" has no one meaning there.
     adjust = "drop" if kind == "edges" else "adjust"
     options = {
@@ -59,19 +59,20 @@ def source_texts(draw, name, kind):
         "late": draw(st.sampled_from([None, None, None, adjust, adjust, "error"])),
         "invalid": draw(st.sampled_from([None, None, None, "error"])),
         "order_by": draw(st.sampled_from([None, None, "n"])),
+        **({} if more_options is None else draw(more_options)),
     }
     given = "".join(f", {option}={value!r}" for option, value in options.items() if value is not None)
     return SOURCES[kind].format(name=name, columns=COLUMNS) + given + ")"
 
 
 @st.composite
-def scenarios(draw, query, kinds=USUAL_KINDS, feeds=FEEDS):
+def scenarios(draw, query, kinds=USUAL_KINDS, feeds=FEEDS, options=None):
     """A query reads the source `a`, and `b` if it has two. Each is of any of `kinds`. `lookup` is a table."""
     origin = draw(st.sampled_from([0, -11, -40, 10**15, -(10**15)]))
     sources, senders = {}, []
     for name in sorted(set(re.findall(r"""(?<![\w"'])[ab](?![\w"'=])""", query))):
         kind = draw(st.sampled_from(kinds))
-        sources[name] = draw(source_texts(name, kind))
+        sources[name] = draw(source_texts(name, kind, options))
         senders.append(Sender(name, kind, build(sources[name], oracle).sources[name], origin))
     table_steps = []
     if re.search(r"\blookup\b", query):

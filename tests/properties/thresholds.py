@@ -21,6 +21,7 @@ LOW_VALUES = {
     "LEAST_CAPACITY": (2, 4),
     "MOST_RETRACTABLE": (1, 2),
     "RUN_BYTES": (16, 200),
+    "SWEEP_FROM": (0,),
     "MERGE_FROM": (2,),
     "MERGE_ONE_IN": (1000,),
     "PARK_FROM": (1,),
