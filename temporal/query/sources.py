@@ -170,6 +170,7 @@ def changes(
     late: LatePolicy = "drop",
     invalid: InvalidPolicy = "drop",
     progress_by: str | None = None,
+    per_key: bool = False,
     partitions: Iterable[Any] | None = None,
     idle: DurationLike | None = None,
     max_jump: DurationLike | None = None,

@@ -49,6 +49,9 @@ class Ingress:
     def events(self):
         return [Event(e.start, e.end, e.payload) for e in self.entries if e.start < e.end]
 
+    def cti_of(self, payload):
+        return self.cti
+
     def take(self, change):
         if isinstance(change, Cti):
             self._advance(ticks(change.time))
@@ -89,13 +92,13 @@ class Ingress:
         adjusts = self.policy.late == "adjust"
         is_in_time = start >= self.cti or (adjusts and end > self.cti)
         earlier = self._with_id(payload) if self.policy.remember is not None else []
-        begun = next((entry for entry in earlier if entry.start < self.cti), None)
-        goes_on = begun is not None and begun.end > self.cti
+        begun = next((entry for entry in earlier if entry.start < self.cti_of(entry.payload)), None)
+        goes_on = begun is not None and begun.end > self.cti_of(begun.payload)
         if is_in_time and (begun is None or (goes_on and adjusts)):
             self._admit(Entry(max(start, self.cti), end, payload, named=(start, end)))
         elif goes_on and (adjusts or (start == begun.named[0] and end < begun.end == OPEN)):
             self._report(LATE_OR_SILENT if adjusts else LATE)
-            self._change(begun, end=max(end, self.cti))
+            self._change(begun, end=max(end, self.cti_of(begun.payload)))
         else:
             self._report(LATE)
             if is_in_time:
@@ -113,7 +116,7 @@ class Ingress:
     def _admit(self, entry):
         if self.policy.id is not None:
             for old in self._with_id(entry.payload):
-                self._change(old, end=max(old.start, self.cti), named=None)
+                self._change(old, end=max(old.start, self.cti_of(old.payload)), named=None)
         self.entries += (entry,)
         self._follow(entry.start)
 

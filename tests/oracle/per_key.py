@@ -36,14 +36,16 @@ class KeyedIngress(Ingress):
             if self.lateness is not None:
                 self.take(Cti(min(self.greatest.values()) - self.lateness))
 
-    def _admit(self, entry):
-        """The event that it replaces may be of another value, and ends at the CTI of that."""
-        for old in self._with_id(entry.payload) if self.policy.id is not None else ():
-            self._change(old, end=max(old.start, self.cti_of(old.payload)), named=None)
-        super()._admit(entry)
-
     def _live(self):
-        return [entry for entry in self.entries if entry.named and entry.end >= self.cti_of(entry.payload) != OPEN]
+        """Ids are remembered by the source's CTI."""
+        remember = self.policy.remember
+        return [
+            entry
+            for entry in self.entries
+            if entry.named
+            and self.least != OPEN
+            and (entry.end >= self.cti_of(entry.payload) if remember is None else entry.end + remember >= self.least)
+        ]
 
     def _report_for_unmatched(self, retraction):
         return frozenset({"late", "invalid"})

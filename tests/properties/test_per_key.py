@@ -12,7 +12,7 @@ from tests.oracle.changes import Fold
 from tests.properties.comparing import without_partner
 from tests.properties.harness import SEED, Trial, assert_matches_oracle, for_engine, from_engine
 from tests.properties.scenarios import Advance, Push
-from tests.properties.strategies import MOVES
+from tests.properties.strategies import MOVES, SOURCES
 from tests.properties.test_sequences import random_plan
 
 KEYS = ["p", "q", None]
@@ -116,7 +116,7 @@ SETTLED_BY_THE_LEAST = [
     f'a.join(b, on="n").group_by("k").window(tp.Tumbling(4)).{TOTALS}',
     f'a.join(b.with_columns(k=col("k").fill_null("p")), on="k").group_by("k").window(tp.Tumbling(4)).{TOTALS}',
 ]
-KINDS = ("points", "intervals", "edges")
+KINDS = ("points", "intervals", "edges", "changes", "changes", "corrections")
 
 
 @pytest.mark.parametrize("query", SETTLED_BY_KEY)
@@ -128,6 +128,11 @@ def test_each_key_is_settled_as_if_it_were_alone(query):
 @pytest.mark.parametrize("query", SETTLED_BY_THE_LEAST)
 def test_other_operators_take_the_least(query):
     assert_matches_oracle(query, 6, KINDS, FEEDS, options=OPTIONS)
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_a_row_is_late_only_by_its_own_cti(kind):
+    assert_matches_oracle("a", 20, (kind,), FEEDS, options=OPTIONS)
 
 
 @pytest.mark.parametrize("number", range(8))

@@ -21,7 +21,7 @@ import pyarrow as pa
 
 from temporal.model import columns
 from temporal.model.batch import Batch, Shape
-from temporal.model.compiled import Bools, Bytes, Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
+from temporal.model.compiled import NO_INTS, Bools, Bytes, Ints, IntTable, MutableInts, MutableIntTable, helper, kernel
 from temporal.model.difference import row_hashes
 from temporal.model.errors import DataError
 from temporal.model.interner import ABSENT, three_words, words_at
@@ -56,10 +56,12 @@ from temporal.runtime.ingress.screening import (
     LATE,
     NO_ID,
     NO_LATENESS,
+    NO_OWN_CTIS,
     NO_TIME,
     SETTLED,
     UNKNOWN_ID,
     UNMATCHED,
+    RowCtis,
     Screened,
     WatermarkState,
 )
@@ -106,9 +108,11 @@ class LiveEvents:
             else (rows.start, rows.was, row_hashes(self._as_named(rows) if self._once_whole or self._unnamed else rows))
         )
         given = kinds, rows.start, rows.was, rows.end, has_ids(rows, self._source), *three_words(names)
+        own, named = self._row_ctis(state, rows, names) if state.own else (NO_OWN_CTIS, NO_INTS)
+        times = state.cti, state.greatest_start, state.lateness, state.ctis
         policy = late == "adjust", late == "error", bool(self._ids), self._remember
         verdicts, changes, count, withdrawn, records, kept, kept_rows, used, progress = _replay(
-            *given, log.records, log.index(), log.first, log.cti, *state[:4], *policy, push
+            *given, log.records, log.index(), log.first, log.cti, *times, *own, named, *policy, push
         )
         start, end, was, born, payload_rows = changes[:, :count]
         if not (moves := end != was).all():
@@ -130,6 +134,17 @@ class LiveEvents:
             born,
             Batch(withdrawn[:, 0].copy(), withdrawn[:, 1].copy(), None, {}),
         ), commit
+
+    def _row_ctis(self, state: WatermarkState, rows: Batch, names: tuple[Ints, ...]) -> tuple[RowCtis, Ints]:
+        """With ids, the rows' values are followed by those of the events that they name, whose positions come too."""
+        assert state.own is not None
+        log, values = self._log, rows.payload[column := str(self._source.progress_by)]
+        if not self._ids:
+            return state.own(values), NO_INTS
+        named = _positions(log.records, log.index(), log.first, log.cti, *three_words(names))
+        is_known = named != ABSENT
+        stored = log.payloads(named[is_known])[column].take(pa.array(np.cumsum(is_known) - 1, mask=~is_known))
+        return state.own(pa.concat_arrays([values, stored])), named
 
     def recast(self, was: pa.Schema, schema: pa.Schema) -> "LiveEvents":
         """The same events under wider types. Without an id only their fingerprints are known, which must stay valid."""
@@ -204,6 +219,19 @@ def _least_end(cti: int, remember: int) -> int:
 
 
 @kernel
+def _positions(
+    log: MutableIntTable, index: MutableInts, first: int, cti: int, first_words: Ints, second: Ints, third: Ints
+) -> Ints:
+    """Where the log has the newest event of each name, or `ABSENT`."""
+    positions = np.empty_like(first_words)
+    for row in range(len(positions)):
+        a, b, c = words_at(first_words, second, third, row)
+        stored = locate(log, index, first, cti, spread(a, b, c), a, b, c)[0]
+        positions[row] = ABSENT if stored == ABSENT else stored & (len(log) - 1)
+    return positions
+
+
+@kernel
 def _is_identity(rows: Ints, count: int) -> bool:
     differences = len(rows) ^ count
     for place in range(len(rows)):
@@ -250,6 +278,10 @@ def _replay(
     greatest: int,
     lateness: int,
     ctis: Ints,
+    value: Ints,
+    before: Ints,
+    after: Ints,
+    named: Ints,
     adjust: bool,
     strict: bool,
     by_id: bool,
@@ -270,6 +302,7 @@ def _replay(
     records, index = np.empty((capacity, _WIDTH), np.int64), np.full(capacity, ABSENT)
     change_of, used, links = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
     withdrawn, spreads = np.empty((size, 2), np.int64), np.zeros(size + AHEAD, np.int64)
+    reached, value_of = before.copy(), np.empty(2 * size + 1, np.int64)  # each value's CTI, and each change's value
     fill_spreads(spreads, first_words, second_words, third_words)
     count, withdrawals, written, uses, lookups, finite_cti = 0, 0, 0, 0, 0, BEGINNING
 
@@ -278,7 +311,8 @@ def _replay(
             prefetch(records, index, spreads, row)
             prefetch(log, log_index, spreads, row)
         kind, start, end, new_end = kinds[row], starts[row], ends[row], new_ends[row]
-        is_late = kind == INSERT and start < cti and not (adjust and end > cti)
+        row_cti = max(cti, reached[value[row]]) if len(value) else cti
+        is_late = kind == INSERT and start < row_cti and not (adjust and end > row_cti)
         if kind == CTI:
             cti = max(cti, start)
         elif not has_id[row]:
@@ -299,16 +333,24 @@ def _replay(
                     # Of the events with one name the newest ends last, so if that has expired they all have.
                     stored, link = locate(log, log_index, log_first, log_cti, hashed, a, b, c)
             position = stored & (len(log) - 1)
-            if own != ABSENT or (stored != ABSENT and is_live(log, position, least_end)):
+            is_found = own != ABSENT or (stored != ABSENT and is_live(log, position, least_end))
+            old_cti, old_value = cti, ABSENT
+            if is_found and len(value):  # the event goes by its own value, which a row with its id need not repeat
+                old_value = value_of[change_of[own]] if own != ABSENT else value[size + row if by_id else row]
+                old_cti = max(cti, reached[old_value])
+                is_found = own != ABSENT or not by_id or position == named[row]  # else it was over before that came
+                if remember == _FORGETS:
+                    is_found &= is_live(log, position, old_cti) if own == ABSENT else is_live(records, own, old_cti)
+            if is_found:
                 old_start, old_end, named_start, born = _event(log, position) if own == ABSENT else _event(records, own)
-                is_amended = kind == INSERT and old_start < cti and remember != _FORGETS
+                is_amended = kind == INSERT and old_start < old_cti and remember != _FORGETS
                 # An amendment that comes too late still ends an open event, which would otherwise last for ever.
                 ends_open = start == named_start and end < old_end == INFINITY
                 closes = ends_open if kind == CLOSE else is_amended and (is_late if adjust else ends_open)
                 if kind >= CANCEL or closes:
                     new_end = max(end, named_start + 1) if closes else named_start
-                is_over = old_end < cti or (old_start < cti == old_end and (is_amended or kind >= CANCEL))
-                needs_start = (is_amended and not adjust) or (kind >= WITHDRAW and old_start < cti)
+                is_over = old_end < old_cti or (old_start < old_cti == old_end and (is_amended or kind >= CANCEL))
+                needs_start = (is_amended and not adjust) or (kind >= WITHDRAW and old_start < old_cti)
                 if is_over or (needs_start and not closes):
                     verdicts[row] = SETTLED
                 elif (is_late or kind == CLOSE) and not closes:
@@ -320,7 +362,7 @@ def _replay(
                 else:
                     # An insert with a live id deletes that event.
                     asked_end = named_start if kind == INSERT and not closes else new_end
-                    moved_end = max(asked_end, old_start, cti)
+                    moved_end = max(asked_end, old_start, old_cti)
                     is_kept = by_id and own != ABSENT and asked_end > named_start  # its record has the same name
                     if own == ABSENT:
                         relink(log, log_index, link, log[position, OLDER])
@@ -328,7 +370,7 @@ def _replay(
                         count = _emit(
                             changes, count, old_start, moved_end, old_end, born, size + uses if by_id else row
                         )
-                        uses += 1
+                        value_of[change], uses = old_value, uses + 1
                     else:
                         change, records[own, EXPIRY] = change_of[own], moved_end if is_kept else TOMBSTONE
                         changes[1, change], withdrawn[withdrawals, 0], withdrawn[withdrawals, 1] = (
@@ -344,30 +386,32 @@ def _replay(
                         change_of[written], written = change, written + 1
                     if closes:
                         kind, verdicts[row] = RETRACT, LATE if strict else ADJUSTED if adjust else CLOSED
-                    elif kind != INSERT and (new_end < cti or (not by_id and end < cti)):
-                        is_cut = new_end < cti < old_end
+                    elif kind != INSERT and (new_end < old_cti or (not by_id and end < old_cti)):
+                        is_cut = new_end < old_cti < old_end
                         verdicts[row] = LATE if strict else CUT_SHORT if is_cut and not adjust else ADJUSTED
             elif kind >= CANCEL:
                 verdicts[row] = UNKNOWN_ID
             elif kind == RETRACT or is_late:
-                verdicts[row] = LATE if is_late or new_end < cti or (not by_id and end < cti) else UNMATCHED
+                verdicts[row] = LATE if is_late or new_end < row_cti or (not by_id and end < row_cti) else UNMATCHED
             if kind == INSERT and not verdicts[row]:
-                if start < cti:
+                if start < row_cti:
                     verdicts[row] = ADJUSTED
-                moved_start = max(start, cti)
+                moved_start = max(start, row_cti)
                 insert(records, index, written, hashed, a, b, c)
                 _write(records, written, moved_start, end, start, push)
-                change_of[written], written = count, written + 1
+                change_of[written], value_of[count], written = count, value[row] if len(value) else ABSENT, written + 1
                 count = _emit(changes, count, moved_start, end, moved_start, push, row)
             # An amendment that is refused still says how far time has come, as it does to `progress_by`.
             if kind == INSERT and not is_late:
-                greatest = max(greatest, start, cti)
+                greatest = max(greatest, start, row_cti)
                 if lateness != NO_LATENESS and greatest > BEGINNING + lateness:
                     cti = max(cti, greatest - lateness)
         if kind >= WITHDRAW:
             verdicts[row] = 0
         if len(ctis):
             cti = max(cti, ctis[row])
+        if len(value):
+            reached[value[row]] = max(reached[value[row]], after[row])
         if cti != INFINITY:
             finite_cti = cti
 

@@ -1,12 +1,15 @@
 """Judges rows one by one, so that batching cannot change which of them are late."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import NO_INTS, Bytes, Ints, helper, kernel
 from temporal.model.time import BEGINNING, INFINITY
+from temporal.query.nodes import Source
 
 ACCEPTED, ADJUSTED, LATE, CUT_SHORT, NO_TIME, EMPTY, UNMATCHED, BACKWARDS, NO_ID, JUMP = range(10)
 SETTLED, CLOSED, UNKNOWN_ID, ENDLESS = range(10, 14)
@@ -58,6 +61,9 @@ class RowCtis(NamedTuple):
     """The CTI that each row moves its value to."""
 
 
+NO_OWN_CTIS = RowCtis()
+
+
 class WatermarkState(NamedTuple):
     """Where a source stands before a push, and how its CTI follows the rows."""
 
@@ -66,7 +72,8 @@ class WatermarkState(NamedTuple):
     lateness: int = NO_LATENESS
     ctis: Ints = NO_INTS
     """The CTI after each row, if it was worked out in advance."""
-    own: RowCtis = RowCtis()
+    own: Callable[[pa.Array], RowCtis] | None = None
+    """Under `per_key`: how the CTIs of some values follow the rows, whose own values come first."""
 
 
 class StartSummary(NamedTuple):
@@ -85,14 +92,15 @@ class StartSummary(NamedTuple):
         return cls(*_summarize(start, front, lateness, step))
 
 
-def screen_rows(rows: Batch, state: WatermarkState, starts: StartSummary | None, *, adjust: bool) -> Screened:
-    cti, greatest, lateness, ctis, own = state
+def screen_rows(rows: Batch, state: WatermarkState, starts: StartSummary | None, source: Source) -> Screened:
+    cti, greatest, lateness, ctis, _ = state
+    own = state.own(rows.payload[str(source.progress_by)]) if state.own else NO_OWN_CTIS
     least, most, has_late_start, _ = starts or StartSummary.of(rows.start, greatest, lateness)
     rows.known_extent, greatest, verdicts = (least, most), max(greatest, most), None
     is_in_range = least >= cti and least > BEGINNING and greatest < INFINITY - 1
     has_empty = rows.new_ends is not None and rows.reach.has_empty
     if has_late_start or has_empty or len(ctis) or len(own.value) or not is_in_range:
-        verdicts, start, greatest = _judge(rows.start, rows.end, *state[:4], *own, adjust)
+        verdicts, start, greatest = _judge(rows.start, rows.end, *state[:4], *own, source.late == "adjust")
         rows = Batch(start, rows.new_ends, None, rows.payload).where(verdicts <= ADJUSTED)
         cti = max(cti, int(ctis.max(initial=BEGINNING)))
     if lateness != NO_LATENESS:

@@ -423,13 +423,10 @@ class Ingress:
     ) -> Screened:
         """`moves` has the CTI that each row moves its value to. Without it, all are judged by the CTIs before them."""
         if self._keeps_own_ctis(rows := arrivals.rows):
-            values, moves = (
-                rows.payload[str(self.source.progress_by)],
-                np.full(len(rows), BEGINNING) if moves is None else moves,
-            )
-            state = state._replace(own=self._own_ctis_for(push, rows).for_rows(values, moves))
+            after = np.full(len(rows), BEGINNING) if moves is None else moves
+            state = state._replace(own=functools.partial(self._own_ctis_for(push, rows).for_rows, after=after))
         if arrivals.kinds is None:
-            return screen_rows(arrivals.rows, state, starts, adjust=self.source.late == "adjust")
+            return screen_rows(arrivals.rows, state, starts, self.source)
         shape, live = push.decoder.shape, push.live
         if live is None:
             live = LiveEvents(self.source, shape or Shape(pa.schema([]), Clock()))
