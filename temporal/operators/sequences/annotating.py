@@ -80,11 +80,15 @@ class AnnotatingOperator(Operator):
         return ids
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
-        self.key_ctis.advance(inputs[0])
+        self.follow(inputs[0])
         output = self.revise(self.frontier_for(inputs[0]))
         if not self.busy:
             self.settle(inputs[0].cti)
         return output, self.key_ctis.passed_on(inputs[0].with_cti(self.cti))
+
+    def follow(self, progress: Progress) -> None:
+        """Takes the step's progress, before any note is worked out."""
+        self.key_ctis.advance(progress)
 
     def settled(self, keys: Ints) -> Ints:
         """Each key's CTI before this step. What lies before that is final, and its context may be gone."""

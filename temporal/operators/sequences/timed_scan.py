@@ -27,7 +27,6 @@ from temporal.operators.sequences.annotating import NO_NOTE, NOTE, next_start
 from temporal.operators.sequences.scan import ScanOperator
 from temporal.operators.sequences.timed_calls import Moment, TimedCalls
 from temporal.operators.state.sorted_runs import RunRows
-from temporal.operators.state.timers import TimerQueue
 from temporal.operators.user_code import failure
 from temporal.query.sequences import Scan
 
@@ -49,18 +48,18 @@ class TimedScanOperator(ScanOperator):
         super().__init__(node, upstream, emit)
         self._calls = TimedCalls(self._feed.module, upstream.clock, self._expire)
         self._speculates, self._most_timers = emit != "final", most_timers
-        self._timers = TimerQueue()  # for each key, the timer that its last step has left
+        self._timers = self.key_ctis.timers(lag=1)  # for each key, the timer that its last step has left
         self._reach = self._horizon = BEGINNING
         self._alarms: list[_Alarm] = []  # those that have had their steps, and are not stored yet
         self._untabled: list[tuple[int, int]] = []  # for each newest step, which it follows and how many rows it gave
 
-    def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
-        cti, self._horizon, watermark = inputs[0].cti, inputs[0].horizon, inputs[0].watermark
+    def follow(self, progress: Progress) -> None:
+        cti, self._horizon, watermark = progress
+        self.key_ctis.advance(progress, limit=self._horizon)  # beyond which a timer's timer does not fire yet
         ahead = min(watermark, self._horizon) if self._speculates else BEGINNING
         self._reach = INFINITY if cti == INFINITY else max(cti - 1, ahead)
         if len(keys := self._timers.due(self._reach)):
             self.changes.bring_forward(keys, self._timers.times(keys))
-        return super().advance(*inputs)
 
     def reserve(self) -> None:
         super().reserve()
@@ -70,7 +69,8 @@ class TimedScanOperator(ScanOperator):
         """Fires the timers that follow each key's last step, and stores the new alarms."""
         self._timers.clear(keys)
         group, steps = self._last_steps(rows)
-        timers = list(map(self._run_out, keys[group].tolist(), steps.tolist(), rest[group].tolist()))
+        until = np.minimum(self.key_ctis.of(keys[group], self._reach, lag=1), rest[group] - 1)
+        timers = list(map(self._run_out, keys[group].tolist(), steps.tolist(), until.tolist()))
         self._timers.set(keys[group], np.array(timers, np.int64))
         self._table_steps()
         if self._alarms:
@@ -103,9 +103,9 @@ class TimedScanOperator(ScanOperator):
             notes[row] = step = self._step(key, step, start, next(seen) if has_event else None)
         self._table_steps()
 
-    def _run_out(self, key: int, step: int, next_row: int) -> int:
+    def _run_out(self, key: int, step: int, until: int) -> int:
         """Fires the timers after a key's last step that time has reached. Returns the one to wait for."""
-        moment = self._states[self._fire(key, step, min(self._reach, next_row - 1), max(self._horizon, self.cti))]
+        moment = self._states[self._fire(key, step, until, max(self._horizon, self.cti))]
         return moment.timer if moment and self._reach != INFINITY else INFINITY
 
     def _fire(self, key: int, step: int, until: int, horizon: int) -> int:
@@ -113,7 +113,8 @@ class TimedScanOperator(ScanOperator):
         most = len(self._alarms) + self._most_timers
         while step != NO_NOTE and (moment := self._states[step]) and moment.timer <= until:
             # Only a new version of the module can find a timer due that time has already passed.
-            time = max(moment.timer, moment.time + 1, self.cti)
+            cti = self.cti if self.key_ctis.greatest <= self.cti else int(self.settled(np.array([key]))[0])
+            time = max(moment.timer, moment.time + 1, cti)
             if time > until or (moment.has_fired and time > horizon):
                 break
             if len(self._alarms) == most:

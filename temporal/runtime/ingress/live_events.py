@@ -112,7 +112,18 @@ class LiveEvents:
         times = state.cti, state.greatest_start, state.lateness, state.ctis
         policy = late == "adjust", late == "error", bool(self._ids), self._remember
         verdicts, changes, count, withdrawn, records, kept, kept_rows, used, progress = _replay(
-            *given, log.records, log.index(), log.first, log.cti, *times, *own, named, *policy, push
+            *given,
+            log.records,
+            log.index(),
+            log.first,
+            log.cti,
+            *times,
+            own.value,
+            own.before,
+            own.after,
+            named,
+            *policy,
+            push,
         )
         start, end, was, born, payload_rows = changes[:, :count]
         if not (moves := end != was).all():
