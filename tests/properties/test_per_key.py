@@ -99,6 +99,7 @@ SETTLED_BY_KEY = [
     f'{BY_KEY}.window(tp.Hopping(4, 2), timestamps="end").aggregate(n=agg.count()).fill("linear", limit=3)',
     'a.to_edges(by=["k", "n"])',
     'a.group_by("k", expire=3).scan(Trail)',
+    f'{BY_KEY}.scan(Pulse).group_by("k").window(tp.Snapshot()).aggregate(n=agg.count())',
     'a.distinct(on="k", within=3).top(1, by="v", per="k")',
     'a.select("k").sustained(2)',
     f'{BY_KEY}.match("x y+", contiguity="skip", within=5, {RISE}).to_edges(by="k")',

@@ -19,6 +19,7 @@ ROWS, HALF = 48, 24
 POINTS, OTHERS = (tp.points(name, time="t", lateness=6) for name in ("s", "o"))
 SPANS = tp.intervals("s", start="t", end="u", lateness=6)
 CORRECTED = tp.changes("c", lateness=6)
+PER_KEY = tp.points("s", time="t", lateness=4, progress_by="k", per_key=True)
 BY_KEY = POINTS.group_by("k")
 SUMS = {"n": agg.count(), "sum": agg.sum("v"), "least": agg.min("k"), "last": agg.last("v"), "var": agg.variance("v")}
 LOCAL = tp.points("dated", time="t", lateness="2d", timezone="America/Los_Angeles").group_by("k")
@@ -68,6 +69,7 @@ QUERIES = {
     "edges": tp.edges("s", time="t", by="k", lateness=6).to_points("end"),
     "corrected-by-id": tp.changes("s-by-id", id="k", lateness=60).select("v"),
     "partitions": counted(tp.points("s", time="t", lateness=6, progress_by="k"), tp.Tumbling(10)),
+    "per-key": counted(PER_KEY.union(PER_KEY.shift_time(3)).to_edges("k").group_by("k"), tp.Session(2)),
     "ends": CORRECTED.to_points("end"),
     "held-ends": CORRECTED.with_columns(length=col("_end") - col("_start")),
     "distinct": SPANS.select("k").distinct().distinct(on="k", within=3),

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from temporal.model.batch import KeyCtis, Progress
 from temporal.model.columns import Columns
-from temporal.model.compiled import NO_INTS, Ints, grown
+from temporal.model.compiled import NO_INTS, Bools, Ints, grown
 from temporal.model.errors import DataError, SnapshotError
 from temporal.model.interner import Interner
 from temporal.model.time import BEGINNING, INFINITY
@@ -30,7 +30,7 @@ from temporal.operators.state.timers import TimerQueue
 
 SWEEP_FROM = 256
 """Values that are of no more use are freed once there are this many, and again whenever their number has doubled."""
-_LIMIT = "limit"
+_LIMIT, _INPUT = "limit", "input "
 
 
 class Frontier:
@@ -94,6 +94,7 @@ class KeyedFrontier(Frontier):
         self._queues = weakref.WeakSet[KeyedTimers]()
         self._unsettled: list[Ints] = []
         self._news, self._cti, self._sweep_at = NO_INTS, BEGINNING, SWEEP_FROM
+        self._is_restored = False  # the step after a load visits every key, which must not settle more downstream
         self._reserve()
 
     @property
@@ -141,9 +142,10 @@ class KeyedFrontier(Frontier):
 
     def settle(self) -> None:
         if self._unsettled:
-            self._news = np.unique(np.concatenate(self._unsettled))
-            self._settled[self._news] = self._own.ctis[self._news]
+            values = np.unique(np.concatenate(self._unsettled))
+            self._settled[values], self._news = self._own.ctis[values], NO_INTS if self._is_restored else values
             self._unsettled.clear()
+        self._is_restored = False
 
     def passed_on(
         self, progress: Progress, *holds: TimerQueue, promise: Callable[[Ints], Ints] | None = None
@@ -167,24 +169,37 @@ class KeyedFrontier(Frontier):
         return KeyCtis(least, self._values.triples(values), self._column.type, self._own.ctis[values])
 
     def save(self) -> Saved:
-        """The values that are ahead of the stream's CTI, by their `identities`."""
-        if not len((ahead := self.all(self._cti)).ctis):
+        """The values that are ahead of the stream's CTI, by their `identities`, with what each input has promised."""
+        values = self._values.ids()
+        if not len(values := values[self._is_ahead()[values]]):
             return {}
-        table = dict(zip("abc", ahead.values, strict=True)) | {"cti": ahead.ctis}
+        table = dict(zip("abc", self._values.triples(values), strict=True)) | {"cti": self._own.ctis[values]}
+        table |= {f"{_INPUT}{name}": ctis[values] for name, ctis in self._inputs.items() if name != _LIMIT}
         return {"key_ctis": {"type": pa.schema([self._column]).empty_table(), "values": pa.table(table)}}
 
     def load(self, saved: Saved) -> None:
+        self._is_restored = True
         if own := saved.get("key_ctis"):
             *words, ctis = (saved_ints(own["values"], name) for name in (*"abc", "cti"))
             values = self._interned(recast_identities(tuple(words), own["type"].schema[0].type, self._column.type))
             self._own.ctis[values] = self._settled[values] = np.maximum(self._own.ctis[values], ctis)
             self.greatest = max(self.greatest, int(ctis.max()))
+            for name in (name for name in own["values"].column_names if name.startswith(_INPUT)):
+                self._promise(name.removeprefix(_INPUT), values, saved_ints(own["values"], name))
+
+    def _is_ahead(self) -> Bools:
+        size = self._values.capacity
+        return np.asarray(np.maximum.reduce([each[:size] for each in (self._own.ctis, *self._inputs.values())]) > self._cti)
+
+    def _promise(self, name: str, values: Ints, ctis: Ints) -> None:
+        promised = self._inputs[name] = grown(self._inputs.get(name, NO_INTS), self._values.capacity, BEGINNING)
+        promised[values] = np.maximum(promised[values], ctis)
 
     def _moved(self, inputs: dict[str, KeyCtis]) -> Iterator[Ints]:
         """Notes what the inputs promise, and gives the values whose CTIs that may move."""
         for name, each in inputs.items():
-            if name not in self._inputs:
-                self._inputs[name], self._waiting[name] = NO_INTS, TimerQueue()
+            if name not in self._waiting:
+                self._inputs[name], self._waiting[name] = self._inputs.get(name, NO_INTS), TimerQueue()
                 self._reserve()
                 yield self._values.ids()
             if each.least > self._cti:  # else those that wait for it come no further than the stream's CTI
@@ -193,7 +208,7 @@ class KeyedFrontier(Frontier):
                 values = self._interned(recast_identities(each.values, each.type, self._column.type))
             except (DataError, pa.ArrowInvalid):  # the column is wider here, and cannot hold one of them exactly
                 continue
-            self._inputs[name][values] = np.maximum(self._inputs[name][values], each.ctis)
+            self._promise(name, values, each.ctis)
             yield values
 
     def _of_values(self, values: Ints, least: int, lag: int) -> Ints:
@@ -215,14 +230,14 @@ class KeyedFrontier(Frontier):
     def _reserve(self) -> None:
         size = self._values.capacity
         self._own.ctis, self._settled = grown(self._own.ctis, size, BEGINNING), grown(self._settled, size, BEGINNING)
-        for name, queue in self._waiting.items():
-            self._inputs[name] = grown(self._inputs[name], size, BEGINNING)
+        self._inputs = {name: grown(ctis, size, BEGINNING) for name, ctis in self._inputs.items()}
+        for queue in self._waiting.values():
             queue.reserve(size)
 
     def _sweep(self) -> None:
         """Frees the values that no id has, and that the stream's CTI has caught up with."""
         ids, values, times = self._in_use(), self._values.ids(), (self._own.ctis, *self._inputs.values())
-        is_needed = np.maximum.reduce([each[: self._values.capacity] for each in times]) > self._cti
+        is_needed = self._is_ahead()
         is_needed[np.concatenate([self._own.of_id[ids], *self._unsettled])] = True
         self._values.release(values := values[~is_needed[values]])
         for each in (self._settled, *times):
