@@ -89,6 +89,6 @@ def _after(names: frozenset[str], step: steps.Step) -> frozenset[str]:
             return names.difference(dropped)
         case steps.Prune(needed):
             return names.intersection(needed)
-        case steps.Explode(name):
+        case steps.Explode(name) | steps.Unnest(name):
             return names - {name}
     return _NONE

@@ -72,7 +72,7 @@ def _is_for(key, item):
 BY_KEY = 'a.group_by("k")'
 TOTALS = 'aggregate(n=agg.count(), v=agg.sum("v"))'
 A, B = 'a.select("k", "v", "n")', 'b.select("k", "v", "n")'
-RISE = 'define={"x": col("v") > 1}, measures={"v": tp.ref("y", "v")}'
+RISE = 'define={"y": col("n") >= tp.prev("n")}, measures={"v": tp.ref("y", "v")}'
 WINDOWS = [
     "tp.Tumbling(4)",
     'tp.Hopping(7, 3), members="end"',
@@ -92,7 +92,8 @@ SETTLED_BY_KEY = [
     *(f'{BY_KEY}.window({each}).{TOTALS}.group_by("k").window(tp.Hopping(6, 3)).{TOTALS}' for each in WINDOWS),
     f'a.group_by("x", "k", expire=2).window(tp.Count(2)).{TOTALS}',
     f'{BY_KEY}.window(tp.Hopping(7, 3), clip="none").aggregate(r=agg.call(IncrementalTimeline, "v"))',
-    f'a.where(col("n") > 0).rename(k="j").with_columns(i="j", j="n").shift_time(-3).group_by("i").window(tp.Snapshot()).{TOTALS}',
+    'a.where(col("n") > 0).rename(k="j").with_columns(i="j", j="n").shift_time(-3)'
+    f'.group_by("i").window(tp.Snapshot()).{TOTALS}',
     f'a.to_points(at="end").with_duration(None).group_by("k").window(tp.Tumbling(4)).{TOTALS}',
     'a.with_columns(length=col("_end") - col("_start"))',
     f'{BY_KEY}.window(tp.Tumbling(3)).{TOTALS}.fill("forward", limit=3)',
@@ -103,7 +104,7 @@ SETTLED_BY_KEY = [
     'a.distinct(on="k", within=3).top(1, by="v", per="k")',
     'a.select("k").sustained(2)',
     f'{BY_KEY}.match("x y+", contiguity="skip", within=5, {RISE}).to_edges(by="k")',
-    f'{BY_KEY}.window(tp.Hopping(6, 3)).match("x y", contiguity="strict", define={{"y": col("v") > tp.prev("v")}}).distinct()',
+    f'{BY_KEY}.window(tp.Hopping(6, 3)).match("x y", contiguity="strict", {RISE}).distinct()',
     f'{A}.union({B}.shift_time(-4)).group_by("k").window(tp.Session(2)).{TOTALS}',
     'a.join(b.to_edges(by="k"), on="k", how="left")',
     'a.band_join(b, on=["n", "k"], before=2, after=3, time="left", how="anti")',
@@ -113,7 +114,8 @@ SETTLED_BY_KEY = [
 SETTLED_BY_THE_LEAST = [
     f"a.window(tp.Tumbling(4)).{TOTALS}",
     f'a.with_columns(k=col("n")).group_by("k").window(tp.Tumbling(4)).{TOTALS}',
-    f'a.select(k="k", j="k").union(b.select("k", j=col("k").fill_null("p"))).group_by("j").window(tp.Snapshot()).aggregate(n=agg.count())',
+    'a.select(k="k", j="k").union(b.select("k", j=col("k").fill_null("p")))'
+    '.group_by("j").window(tp.Snapshot()).aggregate(n=agg.count())',
     f'a.join(b, on="n").group_by("k").window(tp.Tumbling(4)).{TOTALS}',
     f'a.join(b.with_columns(k=col("k").fill_null("p")), on="k").group_by("k").window(tp.Tumbling(4)).{TOTALS}',
 ]

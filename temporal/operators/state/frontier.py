@@ -189,7 +189,9 @@ class KeyedFrontier(Frontier):
 
     def _is_ahead(self) -> Bools:
         size = self._values.capacity
-        return np.asarray(np.maximum.reduce([each[:size] for each in (self._own.ctis, *self._inputs.values())]) > self._cti)
+        return np.asarray(
+            np.maximum.reduce([each[:size] for each in (self._own.ctis, *self._inputs.values())]) > self._cti
+        )
 
     def _promise(self, name: str, values: Ints, ctis: Ints) -> None:
         promised = self._inputs[name] = grown(self._inputs.get(name, NO_INTS), self._values.capacity, BEGINNING)
