@@ -67,6 +67,14 @@ def test_files_frames_and_modules():
     check(Spread, examples=5)
 
 
+def test_the_sketches():
+    query = WINDOWS.aggregate(
+        n=agg.call("approx_count_distinct", "v", precision=4), top=agg.call("approx_quantile", "v", q=1)
+    )
+    (found,) = tp.evaluate(query, [{"t": 0, "k": "a", "v": v} for v in range(5)]).to_pylist()
+    assert (found["n"], found["top"]) == (pytest.approx(5, abs=2), pytest.approx(4, rel=0.01))
+
+
 def test_a_service(postgres):  # noqa: F811
     producer = confluent_kafka.Producer({"test.mock.num.brokers": 1})
     (broker,) = producer.list_topics("in").brokers.values()

@@ -7,12 +7,13 @@ Derive from a base class, name the result with `register`, and try its laws with
 import importlib
 from typing import TYPE_CHECKING
 
-from udm.batching import batched
+from udm.batching import batched, batched_arrow
 from udm.clocks import Clock
 from udm.entries import Entry
 from udm.errors import ModuleError, RepositoryError, TemporalError
 from udm.events import INFINITY, Event, Window
 from udm.functions import UDF, function
+from udm.mergeable import MergeableUDA
 from udm.modules import (
     UDA,
     UDO,
@@ -46,6 +47,7 @@ __all__ = [
     "IncrementalTimeSensitiveUDO",
     "IncrementalUDA",
     "IncrementalUDO",
+    "MergeableUDA",
     "Module",
     "ModuleError",
     "Repository",
@@ -57,6 +59,7 @@ __all__ = [
     "TimeSensitiveUDO",
     "Window",
     "batched",
+    "batched_arrow",
     "default_repository",
     "function",
     "register",

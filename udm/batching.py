@@ -6,33 +6,52 @@ from typing import Any
 
 from udm.errors import ModuleError
 from udm.events import Event, Window
+from udm.mergeable import MergeableUDA
 from udm.modules import AlgebraicUDA, Operator
 
 
 def batched(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Marks a `compute_result` or `lift` that takes many groups of values, and returns a result for each.
+    """Marks a `compute_result`, `lift` or `add` that takes many groups of values, and returns a result for each.
 
     It is called as `method(self, values, bounds)`, or `method(self, events, bounds, windows)` if time-sensitive,
     with arrays in place of each value or field. Group g has the rows from `bounds[g]` up to `bounds[g + 1]`.
+    A `MergeableUDA`'s is called as `add(self, states, values, bounds)`, and returns the states.
     Callers and subclasses still see the usual method, for one window or value.
     """
-    if method.__name__ not in ("compute_result", "lift"):
-        raise ModuleError(f"udm.batched is for compute_result and lift, not for {method.__name__}.")
+    if method.__name__ not in ("compute_result", "lift", "add"):
+        raise ModuleError(
+            f"udm.batched is for compute_result, lift and a MergeableUDA's add, not for {method.__name__}."
+        )
 
     def for_one(self: Any, values: Any, window: Window | None = None) -> Any:
         group = [values] if method.__name__ == "lift" else list(values)
         return call_with_lists(method, self, [group], window)[0]
 
+    def add_to_one(self: Any, state: Any, values: Any) -> Any:
+        return call_with_lists(method, self, [list(values)], None, [state])[0] if len(values) else state
+
+    usual = add_to_one if method.__name__ == "add" else for_one
     # Not functools.wraps, which would show the signature for many.
-    for_one.__name__, for_one.__qualname__, for_one.__doc__ = method.__name__, method.__qualname__, method.__doc__
-    vars(for_one)["_batched"] = for_one, method
-    return for_one
+    usual.__name__, usual.__qualname__, usual.__doc__ = method.__name__, method.__qualname__, method.__doc__
+    vars(usual)["_batched"] = usual, method
+    return usual
+
+
+def batched_arrow(method: Callable[..., Any]) -> Callable[..., Any]:
+    """As `batched`, for a method that takes its values as Arrow arrays, so that none becomes a Python object."""
+    vars(method)["_takes_arrow"] = True
+    return batched(method)
+
+
+def takes_arrow(method: Callable[..., Any]) -> bool:
+    return "_takes_arrow" in vars(method)
 
 
 def batched_method(module: Any) -> Callable[..., Any] | None:
     """The module's method for many groups, unless something that it stands for has been overridden."""
     is_algebraic = isinstance(module, AlgebraicUDA)
-    function = inspect.getattr_static(module, "lift" if is_algebraic else "compute_result", None)
+    name = "lift" if is_algebraic else "add" if isinstance(module, MergeableUDA) else "compute_result"
+    function = inspect.getattr_static(module, name, None)
     marked, method = getattr(function, "_batched", (None, None))
     if marked is not function:  # a decorator has copied the mark
         return None
@@ -42,15 +61,18 @@ def batched_method(module: Any) -> Callable[..., Any] | None:
     return method
 
 
-def call_with_lists(method: Callable[..., Any], module: Any, groups: list[list[Any]], window: Window | None) -> Any:
+def call_with_lists(
+    method: Callable[..., Any], module: Any, groups: list[list[Any]], window: Window | None, *states: list[Any]
+) -> Any:
     """Calls a batched method on lists of values, or of events that all have this window."""
     import numpy as np  # importing udm stays light
 
     values, bounds = [value for group in groups for value in group], np.cumsum([0, *map(len, groups)])
+    convert = _as_arrow if takes_arrow(method) else as_array
     if window is None:
-        return as_results(method(module, _columns(module, values), bounds), len(groups))
+        return as_results(method(module, *states, _columns(module, values, convert), bounds), len(groups))
     start, end = (np.array([event[field] for event in values], np.int64) for field in range(2))
-    events: Any = start, end, _columns(module, [event.payload for event in values])
+    events: Any = start, end, _columns(module, [event.payload for event in values], convert)
     windows: Any = np.full(len(groups), window.start), np.full(len(groups), window.end), *window[2:], window.timezone
     return as_results(method(module, Event(*events), bounds, Window(*windows)), len(groups))
 
@@ -73,20 +95,26 @@ def as_array(values: list[Any]) -> Any:
     return np.fromiter(values, object, len(values))
 
 
+def _as_arrow(values: list[Any]) -> Any:
+    import pyarrow as pa
+
+    return pa.array(values)
+
+
 class _Payloads(dict[str, Any]):
     """The columns of some rows. Any other name is looked up in each row, of which there may be none."""
 
-    def __init__(self, rows: list[Any]) -> None:
-        self._rows = rows
+    def __init__(self, rows: list[Any], convert: Callable[[list[Any]], Any]) -> None:
+        self._rows, self._convert = rows, convert
         super().__init__({name: self.__missing__(name) for name in (rows[0] if rows else ())})
 
     def __missing__(self, name: str) -> Any:
-        return as_array([row[name] for row in self._rows])
+        return self._convert([row[name] for row in self._rows])
 
 
-def _columns(module: Any, values: list[Any]) -> Any:
+def _columns(module: Any, values: list[Any], convert: Callable[[list[Any]], Any]) -> Any:
     if isinstance(module, Operator) or (values and isinstance(values[0], Mapping)):
-        return _Payloads(values)
+        return _Payloads(values, convert)
     if values and isinstance(values[0], tuple):
-        return tuple(as_array(list(column)) for column in zip(*values, strict=True))
-    return as_array(values)
+        return tuple(convert(list(column)) for column in zip(*values, strict=True))
+    return convert(values)

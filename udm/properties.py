@@ -10,13 +10,26 @@ from udm.batching import batched_method
 from udm.bytecode import attributes_read
 from udm.errors import ModuleError
 from udm.functions import UDF
+from udm.mergeable import MergeableUDA
 from udm.modules import AlgebraicUDA, Fold, Module, Operator
 from udm.windows import ContextAwareWindow, ContextFreeWindow
 
 _FLAGS = ("commutative", "vectorized", "compiled", "time_bound", "reads_ends")
 _PROPERTIES = (*_FLAGS, "output", "reads", "settled", "state_version", "setup")
-_METHODS = ("compute_result", "add", "remove", "lift", "combine", "lower", "step", "on_timer", "spans", "__call__")
-_BASE_MODULES = (Module.__module__, ContextAwareWindow.__module__, UDF.__module__)
+_METHODS = (
+    "compute_result",
+    "add",
+    "remove",
+    "lift",
+    "combine",
+    "merge",
+    "lower",
+    "step",
+    "on_timer",
+    "spans",
+    "__call__",
+)
+_BASE_MODULES = (Module.__module__, MergeableUDA.__module__, ContextAwareWindow.__module__, UDF.__module__)
 _LEAST_SIMILARITY = 0.8
 
 
@@ -63,8 +76,13 @@ def _check_flags(module: Module, name: str) -> None:
 
 
 def _check_methods(module: Module, name: str) -> None:
+    if isinstance(module, MergeableUDA) and not module.commutative:
+        raise ModuleError(f"Module {name!r} is a MergeableUDA, so order must not matter to it. Use an AlgebraicUDA.")
     if batched_method(module) and (module.incremental or getattr(module, "compiled", False) is True):
         raise ModuleError(f"Module {name!r} has a batched method, which an incremental or compiled one cannot have.")
+    unbatchable = "compute_result" if isinstance(module, MergeableUDA) else "add"
+    if hasattr(getattr(module, unbatchable, None), "_batched"):
+        raise ModuleError(f"Module {name!r} has a batched {unbatchable}, which its kind of module cannot have.")
     for method in _METHODS:
         for key in ("vectorized", "output"):
             if getattr(getattr(module, method, None), key, None) and not getattr(module, key):

@@ -52,6 +52,9 @@ def split_at_panes(window: Window, shape_of: Callable[[Node], Shape]) -> Panes |
         return None
     parts, results = _Parts(window.keys), {key: col(key) for key in window.keys}
     for name, aggregate in window.aggregates:
+        if aggregate.is_mergeable:
+            results[name] = parts.merged(attrs.evolve(aggregate, phase="partial"))
+            continue
         arguments = tuple((f"argument {number}", term) for number, term in enumerate(aggregate.arguments))
         types = shape_of(Transform(window.input, (steps.Project(arguments, False),))).visible.schema.types
         if aggregate.uda or (result := parts.result_of(aggregate, *types)) is None:
@@ -86,6 +89,12 @@ def _has_one_pane_for_each_event(window: Window) -> bool:
     return traits.only_points or (window.members == "start" and (is_from_source or not traits.may_be_open))
 
 
+def _merging(partial: Aggregate, outcomes: Column) -> Aggregate:
+    if partial.uda:
+        return attrs.evolve(partial, arguments=(outcomes,), as_tuples=False, has_marker=False, phase="final")
+    return Aggregate("sum" if partial.function == "count" else partial.function, (outcomes,))
+
+
 class _Parts:
     """The aggregates that the panes compute, each once."""
 
@@ -99,10 +108,7 @@ class _Parts:
 
     @property
     def merging(self) -> tuple[tuple[str, Aggregate], ...]:
-        return tuple(
-            (name, Aggregate("sum" if each.function == "count" else each.function, (Column(name),)))
-            for name, each in self.partial
-        )
+        return tuple((name, _merging(each, Column(name))) for name, each in self.partial)
 
     def result_of(self, aggregate: Aggregate, kind: pa.DataType = None, *_: pa.DataType) -> Expr | None:
         function, arguments = aggregate.function, aggregate.arguments
@@ -121,7 +127,10 @@ class _Parts:
         return (high + low // _HALF) * (_HALF if is_exact else float(_HALF)) + low % _HALF
 
     def _merged(self, function: str, *arguments: Term) -> Expr:
-        aggregate = Aggregate(function, arguments)
+        return self.merged(Aggregate(function, arguments))
+
+    def merged(self, aggregate: Aggregate) -> Expr:
+        """What the merging window makes of this aggregate of the panes."""
         if aggregate not in self._names:
             name = f"partial {aggregate}"
             while name in self._keys or name in self._names.values():

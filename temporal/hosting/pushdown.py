@@ -92,6 +92,8 @@ class Pusher:
         # An error shows the whole row.
         if not (self._may_slice and source.invalid != "error" and isinstance(spec, windows.Hopping)):
             return None
+        if window.modules:  # only an engine can run them
+            return None
         times, lengths = self._times(source), windows.fixed_lengths(spec, self._shape.clock)
         if not (times and lengths):
             return None

@@ -24,7 +24,6 @@ Method = Callable[..., Any]
 # Looking for an edit means pickling the arguments twice, so it has a budget, counted in pickled bytes. It pays for
 # the first 2,000 or so calls on small arguments, and then for about one in 500.
 _FIRST_BUDGET = 2 << 20
-_COST_OF_A_CHECK = 1024
 _BUDGET_PER_CALL = 2
 
 
@@ -42,12 +41,14 @@ def returning(method: Method, name: str) -> Method:
 
 
 class EditWatch:
-    """Looks for edits to a method's first `watched` arguments, in as many calls as the budget allows.
+    """Looks for edits to a method's `watched` arguments, in as many calls as the budget allows.
 
     `methods` yields what to use for each call, which is mostly the bare method, so a loop pays for checks only.
     """
 
-    def __init__(self, method: Method, name: str, mend: str, *, watched: int) -> None:
+    cost_of_a_check = 1024
+
+    def __init__(self, method: Method, name: str, mend: str, *, watched: slice) -> None:
         self._method, self._watched, self._budget = method, watched, _FIRST_BUDGET
         self._name, self._complaint = name, f"{name} changed its argument. {mend}"
         self.methods = itertools.chain.from_iterable(self._stretches())
@@ -58,12 +59,12 @@ class EditWatch:
     def _stretches(self) -> Iterator[Iterator[Method]]:
         while True:
             unchecked = max(-self._budget // _BUDGET_PER_CALL, 0)
-            self._budget += unchecked * _BUDGET_PER_CALL - _COST_OF_A_CHECK
+            self._budget += unchecked * _BUDGET_PER_CALL - self.cost_of_a_check
             yield itertools.repeat(self._method, unchecked)
             yield itertools.repeat(self._checked, 1)
 
     def _checked(self, *arguments: Any) -> Any:
-        if SCALARS.issuperset(map(type, watched := arguments[: self._watched])):
+        if SCALARS.issuperset(map(type, watched := arguments[self._watched])):
             return self._method(*arguments)
         self._budget -= len(before := _image(watched))
         result = self._returned(self._method(*arguments))
@@ -80,18 +81,18 @@ class EditWatch:
 
 def combine(module: udm.AlgebraicUDA) -> Iterator[Method]:
     mend = "Other windows share that partial result, so return a new one, such as a + b."
-    return EditWatch(returning(module.combine, "combine"), "combine", mend, watched=2).methods
+    return EditWatch(returning(module.combine, "combine"), "combine", mend, watched=slice(2)).methods
 
 
 def lower(module: udm.AlgebraicUDA) -> Iterator[Method]:
     mend = "Other windows share that partial result, so work on a copy."
-    return EditWatch(returning(module.lower, "lower"), "lower", mend, watched=1).methods
+    return EditWatch(returning(module.lower, "lower"), "lower", mend, watched=slice(1)).methods
 
 
 def step(module: udm.modules.Fold, name: str = "step") -> Iterator[Method]:
     # Each call has a payload of its own, so an edit to that does no harm.
     mend = "A late event is replayed from that state, so copy it and return the copy."
-    return _StepWatch(getattr(module, name), name, mend, watched=1).methods
+    return _StepWatch(getattr(module, name), name, mend, watched=slice(1)).methods
 
 
 class _StepWatch(EditWatch):
@@ -99,16 +100,16 @@ class _StepWatch(EditWatch):
         return as_step(result, self._name)  # a generator of rows must run while the state is watched
 
 
-class IncrementalCalls(EditWatch):
-    """An incremental module's methods. `window` is empty, or holds the window of a time-sensitive one.
+class StateCalls(EditWatch):
+    """An incremental or mergeable module's methods. `window` is empty, or holds the window of a time-sensitive one.
 
     `results` yields its `compute_result`, which may tidy the state, but must then give the same result again.
     """
 
     def __init__(self, module: Any, finish: Callable[[Any], Any]) -> None:
-        super().__init__(returning(module.compute_result, "compute_result"), "compute_result", "", watched=1)
+        super().__init__(returning(module.compute_result, "compute_result"), "compute_result", "", watched=slice(1))
         self._module, self._finish, self.results = module, finish, self.methods
-        self.add, self.remove = returning(module.add, "add"), returning(module.remove, "remove")
+        self.add = returning(module.add, "add")
         self._states_made = 0
         self._first_state: tuple[bytes, tuple[udm.Window, ...]] = b"", ()
 
@@ -128,7 +129,7 @@ class IncrementalCalls(EditWatch):
         return state
 
     def require_no_state(self, name: str, *window: udm.Window) -> None:
-        """For an `add` or `remove` that returned None, which only a state that began so may be."""
+        """For an `add`, `remove` or `merge` that returned None, which only a state that began so may be."""
         if self._module.create_state(*window) is not None:
             raise ContractError(f"{name} returned None, but must return the state.")
 
@@ -147,6 +148,12 @@ class IncrementalCalls(EditWatch):
         now, again = (_image(self._module.create_state(*window)) for _ in range(2))
         if first != now == again:  # states that differ every time, as by a random seed, show nothing
             raise ContractError("create_state returned a state that another window has changed. Make a new one.")
+
+
+class IncrementalCalls(StateCalls):
+    def __init__(self, module: Any, finish: Callable[[Any], Any]) -> None:
+        super().__init__(module, finish)
+        self.remove = returning(module.remove, "remove")
 
 
 def _image(value: Any) -> bytes:

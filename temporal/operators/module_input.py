@@ -15,7 +15,7 @@ from temporal.model.compiled import Bools, Ints
 from temporal.model.errors import QueryError
 from temporal.operators.user_code import exact_values, module_values, numpy_values
 from temporal.query.modules import ModuleRef
-from udm.batching import as_results, batched_method
+from udm.batching import as_results, batched_method, takes_arrow
 
 ArgumentGetter = Callable[[int, int], Any]
 """Gives the module's argument for the events from one row up to another."""
@@ -38,6 +38,7 @@ class ModuleInput:
     ) -> None:
         self.name, self.version, self.module = reference.name, reference.loaded.version, reference.module
         self._batched = batched_method(self.module)
+        self.is_batched = self._batched is not None
         self._form = "payload" if not names else "tuple" if as_tuples else "value"
         declared = self.module.reads
         self.handed = list(names or (columns.visible(schema.names) if declared is None else declared))
@@ -75,15 +76,21 @@ class ModuleInput:
         values = [module_values(events.payload[name]) for name in self.handed]
         return values[0] if self._form == "value" else list(zip(*values, strict=True))
 
-    def call_batched(self, events: Batch, bounds: Ints, *windows: udm.Window) -> list[Any] | None:
+    def call_batched(
+        self, events: Batch, bounds: Ints, *windows: udm.Window, states: list[Any] | None = None
+    ) -> list[Any] | None:
         """A result for each group of events, if the module has a batched method and that succeeds.
 
         Otherwise the caller goes one by one, which also finds the window or event to blame. No group may be empty.
+        A batched `add` takes each group's state too.
         """
         if self._batched and len(events):
-            values = self._of_arrays(events, [exact_values(events.payload[name]) for name in self.handed], slice(None))
+            arrays = [events.payload[name] for name in self.handed]
+            arrays = arrays if takes_arrow(self._batched) else list(map(exact_values, arrays))
+            values = self._of_arrays(events, arrays, slice(None))
+            arguments = (values,) if states is None else (states, values)
             with contextlib.suppress(Exception):
-                return as_results(self._batched(self.module, values, bounds.copy(), *windows), len(bounds) - 1)
+                return as_results(self._batched(self.module, *arguments, bounds.copy(), *windows), len(bounds) - 1)
         return None
 
     def _held(self, events: Batch) -> Any:

@@ -38,6 +38,9 @@ class Aggregate:
         arguments = tuple(map(masked, (*self.arguments, Literal(True))))
         return attrs.evolve(self, arguments=arguments, has_marker=self.uda is not None)
 
+    phase: str = "whole"
+    """Across a shuffle, a mergeable module gives its states in the "partial" phase, and takes them in the "final"."""
+
     @property
     def takes_payloads(self) -> bool:
         return self.uda is not None and len(self.arguments) == self.has_marker
@@ -45,8 +48,14 @@ class Aggregate:
     @property
     def needs_events(self) -> bool:
         """Whether a window's result cannot be put together from those of its slices."""
-        # A slice of `collect` would be its events, with every column that orders them, so it would save nothing.
-        return not isinstance(self.uda.module, udm.AlgebraicUDA) if self.uda else self.function == "collect"
+        if self.uda is None:
+            # A slice of `collect` would be its events, with every column that orders them, so it would save nothing.
+            return self.function == "collect"
+        return not isinstance(self.uda.module, udm.AlgebraicUDA | udm.MergeableUDA)
+
+    @property
+    def is_mergeable(self) -> bool:
+        return self.uda is not None and isinstance(self.uda.module, udm.MergeableUDA)
 
     @property
     def has_running_total(self) -> bool:
@@ -69,7 +78,7 @@ class Aggregate:
 
     def __str__(self) -> str:
         if self.uda:
-            return self.uda.show(*self.arguments)
+            return f"{self.phase} " * (self.phase != "whole") + self.uda.show(*self.arguments)
         parts = self.arguments if self.quantile is None else (*self.arguments, self.quantile)
         return f"{self.function}({', '.join(map(str, parts))})"
 

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import attrs
 import pyarrow as pa
 
+import udm
 from temporal.model.time import Duration
 from temporal.query import binary, figure_terms, figures, nodes, patterns, sequences, steps, terms, windows
 from temporal.query.aggregates import Aggregate, Aggregated
@@ -187,6 +188,7 @@ def _declarations(reference: ModuleRef) -> dict[str, str]:
     """What a module says of itself that decides which state is kept for it."""
     module, version = reference.module, reference.loaded.version
     declared = {name: "declared" for name in _DECLARATIONS if getattr(module, name, False)}
+    declared |= {"mergeable": "declared"} if isinstance(module, udm.MergeableUDA) else {}
     reads = getattr(module, "reads", None)
     return declared | ({} if reads is None else {"reads": ", ".join(reads)}) | ({"version": version} if version else {})
 

@@ -6,6 +6,7 @@ or retractions need them.
 
 from typing import NamedTuple
 
+import udm
 from temporal.query.nodes import Revisions
 from temporal.query.window_node import Window
 from temporal.query.windows import Band, LastRows, Rows, Snapshot, UserWindow, context_aware_type
@@ -66,6 +67,8 @@ def window_notes(window: Window, emit: str, optimized: bool) -> list[str]:
         declared = [flag.replace("_", "-") for flag in flags if getattr(module, flag, False)]
         if hasattr(module, "combine"):
             declared.append("algebraic")
+        if isinstance(module, udm.MergeableUDA):
+            declared.append("mergeable")
         if module.reads is not None:
             declared.append(f"reads [{', '.join(module.reads)}]")
         if declared:

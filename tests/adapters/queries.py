@@ -7,7 +7,7 @@ import pyarrow as pa
 
 import temporal as tp
 from temporal import agg, col
-from tests.properties.modules import Listing, Pulse, Restamp, Trail
+from tests.properties.modules import Listing, MergedListing, Pulse, Restamp, Trail
 from tests.properties.natural_modules import Halves, Neighbours, Tally, exceeds
 from tests.properties.window_types import Frames, Rota
 
@@ -70,6 +70,17 @@ QUERIES = {
         last_value(tp.points("s", time="t", order_by="seq").select("k", "v").to_edges(["k", "v"]).group_by("k")),
         3,
     ),
+    "merged panes": (
+        POINTS.group_by("k")
+        .window(tp.Hopping(12, 8))
+        .aggregate(
+            text=agg.call(MergedListing, ["v", "seq"]).where(col("v") > 2),
+            kinds=agg.call("approx_count_distinct", "tags"),
+            mean=agg.mean("v"),
+        ),
+        2,
+    ),
+    "merged sessions": (SPANS.group_by("v").window(tp.Session(3)).aggregate(text=agg.call(MergedListing, "k")), 2),
     "ties by the whole row": (last_value(POINTS.group_by("k")), 2),
     "horizon before the filter": (counted(SPANS.where(col("t") < 0).shift_time(25).group_by("k")), 2),
     "starts beyond the horizon": (

@@ -80,9 +80,10 @@ def test_an_ungrouped_window_is_split_by_time_or_else_said_to_be_in_one_partitio
     assert "in ONE partition, because this has no keys to split by" in hosting.describe(whole)
 
 
-def test_slices_are_combined_before_the_shuffle():
-    data = rows(3000)
-    first, _ = all_stages(hosting.cut(counted(POINTS.group_by("k"), 40), data.schema, 2))
+@pytest.mark.parametrize("aggregate", [agg.count(), agg.call("approx_count_distinct", "seq")], ids=str)
+def test_slices_are_combined_before_the_shuffle(aggregate):
+    data, query = rows(3000), POINTS.group_by("k").window(tp.Tumbling(40)).aggregate(n=aggregate)
+    first, _ = all_stages(hosting.cut(query, data.schema, 2))
     sent = hosted(first, data)["events"].drop_null().to_pylist()
     assert 0 < sum(len(packing.unpacked(each)) for each in sent) <= 2 * 6 * 3  # partitions, keys and windows
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 NAMES = ("race", "latency", "growth", "concurrent_windows", "patterns", "skew", "optimism", "spark_windows")
-NAMES += ("analytics", "kafka_read", "service", "micro_batches")
+NAMES += ("analytics", "sketches", "kafka_read", "service", "micro_batches")
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"There is no benchmark {min(unknown)!r}. They are: {', '.join(NAMES)}.")

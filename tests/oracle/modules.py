@@ -37,7 +37,7 @@ def invoke(module, values, lifetimes, span):
             udm.Event(lifetime.start, _for_module(lifetime.end), value)
             for lifetime, value in zip(lifetimes, values, strict=True)
         ]
-    if isinstance(module, INCREMENTAL):
+    if isinstance(module, (*INCREMENTAL, udm.MergeableUDA)):
         return module.compute_result(module.add(module.create_state(*window), values, *window), *window)
     return module.compute_result(values, *window)
 

@@ -140,6 +140,26 @@ class IncrementalListing(udm.IncrementalUDA):
         return " ".join(sorted(map(str, state.elements())))
 
 
+class MergedListing(udm.MergeableUDA):
+    """Changes its state in place, so one that is shared or merged twice shows."""
+
+    output = str
+
+    def create_state(self):
+        return []
+
+    def add(self, state, values):
+        state += map(str, values)
+        return state
+
+    def merge(self, state, other):
+        state += other
+        return state
+
+    def compute_result(self, state):
+        return " ".join(sorted(state))
+
+
 class Timeline(udm.TimeSensitiveUDA):
     output = str
 

@@ -10,6 +10,19 @@ from tests.properties.harness import assert_matches_oracle
 from tests.properties.scenarios import Scenario
 
 WINDOWS = ["tp.Hopping(7, 3)", "tp.Snapshot()", "tp.Count(3)", 'tp.Count(2, by="end")']
+EVERY_WINDOW = [
+    *WINDOWS,
+    "tp.Hopping(2, 5)",
+    'tp.Hopping(12, 1), members="end"',
+    'tp.Hopping(6, 2), members="start"',
+    'tp.Tumbling(9), timestamps="time_bound"',
+    "tp.Session(2)",
+    "tp.Rows(4, 1)",
+    "tp.Trailing(5)",
+    'tp.Delimited(col("v") > 3)',
+    "tp.LastRows(3, 4)",
+    "Frames",
+]
 CLIPS = ["full", "left", "right", "none"]
 
 TIME_INSENSITIVE = [
@@ -48,6 +61,7 @@ OTHER_QUERIES = [
     'a.select("k", "v").window(tp.Tumbling(5)).aggregate(r=agg.call(Listing))',
     'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(SortedListing, "x"), s=agg.sum("v"))',
     'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(VectorizedListing, "v"))',
+    'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(MergedListing, ["k", "v"]), s=agg.call(Listing, "v"))',
     'a.window(tp.Hopping(6, 2), order_by="v").aggregate(r=agg.call(Concatenation, "x"))',
     'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(IncrementalListing, col("_end")))',
     'a.window(tp.Snapshot()).aggregate(r=agg.call(Timeline, "v"), s=agg.call(IncrementalListing, "n"))',
@@ -93,6 +107,12 @@ def test_time_sensitive_uda(module, window, clip, timestamps):
 def test_time_sensitive_udo(module, window, clip, timestamps):
     query = f'{windowed(window, clip, timestamps)}.apply({module}, style="{timestamps}")'
     assert_matches_oracle(query, examples=5)
+
+
+@pytest.mark.parametrize("window", EVERY_WINDOW)
+def test_mergeable_uda(window):
+    query = f'a.group_by("k").window({window}).aggregate(r=agg.call(MergedListing, "v"), n=agg.count())'
+    assert_matches_oracle(query, examples=8)
 
 
 @pytest.mark.parametrize("query", OTHER_QUERIES)

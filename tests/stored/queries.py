@@ -60,6 +60,12 @@ QUERIES = {
     "uda": calling(modules.Listing),
     "incremental-uda": calling(modules.IncrementalListing),
     "algebraic-uda": calling(modules.Checksum),
+    "mergeable-uda": calling(modules.MergedListing),
+    "sketches": BY_KEY.window(tp.Hopping(40, 10)).aggregate(
+        listed=agg.call("approx_count_distinct", "v"),
+        registers=agg.call("approx_count_distinct", ["k", "t"], precision=4),
+        quantile=agg.call("approx_quantile", "v"),
+    ),
     "ordered-uda": calling(modules.Concatenation),
     "compiled-uda": calling(modules.CompiledChecksum),
     "udo": SPANS.window(tp.Tumbling(10), timestamps="clip").apply(modules.Restamp, style="same"),

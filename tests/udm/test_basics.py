@@ -27,7 +27,7 @@ assert udm.testing.check and not hasattr(udm, "nothing")
 
 
 def test_the_kinds_are_unrelated_and_flagged_as_they_are_named():
-    assert len(KINDS) == 11
+    assert len(KINDS) == 12
     assert not any(issubclass(a, b) for a, b in permutations(KINDS.values(), 2))
     for name, kind in KINDS.items():
         assert (kind.incremental, kind.time_sensitive) == ("Incremental" in name, "TimeSensitive" in name)

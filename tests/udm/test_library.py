@@ -191,6 +191,8 @@ PAYLOADS = {"v": NUMBERS | st.none(), "other": st.integers()}
 POSITIVE = st.floats(0.01, 1e6) | st.none()
 CHECKS = {
     "median": ({}, NUMBERS),
+    "approx_count_distinct": ({"precision": 7}, st.text()),
+    "approx_quantile": ({"q": [0, 0.3, 1]}, NUMBERS),
     "ohlc": ({}, NUMBERS),
     "vwap": ({}, st.tuples(POSITIVE, POSITIVE)),
     "time_weighted_average": ({"over": "covered"}, NUMBERS),

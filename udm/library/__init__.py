@@ -2,7 +2,9 @@
 
 from udm.library.alarms import Gaps, ThresholdAlarm
 from udm.library.charts import M4, DoubleBottom
+from udm.library.distinct import ApproxCountDistinct
 from udm.library.markets import OHLC, VWAP
+from udm.library.quantiles import ApproxQuantile
 from udm.library.ranks import Median, TopK
 from udm.library.weighted import TimeInState, TimeWeightedAverage
 
@@ -10,6 +12,8 @@ __all__ = [
     "M4",
     "OHLC",
     "VWAP",
+    "ApproxCountDistinct",
+    "ApproxQuantile",
     "DoubleBottom",
     "Gaps",
     "Median",

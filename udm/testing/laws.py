@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from udm.batching import batched_method
 from udm.comparing import Rows, agree
 from udm.events import Event
+from udm.mergeable import MergeableUDA
 from udm.modules import Aggregate, AlgebraicUDA, Fold, Operator, Scan, TimeSensitiveScan
 from udm.testing.inputs import Strategy, ends, input_lists
 from udm.testing.subject import Broken, Subject
@@ -25,8 +26,10 @@ STATEMENTS = {
     "deterministic": "is not deterministic",
     "state": "mishandles its state",
     "timer": "mishandles its timer",
-    "order": "is incremental, but depends on the order or batching of its input",
+    "order": "keeps a state, but depends on the order or batching of its input",
     "remove": "has a `remove` that doesn't undo `add`",
+    "merge": "has a `merge` whose result depends on how the values were divided",
+    "other": "has a `merge` that changes `other`, or keeps a part of it",
     "associative": "has a `combine` that is not associative",
     "invert": "has an `invert` that doesn't undo `combine`",
     "commutative": "declares `commutative`, but depends on order",
@@ -65,6 +68,12 @@ class Laws:
             yield Law("order", named("inputs"), self._any_order)
             yield Law("state", named("first", "then"), self._state_lasts)
             yield Law("remove", named("kept", "removed"), self._remove)
+        elif isinstance(module, MergeableUDA):
+            yield Law("order", named("inputs"), self._any_order)
+            yield Law("state", named("first", "then"), self._state_lasts)
+            yield Law("other", named("a", "b"), self._other_stays)
+            yield Law("merge", named("a", "b", "c"), self._merges)
+            yield Law("state", named("first", "then"), self._state_pickles)
         elif isinstance(module, Scan):
             yield Law("state", named("first", "then"), self._scan_resumes)
         elif isinstance(module, TimeSensitiveScan):
@@ -164,6 +173,37 @@ class Laws:
                 state = subject.update(method, state, inputs)
             how = ", ".join(f"{method}({name})" for method, name, _ in calls)
             self._require_same([kept, removed], expected, (how, subject.result_of(state)))
+
+    def _state_of(self, inputs: list[Any]) -> Any:
+        return self.subject.update("add", self.subject.create_state(), inputs)
+
+    def _other_stays(self, a: list[Any], b: list[Any]) -> None:
+        """The engine copies a state by merging it into a new one, and then changes the copy."""
+        subject, other = self.subject, self._state_of(a)
+        before = _through_pickle(other)
+        state = subject.merge(subject.create_state(), other)
+        subject.update("add", subject.merge(state, self._state_of(a + b)), a + b)
+        if not agree(before, _through_pickle(other)):
+            raise Broken(f"After merge(create_state(), other), changing the result made {before!r} into {other!r}.")
+
+    def _merges(self, a: list[Any], b: list[Any], c: list[Any]) -> None:
+        subject, of, merge = self.subject, self._state_of, self.subject.merge
+        expected = "Adding `a`, `b` and `c` to one state", subject.result(a + b + c)
+        for how, state in {
+            "merge(merge(a, b), c)": merge(merge(of(a), of(b)), of(c)),
+            "merge(c, merge(b, a))": merge(of(c), merge(of(b), of(a))),
+            "add(merge(a, b), c)": subject.update("add", merge(of(a), of(b)), c),
+            "merging that into a new state": merge(subject.create_state(), of(a + b + c)),
+        }.items():
+            self._require_same([a, b, c], expected, (how, subject.result_of(state)))
+
+    def _state_pickles(self, first: list[Any], then: list[Any]) -> None:
+        subject, expected = self.subject, ("Adding `first` and `then`", self.subject.result(first + then))
+        for how, state in {
+            "adding `then` to a pickled copy": subject.update("add", _through_pickle(self._state_of(first)), then),
+            "merging a pickled copy": subject.merge(self._state_of(then), _through_pickle(self._state_of(first))),
+        }.items():
+            self._require_same([first, then], expected, (how, subject.result_of(state)))
 
     def _scan_resumes(self, first: list[Any], then: list[Any]) -> None:
         subject = self.subject

@@ -16,6 +16,7 @@ from udm.comparing import Rows, agree
 from udm.events import Event, Window
 from udm.functions import is_function
 from udm.loading import Loaded
+from udm.mergeable import MergeableUDA
 from udm.modules import AlgebraicUDA, Operator, Scan
 from udm.records import as_mapping
 from udm.testing.forms import function_input, listed_results, listed_rows, plain, window_input
@@ -69,7 +70,7 @@ class Subject:
             return [rows for _, rows in self.steps(self.create_state(), inputs)]
         if isinstance(self.module, AlgebraicUDA):
             return plain(self.call("lower", self.partial(inputs)))
-        if self.module.incremental:
+        if self.module.incremental or isinstance(self.module, MergeableUDA):
             return self.result_of(self.update("add", self.create_state(), inputs))
         return self._collect(self.call("compute_result", self._hand_over(inputs), *self._window_argument))
 
@@ -77,13 +78,14 @@ class Subject:
         """Return each group's result from one call of the module's batched method."""
         method, window = batched_method(self.module), self.window if self.module.time_sensitive else None
         assert method is not None
+        states = [[self.create_state() for _ in groups]] if isinstance(self.module, MergeableUDA) else []
         try:
-            results = call_with_lists(method, self.module, list(map(self._hand_over, groups)), window)
+            results = call_with_lists(method, self.module, list(map(self._hand_over, groups)), window, *states)
         except Exception as error:
             raise Broken(f"{method.__name__} raised {type(error).__name__}: {error}") from error
         if isinstance(self.module, AlgebraicUDA):
             return [self.call("lower", partial) for partial in results]
-        return list(map(self._collect, results))
+        return list(map(self.result_of if states else self._collect, results))
 
     def create_state(self) -> Any:
         return self.call("create_state", *self._window_argument)
@@ -95,6 +97,12 @@ class Subject:
         if updated is None and state is not None and method == "add":
             raise Broken("add returned None. It must return the state, even one that it changed.", "state")
         return updated
+
+    def merge(self, state: Any, other: Any) -> Any:
+        merged = self.call("merge", state, other, may_change=1)
+        if merged is None and other is not None:
+            raise Broken("merge returned None. It must return the state, even one that it changed.", "state")
+        return merged
 
     def result_of(self, state: Any) -> Any:
         result = self._collect(self.call("compute_result", state, *self._window_argument, may_change=1))
@@ -131,9 +139,10 @@ class Subject:
             if not agree(old, new):
                 is_state = method in ("step", "on_timer", "next_timer") and position == 0
                 what, law = ("its state", "state") if is_state else ("its input", "input")
+                what, law = ("`other`", "other") if method == "merge" else (what, law)
                 raise Broken(f"{method} changed {what} from {old!r} to {new!r}.", law)
         if returned is None and method != "create_state" and lacks_return(function):
-            law = "state" if method in ("add", "remove") else "output"
+            law = "state" if method in ("add", "remove", "merge") else "output"
             raise Broken(f"{method} returned None, because it has no `return`.", law)
         return returned
 

@@ -17,6 +17,7 @@ from temporal.operators.aggregates.added import MissedEvents, missed_column, spr
 from temporal.operators.aggregates.algebraic import AlgebraicPartials
 from temporal.operators.aggregates.compiled_algebraic import CompiledPartials
 from temporal.operators.aggregates.holistic import DistinctCounts, Quantiles
+from temporal.operators.aggregates.mergeable import MergeablePartials
 from temporal.operators.aggregates.partials import Partials
 from temporal.operators.aggregates.picks import Picks
 from temporal.operators.aggregates.programs import Fold
@@ -184,6 +185,8 @@ def _partials_for(aggregate: Aggregate, arguments: Arguments) -> Partials:
     function, names = aggregate.function, arguments.names(aggregate)
     if function == _MISSED:
         return MissedEvents(aggregate.since)
+    if aggregate.is_mergeable:
+        return MergeablePartials(arguments.feed(aggregate), arguments.output_type(aggregate), aggregate.phase)
     if aggregate.uda and aggregate.uda.module.compiled:
         if aggregate.takes_payloads:
             raise QueryError(f"{aggregate} is compiled, so it takes numbers and not payload dicts. Name its columns.")

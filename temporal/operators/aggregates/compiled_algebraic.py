@@ -12,7 +12,7 @@ from temporal.model.batch import Batch
 from temporal.model.casts import exact_cast
 from temporal.model.compiled import Ints, IntTable, grown
 from temporal.model.errors import DataError, ModuleError, SnapshotError
-from temporal.operators.aggregates.algebraic import loaded_partials
+from temporal.operators.aggregates.objects import loaded_partials
 from temporal.operators.aggregates.partials import Partials, as_floats
 from temporal.operators.aggregates.user_kernels import compile_module, parameters_of
 from temporal.operators.aggregates.words import words_of
