@@ -74,6 +74,10 @@ class Module(ABC):  # noqa: B024 - each kind of module has its own abstract meth
 class Aggregate(Module):
     """Any UDA: one value for each window."""
 
+    def output_for(self, inputs: Sequence[Any], /) -> Any:
+        """Override it if the result's type depends on the Arrow types of the `inputs`. None leaves it to `output`."""
+        return None
+
 
 class Operator(Module):
     """Any UDO: any number of rows for each window."""

@@ -116,6 +116,8 @@ def _scalars(results: Any, kind: pa.DataType) -> pa.Array:
         if not np.isin(results[results == results], (0, 1)).all():
             raise TypeError("a number is not true or false")
         return pa.array(results, from_pandas=True).cast(kind)
+    if pa.types.is_decimal(kind):  # a float stands for the shortest decimal that reads back as it
+        results = [decimal.Decimal(str(each)) if isinstance(each, float) else each for each in results]
     return pa.array(results, kind)
 
 

@@ -1,5 +1,7 @@
 """Summaries of trades. Both are algebraic, so overlapping windows share their work."""
 
+from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -10,18 +12,26 @@ from udm.library._measures import totals
 from udm.modules import AlgebraicUDA
 from udm.repository import register
 
-_Bar = tuple[float, float, float, float]
+_Price = float | Decimal
+_Bar = tuple[_Price, _Price, _Price, _Price]
 _Totals = tuple[float, float]
 
 
 @register("ohlc", version="1.0")
 class OHLC(AlgebraicUDA):
-    """The first, greatest, least and last value, as a struct of `open`, `high`, `low` and `close`."""
+    """The first, greatest, least and last value, as a struct of `open`, `high`, `low` and `close`.
+
+    Decimals stay exact, and other numbers become floats.
+    """
 
     output = {"open": float, "high": float, "low": float, "close": float}
 
-    def lift(self, value: float) -> _Bar:
-        price = float(value)
+    def output_for(self, inputs: Sequence[Any]) -> Any:
+        is_decimal = hasattr(inputs[0], "precision")  # the library loads without Arrow
+        return dict.fromkeys(self.output, inputs[0]) if is_decimal else None
+
+    def lift(self, value: _Price) -> _Bar:
+        price = value if isinstance(value, Decimal) else float(value)
         return price, price, price, price
 
     def combine(self, a: _Bar, b: _Bar) -> _Bar:
@@ -29,7 +39,7 @@ class OHLC(AlgebraicUDA):
         high, low = b[1] if b[1] > a[1] or b[1] != b[1] else a[1], b[2] if b[2] < a[2] or a[2] != a[2] else a[2]
         return a[0], high, low, b[3]
 
-    def lower(self, partial: _Bar) -> dict[str, float]:
+    def lower(self, partial: _Bar) -> dict[str, _Price]:
         return dict(zip(self.output, partial, strict=True))
 
 

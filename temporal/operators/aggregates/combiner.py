@@ -54,7 +54,9 @@ class Arguments:
 
     def output_type(self, aggregate: Aggregate) -> pa.DataType:
         assert aggregate.uda is not None
-        return columns.arrow_type(aggregate.uda.loaded.output, f"The output of {aggregate.uda.name!r}")
+        inputs = [self.schema.field(name).type for name in self.feed(aggregate).handed]
+        declared = aggregate.uda.module.output_for(inputs) or aggregate.uda.loaded.output
+        return columns.arrow_type(declared, f"The output of {aggregate.uda.name!r}")
 
     def number_type(self, aggregate: Aggregate) -> pa.DataType:
         kind = self.schema.field(self.names(aggregate)[0]).type

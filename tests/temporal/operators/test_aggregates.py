@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import temporal as tp
+import udm
 from temporal import Insert, Retract, agg, col
 from tests.temporal.support import CHANGES, POINTS, at, refused, series, started
 
@@ -120,3 +121,26 @@ def test_a_tie_between_edges_is_warned_of(optimize):
     with pytest.warns(tp.TemporalWarning, match="A tie"):
         edges = tp.evaluate(tp.changes("s").to_edges(), [tp.Insert(1, 2, {"x": x}) for x in "ba"], optimize=optimize)
     assert edges["x"].to_pylist() == ["b"]
+
+
+def test_ohlc_keeps_decimals_exact(optimize):
+    prices = [Decimal(text) for text in ("0.10", "12345678901234567.89", "12345678901234567.88")]
+    rows = pa.table({"t": [1, 2, 3], "price": prices})
+    bars = tp.points("a", time="t").window(tp.Tumbling(10)).aggregate(bar=agg.call("ohlc", "price"))
+    (bar,) = tp.evaluate(bars, rows, optimize=optimize)["bar"]
+    assert bar.as_py() == {"open": prices[0], "high": prices[1], "low": prices[0], "close": prices[2]}
+    assert bar.type.field("open").type == rows["price"].type
+
+
+def test_a_float_for_a_decimal_is_its_shortest_text(optimize):
+    """Format 1 holds the partial bars of decimals as floats."""
+    tenth = udm.function(output=pa.decimal128(5, 2))(lambda t: t / 10)
+    found = tp.evaluate(tp.points("a", time="t").select(x=tp.call(tenth, "t")), [{"t": 3}], optimize=optimize)
+    assert found["x"].to_pylist() == [Decimal("0.30")]
+
+
+def test_a_filter_guards_the_arguments_of_its_aggregate(optimize):
+    share = agg.sum(6 // col("v")).where(col("v") != 0)
+    query = tp.points("a", time="t").window(tp.Tumbling(10)).aggregate(share=share, n=agg.count().where(col("v") > 5))
+    found = tp.evaluate(query, [{"t": t, "v": t} for t in range(3)], optimize=optimize)
+    assert found.select(["share", "n"]).to_pylist() == [{"share": 9, "n": 0}]
