@@ -31,6 +31,7 @@ class Figures(Keyed):
     order_by: str | None = None
 
     speculates: ClassVar[bool] = True
+    takes_key_ctis: ClassVar[bool] = True
 
     @property
     def aggregated(self) -> list[Aggregate]:
@@ -91,6 +92,7 @@ class WindowJoin(Correlation):
     figures: tuple[tuple[str, Aggregate], ...] = ()
 
     speculates: ClassVar[bool] = True
+    takes_key_ctis: ClassVar[bool] = True
 
     @property
     def aggregated(self) -> list[Aggregate]:

@@ -109,6 +109,11 @@ SETTLED_BY_KEY = [
     'a.join(b.to_edges(by="k"), on="k", how="left")',
     'a.band_join(b, on=["n", "k"], before=2, after=3, time="left", how="anti")',
     'a.join(lookup, on="n", how="left").to_edges(by="k")',
+    f'{BY_KEY}.with_columns(y=col("v").lead(), z=agg.count().over(4)).group_by("k").window(tp.Tumbling(4)).{TOTALS}',
+    'a.group_by("k", expire=3).with_columns(y=agg.sum("v").over().lag())',
+    'a.window_join(b, on="k", before=4, after=2).aggregate(c=agg.count(), y=agg.last("v"))',
+    'a.asof_join(b, on="k", strict=True)',
+    'a.asof_join(b, on="k", direction="forward", tolerance=4).to_edges(by="k")',
     'a.with_duration(9).clip_by(b, on="k")',
 ]
 SETTLED_BY_THE_LEAST = [

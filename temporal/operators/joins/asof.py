@@ -21,23 +21,27 @@ from temporal.model.ordering import run_starts
 from temporal.model.time import BEGINNING, INFINITY, moved
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.joins.candidates import NO_PARTNER, Candidates
-from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
+from temporal.operators.joins.common import SharedKeys, combined, require_one_clock, with_key_ctis
 from temporal.operators.joins.layout import JoinLayout
 from temporal.operators.sequences.annotating import NO_NOTE, NOTE, AnnotatingOperator
 from temporal.operators.spans.lifetimes import unfolded
+from temporal.operators.state.frontier import frontier_of
 from temporal.operators.state.run_searches import distinct_starts_back
 from temporal.operators.state.saving import load_events, prefixed, save_events, unprefixed
 from temporal.operators.state.searches import saturating_add
 from temporal.operators.state.sorted_runs import RunRows
-from temporal.operators.state.timers import TimerQueue
 from temporal.query.binary import AsofJoin
+from temporal.query.per_key import key_columns
 
 
 class AsofOperator(AnnotatingOperator):
     def __init__(self, node: AsofJoin, left: Shape, right: Shape, emit: str) -> None:
         require_one_clock("asof_join", left, right)
         self._shared, self._layout = SharedKeys("asof_join", node, left, right), JoinLayout(node, left, right)
-        super().__init__(Shape(self._layout.schema, left.clock), self._shared, self._layout.stored[0], emit)
+        self._key_columns, shape = key_columns(node).inputs, Shape(self._layout.schema, left.clock)
+        super().__init__(shape, self._shared, self._layout.stored[0], emit, self._shared.name_of(*self._key_columns))
+        self.key_frontiers = frontier_of(self.keys, self._shared.name_of(right=self._key_columns[1]))
+        self.changes = self.key_frontiers.timers(lag=1)
         self._node, self._is_forward, self._is_final = node, node.direction == "forward", emit == "final"
         self._tolerance = INFINITY if node.tolerance is None else left.clock.ticks(node.tolerance, "tolerance")
         # The whole row settles a tie.
@@ -47,7 +51,7 @@ class AsofOperator(AnnotatingOperator):
         traits = node.traits(emit)
         # Where the plan says that ends stay put, one event must not pass for another with a new end.
         self._ends_move, self.gives_net_changes = traits.settles_by_end, traits.ends_move or traits.only_points
-        self._provisional, self._decisions = TimerQueue(), TimerQueue()
+        self._provisional, self._decisions = self.key_ctis.holds(), self.key_frontiers.timers(lag=1)
         """For each key, the start of its first provisional event, and the time that the right's CTI must pass."""
         self._right_cti = self._promised = BEGINNING
 
@@ -72,12 +76,17 @@ class AsofOperator(AnnotatingOperator):
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         left, right = inputs
         self._right_cti = right.cti
-        if len(keys := self._decisions.due(INFINITY if right.finished else right.cti - 1)):
+        self.key_frontiers.advance(right.moved(1) if self._node.strict and not self._is_forward else right)
+        self.key_frontiers.settle()
+        if len(keys := self._decisions.before(right.cti)):
             self.changes.bring_forward(keys, self._provisional.times(keys))
-        output, progress = super().advance(combined(left, right, min(left.cti, right.cti)))
+        output, progress = super().advance(
+            with_key_ctis(combined(left, right, min(left.cti, right.cti)), inputs, self._key_columns)
+        )
         if not self.busy:
             self._promised = min(left.cti, self.frontier_for(progress), self._provisional.earliest)
-        return output if self.gives_net_changes else list(map(unfolded, output)), progress.with_cti(self._promised)
+        progress = self.key_ctis.passed_on(progress.with_cti(self._promised), self._provisional)
+        return output if self.gives_net_changes else list(map(unfolded, output)), progress
 
     def frontier_for(self, progress: Progress) -> int:
         return moved(self._right_cti, self._node.strict and not self._is_forward)
@@ -85,10 +94,17 @@ class AsofOperator(AnnotatingOperator):
     def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
         view, was = self._right.runs.view(keys), rows.fields[NOTE]
         places, refs = self._right.partners(view, rows.group, rows.start, strict=self._node.strict)
-        notes, is_settled = 2 * refs, (rows.start < self.cti) & (was & 1 == 0)  # whose partner may have been freed
+        notes, is_settled = (
+            2 * refs,
+            (rows.start < self.settled(keys)[rows.group]) & (was & 1 == 0),
+        )  # its partner may be gone
         if self._is_forward:
             reach = np.where(places == ABSENT, saturating_add(rows.start, self._tolerance), view.start[places])
-            is_open = (reach >= self._right_cti) & (self._right_cti != INFINITY) & ~is_settled
+            is_open = (
+                (reach >= self.key_frontiers.of(keys, self._right_cti)[rows.group])
+                & (self._right_cti != INFINITY)
+                & ~is_settled
+            )
             is_open &= self._can_match(keys)[rows.group]
             self._await_decisions(keys, rows, since, is_open.nonzero()[0], reach)
             notes[is_open] = NO_NOTE if self._is_final else notes[is_open] + 1
@@ -105,8 +121,8 @@ class AsofOperator(AnnotatingOperator):
         last_change = rows.end if self._ends_move else rows.start
         return np.where(rows.fields[NOTE] & 1, INFINITY, last_change) if self._is_forward else last_change
 
-    def forget_more(self, keys: Ints, cti: int) -> Ints:
-        return self._right.expire(keys, cti)
+    def forget_more(self, keys: Ints, ctis: Ints) -> Ints:
+        return self._right.expire(keys, ctis)
 
     def settle(self, cti: int) -> None:
         super().settle(cti)
@@ -138,9 +154,11 @@ class AsofOperator(AnnotatingOperator):
             "partners": pa.table({"start": events["start"]} | partners),
             "right": save_events(self.keys, self._right),
             "promised": self._promised,
+            **({"right CTIs": ctis} if (ctis := self.key_frontiers.save()) else {}),
         }
 
     def load(self, saved: Saved) -> None:
+        self.key_frontiers.load(saved.get("right CTIs", {}))
         load_events(self.keys, self._right, saved["right"])
         payloads, notes = self._right.payloads, saved_ints(saved["events"], "note")
         refs = len(payloads) + np.arange(len(notes))

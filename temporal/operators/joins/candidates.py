@@ -62,16 +62,16 @@ class Candidates(KeyedEvents):
             self.runs.overwrite(REF, tied, refs[self._ties.sort(self._order, tie, tie, take, take_sequence)])
         return places, _refs(view.ref, places)
 
-    def expire(self, keys: Ints, cti: int) -> Ints:
-        """Frees what no left event from the CTI on can have, and says when each key has more to free."""
+    def expire(self, keys: Ints, ctis: Ints) -> Ints:
+        """Frees what no left event from its CTI on can have, and says when each key has more to free."""
         if not self._forward:
             view = self.runs.view(keys)
             heads = view.head[view.head < view.tail]
-            places = self.partners(view, np.arange(len(keys)), np.full(len(keys), cti), strict=True)[0]
+            places = self.partners(view, np.arange(len(keys)), ctis, strict=True)[0]
             places = places[places != ABSENT]
             self.runs.overwrite(END, heads, view.start[heads])
             self.runs.overwrite(END, places, saturating_add(view.start[places], self._tolerance))
-        return self.runs.expire(keys, cti)
+        return self.runs.expire(keys, ctis)
 
     def compact(self, partners: Ints) -> Ints:
         """Keeps the payloads of its own rows and of these refs, and returns what the latter are now."""

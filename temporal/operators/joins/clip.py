@@ -21,9 +21,8 @@ class ClipOperator(AnnotatingOperator):
     def __init__(self, node: ClipBy, left: Shape, right: Shape, emit: str) -> None:
         require_one_clock("clip_by", left, right)
         self._shared, self._cuts = SharedKeys("clip_by", node, left, right), SortedRuns()
-        self._key_columns = ours, theirs = key_columns(node).inputs
-        column = self._shared.name_of(0, ours) or self._shared.name_of(1, theirs)
-        super().__init__(left, self._shared, left.schema, emit, column)
+        self._key_columns = key_columns(node).inputs
+        super().__init__(left, self._shared, left.schema, emit, self._shared.name_of(*self._key_columns))
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
         if port == 0:

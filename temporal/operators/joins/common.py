@@ -92,9 +92,10 @@ class SharedKeys(KeyTable):
         }
         super().__init__(pa.schema(types), tuple(types))
 
-    def name_of(self, port: int, column: str | None) -> str | None:
-        """The name that a side's key column has here."""
-        return str(self._names[port].index(column)) if column in self._names[port] else None
+    def name_of(self, left: str | None = None, right: str | None = None) -> str | None:
+        """The name here of a key column of the left side, or else of one of the right."""
+        given = zip(self._names, (left, right), strict=True)
+        return next((str(names.index(column)) for names, column in given if column in names), None)
 
     def matchable(self, port: int, batch: Batch) -> Batch:
         """The batch without the events that have a null key, which matches nothing."""

@@ -21,14 +21,14 @@ from temporal.model.compiled import Ints
 from temporal.model.difference import consolidated
 from temporal.model.interner import ABSENT, pair_up
 from temporal.model.ordering import sort_order
-from temporal.model.time import BEGINNING, INFINITY
+from temporal.model.time import BEGINNING, INFINITY, moved
 from temporal.operators.base import Operator, Saved, Standing
 from temporal.operators.joins.common import SharedKeys, combined, require_one_clock, with_key_ctis
 from temporal.operators.joins.layout import JoinLayout
 from temporal.operators.joins.pairings import BandPairing, Overlap, pairs
 from temporal.operators.sequences.coverage import Coverage, with_origin
 from temporal.operators.spans.evaluation import holds
-from temporal.operators.state.frontier import Frontier, frontier_of
+from temporal.operators.state.frontier import frontier_of
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keyed_state import KeyedState
 from temporal.operators.state.run_searches import rows_between
@@ -60,13 +60,9 @@ class JoinOperator(KeyedState, Operator):
         self._key_columns, given = key_columns(node)
         waits = node.waits_for_cti(emit) and not any(self._key_columns)
         self._frontier = self._least_frontier = BEGINNING if waits else INFINITY
-        # A side is freed by the CTIs of the other.
-        self._others = [
-            Frontier()
-            if self._is_static
-            else frontier_of(self._keys, self._keys.name_of(port, self._key_columns[port]))
-            for port in (1, 0)
-        ]
+        ours, theirs = (None, None) if self._is_static else self._key_columns
+        self._others = [frontier_of(self._keys, self._keys.name_of(*each)) for each in ((None, theirs), (ours, None))]
+        """For each side, the CTIs of the other, by which it is freed."""
         self._lags = [-self._pairing.least_end(port, 0) for port in (0, 1)]
         self._expiries = [other.timers(lag + 1) for other, lag in zip(self._others, self._lags, strict=True)]
         self._waiting = TimerQueue()
@@ -141,9 +137,7 @@ class JoinOperator(KeyedState, Operator):
         ctis = inputs[0].progress.cti, INFINITY if self._is_static else inputs[1].progress.cti
         for port, (events, _) in enumerate(inputs):
             least_end = self._pairing.least_end(port, min(ctis[1 - port], self._frontier))
-            if events is None and ctis[port] < least_end:
-                return None
-            if events is None and self._key_columns[1 - port] and not self._is_static:
+            if events is None and ctis[port] < max(least_end, moved(self._others[port].greatest, -self._lags[port])):
                 return None
             stored = self._stored(port)
             twin.receive(port, stored.where(stored.end >= self._least_ends_of(port, stored, least_end)))

@@ -13,13 +13,14 @@ from temporal.model.compiled import Ints
 from temporal.model.ordering import EventOrder
 from temporal.model.time import moved
 from temporal.operators.aggregates.combiner import Arguments
-from temporal.operators.joins.common import SharedKeys, combined, require_one_clock
+from temporal.operators.joins.common import SharedKeys, combined, require_one_clock, with_key_ctis
 from temporal.operators.sequences.figures.build import of_aggregates
 from temporal.operators.sequences.figures.frames import Frame, shifted
 from temporal.operators.sequences.figures.operator import FigureOperator
 from temporal.operators.sequences.figures.store import OrderedEvents
 from temporal.operators.spans.lifetimes import points_at_starts
 from temporal.query.figures import WindowJoin
+from temporal.query.per_key import key_columns
 
 
 class WindowJoinOperator(FigureOperator):
@@ -35,7 +36,11 @@ class WindowJoinOperator(FigureOperator):
         read = node.argument_columns.values()
         stored = Shape(pa.schema([each for each in right.schema if node.reads_whole_rows or each.name in read]), clock)
         members = OrderedEvents(stored, keys, calculators, order if node.needs_order else None, only_points=True)
-        super().__init__(node, left, keys, [OrderedEvents(left, keys, only_points=traits.only_points), members], emit)
+        subjects, self._key_columns = (
+            OrderedEvents(left, keys, only_points=traits.only_points),
+            key_columns(node).inputs,
+        )
+        super().__init__(node, left, keys, [subjects, members], emit, keys.name_of(*self._key_columns))
         self._reach = frame.last
 
     def encode(self, batch: Batch) -> Ints:
@@ -53,5 +58,10 @@ class WindowJoinOperator(FigureOperator):
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
         left, right = inputs
-        output = self._step(min(left.cti, moved(right.cti, -self._reach)))
-        return output, combined(left, right, min(left.cti, self._holds.earliest))
+        output = self._step(
+            with_key_ctis(Progress(self._least(left.cti, right.cti)), inputs, self._key_columns, self._least)
+        )
+        return output, self._key_ctis.passed_on(combined(left, right, min(left.cti, self._holds.earliest)), self._holds)
+
+    def _least(self, left: int, right: int) -> int:
+        return min(left, moved(right, -self._reach))

@@ -44,6 +44,8 @@ class AnnotatingOperator(Operator):
         self.shape, self.keys, self.cti, self.key_ctis = shape, keys, BEGINNING, frontier_of(keys, column)
         self.stored = KeyedEvents(stored, "note", "last use")
         self.keeps_input = self.stored.payloads.keeps_arrays
+        self.key_frontiers = self.key_ctis
+        """How far each key's frontier must have come, where that is beyond the common one."""
         self.changes = self.key_ctis.timers(lag=1)
         """For each key, the start from which its notes are missing or out of date."""
         self._expiries = self.key_ctis.timers(lag=1)
@@ -111,7 +113,7 @@ class AnnotatingOperator(Operator):
         self._frontier = frontier = max(self._frontier, frontier)
         output = []
         if len(keys := self.changes.before(frontier, budget)):
-            runs, frontiers = self.stored.runs, self.key_ctis.of(keys, frontier)
+            runs, frontiers = self.stored.runs, self.key_frontiers.of(keys, frontier)
             view, since = runs.view(keys), self.changes.times(keys)
             first, stop, earliest, rest = _stretches(view.start, view.head, view.tail, since, frontiers, budget)
             keys, since = keys[: len(first)], since[: len(first)]
@@ -208,12 +210,12 @@ class AnnotatingOperator(Operator):
         self._frontier = max(self._frontier, self.cti)
         for ids, events, (notes,) in saved_events(self.keys, self.stored.payloads.schema, saved["events"], "note"):
             self.stored.add(ids, events, notes)
-            is_ahead = (notes != NO_NOTE) & (events.start >= self.settled(ids))
+            is_ahead = (notes != NO_NOTE) & (events.start >= self.key_frontiers.of(ids, self.cti))
             self._frontier = int(np.max(events.start + 1, where=is_ahead, initial=self._frontier))
             self.reserve()
             self.changes.bring_forward(ids[notes == NO_NOTE], events.start[notes == NO_NOTE])
         self.reserve()
-        frontiers = self.key_ctis.of(self.keys.ids(), self._frontier)
+        frontiers = self.key_frontiers.of(self.keys.ids(), self._frontier)
         self.changes.bring_forward(self.keys.ids(), frontiers)
         self._expiries.wake(self.keys.ids())
         rows, places = self.stretch(self.keys.ids(), np.full(len(self.keys), BEGINNING), frontiers)

@@ -29,14 +29,16 @@ from temporal.operators.sequences.figures.combining import CHECKSUM
 from temporal.operators.sequences.figures.frames import ALL_ROWS, Stretch, shifted, starts_at
 from temporal.operators.sequences.figures.revisions import corrections, move_ends
 from temporal.operators.sequences.figures.store import OrderedEvents
+from temporal.operators.state.frontier import frontier_of
 from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.saving import load_events, save_events
 from temporal.operators.state.searches import expand_ranges
 from temporal.operators.state.sorted_runs import RunView
-from temporal.operators.state.timers import KEYS_AT_ONCE, TimerQueue
+from temporal.operators.state.timers import KEYS_AT_ONCE
 from temporal.query.figures import Figures, WindowJoin
 from temporal.query.nodes import EPISODE
+from temporal.query.per_key import settling_column
 
 _AT_THE_END = INFINITY - 1
 """When a key is due that has state, but nothing to do before the end of time."""
@@ -53,9 +55,18 @@ class FigureOperator(Operator):
     _expire = INFINITY
 
     def __init__(
-        self, node: Figures | WindowJoin, passed: Shape, keys: KeyTable, stores: Sequence[OrderedEvents], emit: str
+        self,
+        node: Figures | WindowJoin,
+        passed: Shape,
+        keys: KeyTable,
+        stores: Sequence[OrderedEvents],
+        emit: str,
+        column: str | None,
     ) -> None:
-        """`passed` has the subjects' columns that go on. `stores` has the subjects, and any other members."""
+        """`passed` has the subjects' columns that go on. `stores` has the subjects, and any other members.
+
+        Each key goes by the CTI of its value in the `column`, if that is ahead.
+        """
         self._keys, self._stores, self._subjects, self._members = keys, stores, stores[0], stores[-1]
         self._is_final, self._ends_move, members = emit == "final", node.traits(emit).settles_by_end, self._members
         figures = {field.name: field.type for each in members.calculators for field in each.schema}
@@ -72,9 +83,10 @@ class FigureOperator(Operator):
         self._memory = max([0, *(-each.first for each in frames if not each.counts_rows)])
         """For how many ticks a member stays in the frames that are lengths of time."""
         self._counts_rows = any(each.counts_rows for each in frames)
-        self._due = TimerQueue()
+        self._key_ctis = frontier_of(keys, column)
+        self._due = self._key_ctis.timers()
         """For each key, the least frontier at which it needs a visit."""
-        self._holds = TimerQueue()
+        self._holds = self._key_ctis.holds()
         """For each key, the start of its first unsettled subject."""
         self._settled, self._stale = np.zeros(0, np.int64), np.zeros(0, np.int64)
         """For each key, the time before which its figures are final, and that from which they are stale."""
@@ -102,7 +114,8 @@ class FigureOperator(Operator):
         return None
 
     def advance(self, *inputs: Progress) -> tuple[list[Batch], Progress]:
-        return self._step(inputs[0].cti), inputs[0].with_cti(min(inputs[0].cti, self._holds.earliest))
+        output, progress = self._step(inputs[0]), inputs[0].with_cti(min(inputs[0].cti, self._holds.earliest))
+        return output, self._key_ctis.passed_on(progress, self._holds)
 
     def standing(self, *inputs: Standing) -> list[Batch]:
         return [self._narrowed(self._shown.events(self._shown.runs.select(np.arange(self._shown.runs.keys))))]
@@ -115,9 +128,10 @@ class FigureOperator(Operator):
         saved = {"events": self._subjects.save(self._settled), "shown": save_events(self._keys, self._shown)}
         if self._members is not self._subjects:
             saved["members"] = self._members.save(np.full_like(self._settled, BEGINNING))
-        return saved
+        return saved | self._key_ctis.save()
 
     def load(self, saved: Saved) -> None:
+        self._key_ctis.load(saved)
         if self._members is not self._subjects:
             self._members.load(saved["members"])
         keys, settled, unsettled = self._subjects.load(saved["events"])
@@ -152,18 +166,21 @@ class FigureOperator(Operator):
         last = INFINITY if self._counts_rows else moved(changes.extent[1], self._memory)
         self._stale_until = max(self._stale_until, min(last + 1, INFINITY))
 
-    def _step(self, frontier: int) -> list[Batch]:
-        output, self._moves = self._moves, []
+    def _step(self, progress: Progress) -> list[Batch]:
+        self._key_ctis.advance(progress)
+        output, self._moves, frontier = self._moves, [], progress.cti
         now = frontier if frontier == INFINITY else min(frontier, _AT_THE_END - 1)
         if len(keys := self._due.due(now, KEYS_AT_ONCE if self._is_final else INFINITY)):
             output += self._visit(*self._portion(keys, frontier))
-        self.busy, self._stale_until = self._due.earliest <= min(now, _AT_THE_END), BEGINNING
+        self.busy, self._stale_until = len(self._due.due(now, 1)) > 0, BEGINNING
+        if not self.busy:
+            self._key_ctis.settle()
         output = [self._narrowed(each) for each in output if len(each)]
         return output if len(output) < 2 else [consolidated(Batch.concatenate(output))]
 
     def _portion(self, keys: Ints, frontier: int) -> tuple[Ints, Ints]:
         """The keys that this step takes, and the frontier of each. Final output comes in portions, to stay small."""
-        frontiers = np.full(len(keys), frontier)
+        frontiers = self._key_ctis.of(keys, frontier)
         if not self._is_final or len(self._subjects) <= NOTES_AT_ONCE:
             return keys, frontiers
         view = self._subjects.runs.view(keys)
@@ -172,7 +189,7 @@ class FigureOperator(Operator):
         if (last := int(np.searchsorted(total, NOTES_AT_ONCE, "right"))) < len(keys):
             cut = view.start[stop[last] - (total[last] - NOTES_AT_ONCE)] + 1
             due = self._due.times(keys)[last]
-            frontiers[last] = frontier if due == _AT_THE_END else max(cut, due)
+            frontiers[last] = frontiers[last] if due == _AT_THE_END else max(cut, due)
         return keys[: last + 1], frontiers[: last + 1]
 
     def _visit(self, keys: Ints, frontier: Ints) -> list[Batch]:
@@ -278,7 +295,7 @@ class GroupFigures(FigureOperator):
         )
         planned = [name for term, name in node.argument_columns.items() if name not in term.reads]
         passed = pa.schema([field for field in upstream.schema if field.name not in planned])
-        super().__init__(node, Shape(passed, upstream.clock), keys, [events], emit)
+        super().__init__(node, Shape(passed, upstream.clock), keys, [events], emit, settling_column(node))
         self._lead = min(node.lead, ALL_ROWS)
         self._expire = INFINITY if node.expire is None else upstream.clock.ticks(node.expire, "expire")
 
