@@ -116,7 +116,7 @@ def call(
     x: Expr | str | Sequence[Expr | str] | None = None,
     **params: Any,
 ) -> Expr:
-    """A user-defined aggregate, by class, instance or registered name.
+    """The user-defined aggregate `uda`: an instance, or a class or its registered name with `params`.
 
     It is handed the values of `x`, tuples if `x` is a list, or payload dicts without `x`.
     """

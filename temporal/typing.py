@@ -11,6 +11,7 @@ __all__ = [
     "Clip",
     "ClockKind",
     "Closed",
+    "Consumed",
     "Contiguity",
     "Direction",
     "Emit",
@@ -47,4 +48,5 @@ BandTime: TypeAlias = Literal["later", "left", "right"]
 Closed: TypeAlias = Literal["right", "left", "both", "none"]
 
 Contiguity: TypeAlias = Literal["strict", "skip"]
+Consumed: TypeAlias = Literal["all", "none"] | list[str] | tuple[str, ...] | set[str] | frozenset[str]
 MatchTimestamps: TypeAlias = Literal["window", "end"]

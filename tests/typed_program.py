@@ -113,6 +113,10 @@ rows.join(rows, how="sideways")  # wrong
 rows.band_join(rows, time="earlier")  # wrong
 rows.to_points(at="middle")  # wrong
 rows.match("a b", contiguity="loose")  # wrong
+rows.match("a b", contiguity="skip", consume="nothing")  # wrong
+rows.asof_join(rows, direction="nearest")  # wrong
+rows.window_join(rows, closed="open")  # wrong
+agg.sum("v").over("1h", closed="open")  # wrong
 col("t").dt.truncate("decade")  # wrong
 tp.run(rows, [], emit="early")  # wrong
 tp.Engine().start(windows)  # wrong

@@ -11,7 +11,9 @@ from typing import Any
 
 from typing_extensions import get_type_hints
 
-from udm.modules import Module
+from udm.functions import UDF
+from udm.modules import Aggregate, AlgebraicUDA, Fold, Module, Operator
+from udm.windows import WindowType
 
 
 class Scope:
@@ -64,13 +66,11 @@ class Scope:
         return found
 
 
-def main_method(module: Any, *names: str) -> Callable[..., Any]:
-    """Return the first of these methods that a module has, or the module itself if it is a function."""
-    if isinstance(module, Module):
-        return typing.cast(
-            Callable[..., Any], next(getattr(module, n) for n in (*names, "__call__", "__init__") if hasattr(module, n))
-        )
-    return typing.cast(Callable[..., Any], module)
+def result_method(module: Any) -> Any:
+    """Return the method that gives a module's results, or the module itself if it is a function."""
+    methods = {AlgebraicUDA: "lower", Aggregate: "compute_result", Operator: "compute_result", Fold: "step"}
+    methods |= {UDF: "__call__", WindowType: "spans"}
+    return next((getattr(module, name) for kind, name in methods.items() if isinstance(module, kind)), module)
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -94,7 +94,7 @@ def type_argument(module: Any, *parameters: Any) -> Any:
 
 def _written(function: Any) -> Any:
     """The Python function behind a partial, a decorator, a method or a callable object."""
-    function = inspect.unwrap(getattr(function, "func", function))
+    function = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
     if callable(function) and not inspect.isroutine(function):
         function = inspect.unwrap(function.__call__)
     return getattr(function, "__func__", function)

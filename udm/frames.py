@@ -4,11 +4,12 @@ None of these libraries is imported until a module has asked for it.
 """
 
 import contextlib
+import functools
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from udm.annotations import Scope, main_method, signature_of, type_argument
+from udm.annotations import Scope, result_method, signature_of, type_argument
 from udm.batching import batched_method
 from udm.events import Event
 from udm.functions import is_function
@@ -53,7 +54,6 @@ class Form(NamedTuple):
 MATRIX, DICT = Form("numpy", "ndarray"), Form("builtins", "dict")
 _FORMS = {
     MATRIX,
-    Form("numpy", "NDArray"),
     *(Form(library, name) for library in ("pandas", "polars") for name in ("DataFrame", "Series")),
     *(Form("pyarrow", name) for name in ("Table", "RecordBatch", "Array", "ChunkedArray")),
 }
@@ -61,16 +61,24 @@ _FORMS = {
 
 def form_of(annotation: Any) -> Form | None:
     """Return the form that a class or an annotation stands for. Text is read as in "pd.DataFrame"."""
+    if isinstance(annotation, type):
+        return _form_of_class(annotation)
     if isinstance(annotation, str):
         path = annotation.removeprefix("udm.").removeprefix("Event[").partition("[")[0].rstrip("]").split(".")
-        found = [Form(_ALIASES.get(path[0], path[0]), path[-1])]
-    elif typing.get_origin(annotation) is Event:
-        return form_of(typing.get_args(annotation)[0])
-    else:
-        origin = typing.get_origin(annotation) or annotation
-        classes = origin.__mro__ if isinstance(origin, type) else [origin]
-        found = [Form(str(getattr(c, "__module__", "")).partition(".")[0], getattr(c, "__name__", "")) for c in classes]
-    return next((MATRIX if form.library == "numpy" else form for form in found if form in _FORMS), None)
+        return _known(_ALIASES.get(path[0], path[0]), path[-1])
+    if (origin := typing.get_origin(annotation)) is not None:
+        return form_of(typing.get_args(annotation)[0] if origin is Event else origin)
+    return _known(str(getattr(annotation, "__module__", "")), getattr(annotation, "__name__", ""))  # a type alias
+
+
+@functools.lru_cache(maxsize=256)
+def _form_of_class(kind: type) -> Form | None:
+    return next(filter(None, (_known(base.__module__, base.__name__) for base in kind.__mro__)), None)
+
+
+def _known(module: str, name: str) -> Form | None:
+    form = Form(module.partition(".")[0], name)
+    return MATRIX if form == ("numpy", "NDArray") else form if form in _FORMS else None
 
 
 def input_forms(module: Any) -> tuple[Form | None, ...]:
@@ -78,8 +86,8 @@ def input_forms(module: Any) -> tuple[Form | None, ...]:
     takes_lists = isinstance(module, Aggregate | Operator) and not isinstance(module, AlgebraicUDA)
     if not (is_function(module) or takes_lists) or batched_method(module):
         return ()
-    has_state = takes_lists and hasattr(module, "create_state")
-    method = main_method(module, "add" if has_state else "compute_result") if takes_lists else main_method(module)
+    has_state = takes_lists and (module.incremental or hasattr(module, "merge") and hasattr(module, "create_state"))
+    method = module.add if has_state else result_method(module)
     parameters = signature_of(method).parameters.values()
     written = [each.annotation for each in parameters if each.kind <= each.VAR_POSITIONAL]
     forms = [_asked_for(annotation, Scope(module, method)) for annotation in written]

@@ -12,12 +12,12 @@ from typing import Any
 
 import attrs
 
-from udm.annotations import Scope, main_method, signature_of, type_argument
+from udm.annotations import Scope, result_method, signature_of, type_argument
 from udm.errors import ModuleError
 from udm.events import Event
 from udm.frames import form_of
 from udm.functions import is_function
-from udm.modules import Aggregate, AlgebraicUDA, Fold, Result, Row
+from udm.modules import Aggregate, Fold, Result, Row
 from udm.records import field_names
 
 _NUMPY_KINDS = {"b": bool, "i": int, "u": int, "U": str, "S": bytes, "M": datetime, "m": timedelta}
@@ -28,7 +28,7 @@ def output_of(module: Any, name: str, *, in_columns: bool) -> Any:
 
     A module that works `in_columns` may annotate a record's fields as arrays, which then stand for their elements.
     """
-    method = main_method(module, "lower" if isinstance(module, AlgebraicUDA) else "compute_result", "step")
+    method = result_method(module)
     scope, is_aggregate = Scope(module, method), isinstance(module, Aggregate)
     types_of = _Types(scope, in_columns and not is_aggregate)
     gives_rows, declared = not (is_aggregate or is_function(module)), getattr(module, "output", None)

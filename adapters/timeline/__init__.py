@@ -49,7 +49,7 @@ def trace(
     """Feeds the rows to the query one by one, in their order, and records every operator's output.
 
     Only rows are fed that have the values of `key`, such as `{"zone": "Soho"}`, and overlap `[since, until)`, and
-    only the first `max_events` of them.
+    only the first `max_events` of them. `inputs`, `emit` and `repository` are as for `tp.run`.
     """
     if not isinstance(max_events, int) or max_events < 1:
         raise tp.QueryError(f"max_events must be a whole number, at least 1, not {max_events!r}.")

@@ -34,6 +34,7 @@ from temporal.typing import (
     BandTime,
     Clip,
     Closed,
+    Consumed,
     Contiguity,
     Direction,
     Emit,
@@ -110,6 +111,8 @@ class Groups(PointsToSpellings):
         """Folds a `udm.Scan` over each group in event order. Each row is a point at its event's start.
 
         A `udm.TimeSensitiveScan` also sees lifetimes, sets those of its output, and has a timer for each group.
+        `module` is a class, an instance or a registered name, and `params` go to its `__init__`. `order_by` orders
+        events with equal starts.
         """
         points, order_by = nodes.ToPoints(self._plan, "start"), optional_name(order_by, "order_by")
         return Stream(sequences.Scan(points, self._keys, ModuleRef(module, params), self._expire, order_by))
@@ -122,7 +125,7 @@ class Groups(PointsToSpellings):
         within: DurationLike | Rows | None = None,
         contiguity: Contiguity | None = None,
         each: str | Iterable[str] | None = None,
-        consume: str | Iterable[str] = "all",
+        consume: Consumed = "all",
         timestamps: MatchTimestamps | None = None,
         order_by: str | None = None,
         *,
@@ -133,7 +136,8 @@ class Groups(PointsToSpellings):
         `define` gives the variables their conditions. Each event opens a window, as long as `within`, in which a match
         may begin with it. `contiguity` is "strict" or "skip". A variable in `each` gives a match for every event that
         it could take. The events of the variables in `consume` are hidden from later matches. `budget` is the most
-        steps that the search of one window may take, where it could take exponentially many.
+        steps that the search of one window may take, where it could take exponentially many. With `timestamps="end"` a
+        match is a point at its last tick, and `order_by` orders events with equal starts.
         """
         checked = Pattern.of(pattern, define, measures, within, contiguity, each, consume, timestamps, budget)
         _check_measures(checked, self._keys)
@@ -157,7 +161,7 @@ class Windows(PointsToSpellings):
         return Stream(attrs.evolve(self._window, aggregates=_aggregates(aggs, self._window.keys)))
 
     def apply(self, udo: Operator | type[Operator] | str, /, **params: Any) -> "Stream":
-        """The events that a UDO, given by class, instance or registered name, yields for each window."""
+        """The events that `udo` yields for each window. It is an instance, or a class or its name with `params`."""
         return Stream(attrs.evolve(self._window, udo=ModuleRef(udo, params)))
 
     def match(
@@ -168,7 +172,7 @@ class Windows(PointsToSpellings):
         within: DurationLike | Rows | None = None,
         contiguity: Contiguity | None = None,
         each: str | Iterable[str] | None = None,
-        consume: str | Iterable[str] = "all",
+        consume: Consumed = "all",
         timestamps: MatchTimestamps | None = None,
         order_by: str | None = None,
         *,
@@ -211,6 +215,7 @@ class Stream(Groups):
         return self._step(steps.Rename(tuple((old, _new_name(column_name(new, "rename"))) for old, new in pairs)))
 
     def drop(self, *names: Expr | str) -> "Stream":
+        """Leaves out the columns with these `names`."""
         return self._step(steps.Drop(column_names(names, "drop")))
 
     def explode(self, column: Expr | str) -> "Stream":
@@ -247,7 +252,7 @@ class Stream(Groups):
         return Stream(nodes.ToPoints(self._plan, at))
 
     def to_edges(self, by: str | Sequence[str] | None = None, order_by: str | None = None) -> "Stream":
-        """Each event lasts until the next of its key starts. Of a tie only the last holds."""
+        """Each event lasts until the next with the same `by` starts. Of a tie only the last by `order_by` holds."""
         points = nodes.ToPoints(self._plan, "start")
         return Stream(nodes.ToEdges(points, column_names(by, "by"), optional_name(order_by, "order_by")))
 
@@ -386,7 +391,10 @@ class Stream(Groups):
         return Groups(self._plan, column_names(columns, "group_by"), gap)
 
     def explain(self, *, emit: Emit = "final", optimize: bool = True, repository: udm.Repository | None = None) -> str:
-        """The plan that would run, output first, with each window's strategy and the reason for it."""
+        """The plan that would run, output first, with each window's strategy and the reason for it.
+
+        `emit` is as for `Engine.start`, and `optimize` and `repository` are as for `Engine`.
+        """
         require_choice("emit", emit, get_args(Emit))
         plan = optimizer.prepare(optimizer.resolve(self._plan, repository), emit, optimize=optimize)
         return explain([("output", plan, emit)], optimize)

@@ -100,7 +100,8 @@ def evaluate(
     """The query's result over a whole history: `_start`, `_end` (null when open), then the payload.
 
     `inputs` is `{source name: data}`, or just the data where there is one source. Rows may be in any
-    order, and none is late. `until` gives only what a CTI at that time would make final.
+    order, and none is late. `until` gives only what a CTI at that time would make final. The other options are
+    those of `Engine`.
     """
     engine = HistoryEngine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     (table,) = engine.tables(stream, inputs, until, rows_at_once=math.inf)
@@ -120,7 +121,8 @@ def run(
 ) -> Iterator[Changes]:
     """Runs a query over feeds, and yields its output as it comes. It finishes when the feeds end.
 
-    Of several feeds, the one that is furthest behind is read next.
+    `inputs` is `{source name: feed}`, or just the feed where there is one source. Of several, the one that is furthest
+    behind is read next. `emit` is as for `Engine.start`, and the other options are those of `Engine`.
     """
     engine = OneQueryEngine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     query = engine.start(stream, emit)

@@ -26,7 +26,7 @@ from temporal.query.window_node import Window
 from temporal.runtime.graph import Vertex, upstream_of
 from temporal.runtime.jobs import Job
 from temporal.runtime.standing import StandingEvents
-from udm.annotations import main_method
+from udm.annotations import result_method
 
 _KEEP_RESULTS = (Window, Slices, Match, Previous, ToEdges, Top, Scan)
 """These retract what they have stored, and call no function for that."""
@@ -90,7 +90,7 @@ def _functions(job: Job) -> Iterator[tuple[Vertex, str, str]]:
     for vertex in upstream_of(job.output) if job.output else ():
         if isinstance(node := vertex.node, Transform) and node.input.traits(job.query.emit).revisions != Revisions.NONE:
             for reference in (part for part in parts(node) if isinstance(part, ModuleRef)):
-                if code := getattr(inspect.unwrap(main_method(reference.module)), "__code__", None):
+                if code := getattr(inspect.unwrap(result_method(reference.module)), "__code__", None):
                     yield vertex, reference.name, hashlib.sha256(_text(code).encode()).hexdigest()[:16]
 
 

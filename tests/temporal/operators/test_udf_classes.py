@@ -22,13 +22,13 @@ def scale():
         set_ups = []
 
         def __init__(self, factor=2):
-            self.factor, self.made = factor, {}
+            self.factor, self.made, self.step = factor, {}, 1  # `step` is no method of a UDF
 
         def setup(self):
             self.set_ups.append(self.factor)
             self.made["lock"] = threading.Lock()  # cannot be pickled
 
-        def __call__(self, x):
+        def __call__(self, x) -> float:
             with self.made["lock"]:
                 return self.factor(x) if callable(self.factor) else x * self.factor
 
