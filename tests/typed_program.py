@@ -75,6 +75,20 @@ class Silence(udm.TimeSensitiveScan[int | None]):
         return state + 10
 
 
+class Kinds(udm.MergeableUDA[set[str], list[str], int]):
+    def create_state(self) -> set[str]:
+        return set()
+
+    def add(self, state: set[str], values: list[str]) -> set[str]:
+        return state | set(values)
+
+    def merge(self, state: set[str], other: set[str]) -> None:  # wrong
+        state |= other
+
+    def compute_result(self, state: set[str]) -> int:
+        return len(state)
+
+
 class Score(udm.UDF[float]):
     def __call__(self, amount: float, shop: str) -> float:
         return amount

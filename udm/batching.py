@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from udm.columns import columns_in, rows_in
 from udm.errors import ModuleError
 from udm.events import Event, Window
 from udm.mergeable import MergeableUDA
@@ -78,7 +79,9 @@ def call_with_lists(
 
 
 def as_results(returned: Any, count: int) -> list[Any]:
-    """What a batched method returned, as a list. A masked element becomes None."""
+    """What a batched method returned, as a list. A masked element becomes None, and named columns become dicts."""
+    if not (type(returned) is tuple or hasattr(returned, "tolist")) and (columns := columns_in(returned)):
+        returned = rows_in(columns)
     results = returned.tolist() if hasattr(returned, "tolist") else list(returned)
     if not isinstance(results, list) or len(results) != count:
         raise ModuleError(f"A batched method must return one result for each of its {count} groups.")

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from udm.annotations import Scope, result_method, signature_of, type_argument
-from udm.batching import batched_method
 from udm.events import Event
 from udm.functions import is_function
+from udm.mergeable import MergeableUDA
 from udm.modules import Aggregate, AlgebraicUDA, Input, Operator
 
 _ALIASES = {"pd": "pandas", "pl": "polars", "pa": "pyarrow", "np": "numpy", "npt": "numpy"}
@@ -84,9 +84,9 @@ def _known(module: str, name: str) -> Form | None:
 def input_forms(module: Any) -> tuple[Form | None, ...]:
     """Return the form that a module's annotations ask for: of a function, one for each positional parameter."""
     takes_lists = isinstance(module, Aggregate | Operator) and not isinstance(module, AlgebraicUDA)
-    if not (is_function(module) or takes_lists) or batched_method(module):
+    if not (is_function(module) or takes_lists):
         return ()
-    has_state = takes_lists and (module.incremental or hasattr(module, "merge") and hasattr(module, "create_state"))
+    has_state = takes_lists and (module.incremental or isinstance(module, MergeableUDA))
     method = module.add if has_state else result_method(module)
     parameters = signature_of(method).parameters.values()
     written = [each.annotation for each in parameters if each.kind <= each.VAR_POSITIONAL]

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from udm.annotations import signature_of
+from udm.batching import batched_method
 from udm.entries import identify
 from udm.errors import ModuleError, suggest
 from udm.frames import DICT, MATRIX, Form, input_forms
@@ -86,7 +87,8 @@ def load(target: Any, params: Mapping[str, Any], repository: Repository | None =
             "of udm's base classes, a function, or a registered name."
         )
     check_properties(module, name)
-    forms, given = input_forms(module), None if isinstance(target, Module) else dict(params)
+    forms = () if batched_method(module) else input_forms(module)
+    given = None if isinstance(target, Module) else dict(params)
     told = output_of(module, name, in_columns=_in_columns(module, forms))
     output = float if told is None and (is_function(module) or isinstance(module, Aggregate)) else told
     return Loaded(name, version, module, output, told is not None, forms, given, setup_key(module, given))

@@ -83,7 +83,12 @@ def _declared(source: Source, nodes: list[Node], plans: tuple[Node, ...], is_tim
     )
 
 
-def _followed(source: Source, nodes: list[Node], plans: tuple[Node, ...]) -> tuple[set[str], bool]:
+def named_after(node: Node, plan: Node) -> frozenset[str]:
+    """The columns that the rest of a plan names, and that can only be this node's."""
+    return frozenset(_followed(node, list(plan.walk()), ())[0] - LIFETIME)
+
+
+def _followed(source: Node, nodes: list[Node], plans: tuple[Node, ...]) -> tuple[set[str], bool]:
     """Follows a source's columns down the plans, for as long as a name that was not computed must be one of them."""
     computed: dict[Node, frozenset[str]] = {source: frozenset()}
     named, reads_all = set[str](), False

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
     def apply(self: "Expr", other: Any) -> "Expr":
         operands = (self._term, as_value(other))
-        if symbol in ("&", "|"):
+        if symbol in ("&", "|") or (symbol in ("==", "!=") and isinstance(other, bool)):
             operands = as_condition(operands[0]), as_condition(operands[1])
         return Expr(Builtin(operands[::-1] if reflected else operands, symbol))
 

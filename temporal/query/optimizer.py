@@ -13,6 +13,7 @@ import udm
 from temporal.model.errors import QueryError
 from temporal.query.aggregates import require_kind
 from temporal.query.binary import Join
+from temporal.query.declarations import named_after
 from temporal.query.description import text_of
 from temporal.query.figures import Figures, WindowJoin
 from temporal.query.modules import ModuleRef
@@ -21,7 +22,7 @@ from temporal.query.numbering import NumberRows, with_row_numbers
 from temporal.query.patterns import RANK, Match, Previous
 from temporal.query.sequences import Scan
 from temporal.query.slices import Slices
-from temporal.query.steps import Needed, Project, Prune, Step, Where
+from temporal.query.steps import Needed, Project, Prune, Step, Unnest, Where
 from temporal.query.strategies import choose_strategy
 from temporal.query.terms import LIFETIME, Term
 from temporal.query.window_node import Window
@@ -45,12 +46,23 @@ def resolve(plan: Node, repository: udm.Repository | None) -> Node:
 def prepare(resolved: Node, emit: str, *, optimize: bool, pinned: frozenset[str] = frozenset()) -> Node:
     """The filters whose text is in `pinned` stay behind the operators that have state."""
     implied = _compute_arguments, _split_episodes, _compute_previous
-    plan = functools.reduce(_bottom_up, implied, with_row_numbers(resolved))
+    plan = functools.reduce(_bottom_up, implied, with_row_numbers(_expecting_fields(resolved)))
     if optimize:
         plan = _prune(_bottom_up(plan, lambda each: _push_filters(each, pinned)))
         plan = _bottom_up(_bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
         plan = _without_early_results(plan) if emit == "final" else plan
     return _bottom_up(plan, lambda each: _hold_ends(each, emit))
+
+
+def _expecting_fields(plan: Node) -> Node:
+    """Tells each `unnest` which columns are read after it."""
+    done: dict[Node, Node] = {}
+    for each in plan.walk():
+        done[each] = new = each.with_inputs(*(done[upstream] for upstream in each.inputs))
+        if isinstance(new, Transform) and isinstance(step := new.steps[-1], Unnest):
+            step = attrs.evolve(step, read=step.read | named_after(each, plan))
+            done[each] = attrs.evolve(new, steps=(*new.steps[:-1], step))
+    return done[plan]
 
 
 def _with_lifetimes(each: Node) -> Node:

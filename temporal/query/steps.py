@@ -142,6 +142,8 @@ class Unnest(Step):
 
     name: str
     prefix: str = ""
+    read: frozenset[str] = attrs.field(default=frozenset(), metadata={"shapes_state": False})
+    """Set by the optimizer: the columns that are read later. They are its fields while it has only held nulls."""
 
     def pruned(self, needed: Needed) -> tuple[Step | None, Needed]:
         return self, None

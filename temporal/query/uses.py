@@ -56,6 +56,8 @@ def uses_of(source: Source, nodes: Sequence[Node]) -> dict[str, Use]:
             if isinstance(node, Correlation) and port:
                 own = own | {f"{name}_right": own.get(name, name) for name in _columns_after(nodes)}
             for part in node.steps if isinstance(node, Transform) else [node]:
+                if isinstance(part, steps.Unnest):  # a name that is free here is a field's from now on
+                    own = own | {name: None for name in _used_in(nodes) if _lacks(upstream, name)}
                 found += [(own.get(name, name), use) for name, use in _uses(part, port)]
                 own = own | {name: None if old is None else own.get(old, old) for name, old in _defined(part).items()}
             if not isinstance(node, Scan | Match) and not (isinstance(node, Window) and not node.aggregates):
@@ -75,6 +77,25 @@ def parts(tree: Any) -> Iterator[Any]:
 def _columns_after(nodes: Sequence[Node]) -> set[str]:
     names = {part.name for node in nodes for part in parts(node) if isinstance(part, Column)}
     return {name.removesuffix("_right") for name in names if name.endswith("_right")}
+
+
+def _used_in(nodes: Sequence[Node]) -> set[str]:
+    return {name for node in nodes for port in (0, 1) for name, _ in _uses(node, port)}
+
+
+def _lacks(node: Node, name: str) -> bool:
+    """Whether the plan alone shows that a node has no such column."""
+    if isinstance(node, Window) and node.aggregates:
+        return name not in node.keys and name not in _defined(node)
+    for step in reversed(node.steps) if isinstance(node, Transform) else ():
+        if name in _defined(step):
+            return False
+        gone = (
+            step.names if isinstance(step, steps.Drop) else dict(step.names) if isinstance(step, steps.Rename) else ()
+        )
+        if name in gone or (isinstance(step, steps.Project) and not step.keeps_others):
+            return True
+    return len(node.inputs) == 1 and _lacks(node.inputs[0], name)
 
 
 def _uses(part: Any, port: int) -> Iterator[tuple[str, Use]]:

@@ -84,7 +84,10 @@ def _unnesting(step: steps.Unnest, payload: columns.Columns) -> _Step:
     if not (pa.types.is_struct(kind) or pa.types.is_null(kind)):
         mend = " For a list, use explode." if pa.types.is_list(kind) else ""
         raise QueryError(f"unnest takes a struct column, but {step.name!r} is {kind}.{mend}")
-    fields = [step.prefix + kind.field(place).name for place in range(kind.num_fields)]
+    if pa.types.is_null(kind):
+        fields = sorted(name for name in step.read if name == step.name or name not in payload)
+    else:
+        fields = [step.prefix + name for name in kind.names]
     for field in fields:
         if field in columns.RESERVED or field.startswith(HIDDEN):
             raise QueryError(f"unnest({step.name!r}) would give the column {field!r}, the engine's own. Add a prefix=.")
@@ -96,7 +99,8 @@ def _unnesting(step: steps.Unnest, payload: columns.Columns) -> _Step:
     names = [new for name in payload for new in (fields if name == step.name else [name])]
 
     def unnest(batch: Batch) -> Batch:
-        found = batch.payload | dict(zip(fields, columns.children(batch.payload[step.name]), strict=True))
+        struct = batch.payload[step.name]
+        found = batch.payload | dict(zip(fields, columns.children(struct) or [struct] * len(fields), strict=True))
         return batch.with_payload({name: found[name] for name in names})
 
     return unnest

@@ -113,6 +113,31 @@ def test_columns_may_nest_be_constant_or_be_empty():
     assert applied(lambda _, given: pd.DataFrame()) == applied(lambda _, given: {"a": []}) == []
 
 
+def test_batched_and_mergeable_aggregates_work_in_columns_too():
+    class Sizes(udm.UDA):
+        output = Pair
+
+        @udm.batched
+        def compute_result(self, values, bounds):
+            return Pair(np.diff(bounds), values[bounds[:-1]])
+
+    class Nulls(udm.MergeableUDA):
+        def create_state(self):
+            return 0
+
+        def add(self, state, frame: pl.DataFrame):
+            return state + frame["a"].null_count()
+
+        def merge(self, state, other):
+            return state + other
+
+        def compute_result(self, state) -> int:
+            return state
+
+    query = TENS.aggregate(sizes=agg.call(Sizes, "b"), nulls=agg.call(Nulls)).unnest("sizes")
+    assert rows(tp.evaluate(query, DATA)) == [(0, 10, 2, 0.5, 1), (10, 20, 1, 2.5, 0)]
+
+
 def test_times_keep_their_zone_through_arrays():
     times = pa.array([datetime.datetime(2024, 3, 1, 12, tzinfo=datetime.UTC), None], pa.timestamp("ns", "Asia/Tokyo"))
     module = type("Same", (udm.UDO,), {"compute_result": lambda _, given: given, "vectorized": True})

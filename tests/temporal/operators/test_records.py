@@ -14,6 +14,7 @@ import pytest
 
 import temporal as tp
 import udm
+from adapters import files
 from temporal import agg, col
 from tests.temporal.support import CHANGES, POINTS, counted, refused, rows, series, started
 
@@ -52,6 +53,7 @@ def modules_giving(record):
         (udm.UDA, {"compute_result": lambda *_: made}, "{}"),
         (udm.IncrementalTimeSensitiveUDA, keeps | {"compute_result": lambda *_: made}, "{}"),
         (udm.AlgebraicUDA, algebra | {"lower": lambda *_: made}, "{}"),
+        (udm.MergeableUDA, keeps | {"merge": lambda *_: 0, "compute_result": lambda *_: made}, "{}"),
         (udm.UDO, {"compute_result": lambda *_: [made]}, "list[{}]"),
         (udm.IncrementalUDO, keeps | {"compute_result": lambda *_: iter([made])}, "Iterator[{}]"),
         (udm.TimeSensitiveUDO, {"compute_result": lambda *_: [event]}, "Iterator[udm.Event[{}]]"),
@@ -186,6 +188,38 @@ def test_unnest_spreads_fields_in_place_and_refuses_a_clash():
         tp.evaluate(POINTS.unnest("a"), data)
 
 
+def test_unnest_waits_for_a_struct_that_is_null_at_first():
+    tens = POINTS.unnest("x").unnest("inner").window(tp.Tumbling(10))
+    engine, query = started(tens.aggregate(n=agg.count(), total=agg.sum("a")))
+    engine.push("s", [{"t": 0, "x": None}])
+    engine.push("s", [{"t": 1, "x": {"inner": {"a": 2}}}])
+    engine.finish()
+    assert rows(tp.history(query.read())) == [(0, 10, 2, 2)]
+
+
+def test_a_field_does_not_decide_how_a_file_s_column_of_its_name_is_read(tmp_path):
+    def parsed(text) -> Data:
+        return Data(int(text[:-2]), text[-2:])
+
+    (tmp_path / "a.csv").write_text("t,n\n1,12kg\n2,5kg\n")
+    call = tp.call(parsed, "n")
+    for structs in POINTS.select(s=call), POINTS.with_columns(s=call).drop("n").shift_time(1):
+        total = structs.unnest("s").window(tp.Tumbling(10)).aggregate(total=agg.sum("n"))
+        assert rows(tp.evaluate(total, files.read(tmp_path / "a.csv"))) == [(0, 10, 17)]
+
+
+def test_an_edit_after_unnest_retracts_through_the_old_steps():
+    def above(limit):
+        return counted(CHANGES.unnest("s").where(col("a") > limit))
+
+    engine, _ = started(above(0), "eager")
+    engine.push("s", [tp.Insert(1, 2, {"s": {"a": a}}) for a in (1, 9)])
+    snapshot, (engine, query) = engine.snapshot(), started(above(5), "eager")
+    engine.restore(snapshot, evolve=True)
+    engine.push("s", [tp.Retract(1, 2, 1, {"s": {"a": 1}})])
+    assert rows(tp.history(query.read())) == [(0, 10, 1)]
+
+
 def test_unnest_follows_a_struct_that_gains_a_field():
     engine, query = started(POINTS.unnest("x").drop("t"), "eager")
     engine.push("s", [{"t": 0, "x": {"a": 1}}])
@@ -200,6 +234,7 @@ def test_an_unannotated_function_is_a_condition_wherever_one_is_wanted(vectorize
             POINTS.where(big),
             POINTS.where(~big | (big & (col("x") < 4))),
             POINTS.where(big.fill_null(True)),
+            POINTS.where(big == False),  # noqa: E712
             POINTS.select(y=tp.when(big).then(1)),
             POINTS.join(POINTS.select(y="x"), where=big),
             POINTS.band_join(POINTS.select(y="x"), where=big, how="anti"),
