@@ -111,6 +111,14 @@ class AsofOperator(AnnotatingOperator):
         np.copyto(notes, was, where=is_settled)
         return notes
 
+    def correct(self, keys: Ints, rows: RunRows, notes: Ints) -> list[Batch]:
+        """A partner that stops being provisional changes nothing."""
+        was = rows.fields[NOTE]
+        differs = notes >> 1 != was >> 1
+        old, rows.fields[NOTE] = rows.where(differs & (was != NO_NOTE)), notes
+        self._replace(old, rows if differs.all() else rows.where(differs))
+        return []
+
     def render(self, rows: RunRows) -> Batch:
         rows = rows.where(rows.fields[NOTE] >> 1 > NO_PARTNER) if self._node.how == "inner" else rows
         events, names = self.stored.events(rows), self._layout.names(1)
