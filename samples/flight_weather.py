@@ -1,7 +1,6 @@
 """How late did flights leave New York in 2013, by the visibility at their airport when they took off?
 
-As an edge event, a weather report holds until the airport's next. A take-off is a point, so it overlaps just
-the report that was current, and a plain join is an as-of join.
+An as-of join gives each take-off the last report of its airport, once, even where two reports have the same time.
 """
 
 import pyarrow as pa
@@ -13,11 +12,10 @@ from adapters import files
 from temporal import agg, col
 
 TAKEOFFS = tp.points("flights", time="takeoff")
-WEATHER = tp.edges("weather", time="time_hour", by="origin")
+WEATHER = tp.points("weather", time="time_hour")
 
-# Reports are hourly, with gaps. The left join keeps a flight whose report is too old to trust, with nulls.
-FRESH_WEATHER = WEATHER.with_duration("3h").clip_by(WEATHER, on="origin")
-WEATHER_AT_TAKEOFF = TAKEOFFS.join(FRESH_WEATHER, on="origin", how="left")
+# Reports are hourly, with gaps. A flight whose report is too old to trust gets nulls.
+WEATHER_AT_TAKEOFF = TAKEOFFS.asof_join(WEATHER, on="origin", tolerance="3h")
 
 VISIBILITY = (
     tp.when(col("visib") < 1)

@@ -41,7 +41,7 @@ Timestamps: TypeAlias = Literal["window", "end", "keep", "clip", "time_bound"]
 CalendarUnit: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
 TruncationUnit: TypeAlias = Literal["second", "minute", "hour", CalendarUnit]
 
-JoinKind: TypeAlias = Literal["inner", "left", "semi", "anti"]
+JoinKind: TypeAlias = Literal["inner", "left", "right", "full", "semi", "anti"]
 AsofKind: TypeAlias = Literal["left", "inner"]
 Direction: TypeAlias = Literal["backward", "forward"]
 BandTime: TypeAlias = Literal["later", "left", "right"]

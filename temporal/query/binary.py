@@ -89,10 +89,20 @@ class Join(Correlation):
 
     takes_key_ctis: ClassVar[bool] = True
 
+    @property
+    def keeps_right(self) -> bool:
+        """Whether a right event comes out where it has no partner."""
+        return self.how in ("right", "full")
+
+    @property
+    def left_part(self) -> str:
+        """The `how` that gives all its other results."""
+        return {"right": "inner", "full": "left"}.get(self.how, self.how)
+
     def traits(self, emit: str) -> Traits:
         is_monotone = self.how == "inner" or self.right.is_static
         revisions = self._either(emit).revisions if is_monotone else Revisions.ANY
-        return attrs.evolve(self.left.traits(emit), revisions=revisions)
+        return attrs.evolve(self._either(emit) if self.keeps_right else self.left.traits(emit), revisions=revisions)
 
     def waits_for_cti(self, emit: str) -> bool:
         """Whether it pairs only the events that start before the CTI, as its revisable inputs have waited for it."""

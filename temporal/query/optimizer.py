@@ -73,6 +73,10 @@ def _with_lifetimes(each: Node) -> Node:
 
 
 def _check_tables(each: Node) -> None:
+    if isinstance(each, Join) and each.keeps_right and each.right.is_static:
+        raise QueryError(
+            f"A table has no time, so its rows cannot come out alone in a {each.how} join. Use how='left'."
+        )
     for port, upstream in enumerate(each.inputs):
         if upstream.is_static and not (isinstance(each, Transform) or (type(each) is Join and port == 1)):
             raise QueryError(f"A table has no time, so it can only be the right side of a join, not feed: {each}.")

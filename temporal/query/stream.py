@@ -313,7 +313,8 @@ class Stream(Groups):
         """Each overlapping pair with equal keys that passes `where`, for the overlap.
 
         "semi" gives the parts of each left event that have a partner, "anti" those that have none, and "left"
-        is "inner" plus "anti". Keys appear once, and other right columns that clash end in `_right`.
+        is "inner" plus "anti". "right" is its mirror image, and "full" has the unmatched parts of both sides. Keys
+        appear once, and other right columns that clash end in `_right`.
         """
         require_choice("how", how, get_args(JoinKind))
         return Stream(binary.Join(self._plan, plan_of(other), *_keys(on), _optional_term(where), how))
@@ -330,7 +331,7 @@ class Stream(Groups):
     ) -> "Stream":
         """Each pair whose right start is from `before` the left start until `after` it, both included.
 
-        A pair is a point at the "later", "left" or "right" start. `how` works on whole left events.
+        A pair is a point at the "later", "left" or "right" start. `how` works on whole events.
         """
         require_choice("how", how, get_args(JoinKind))
         require_choice("time", time, get_args(BandTime))

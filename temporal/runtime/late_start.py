@@ -225,16 +225,22 @@ class LatePlan:
         if isinstance(node, binary.AsofJoin):
             return self._gap_of_asof(node, left.reading_starts(), right)
         assert isinstance(node, binary.Join)
-        is_band, of_points = isinstance(node, binary.BandJoin), self._longest[node.left] == 1
+        is_band, of_points = (
+            isinstance(node, binary.BandJoin),
+            self._longest[node if node.keeps_right else node.left] == 1,
+        )
         # Only where an absent partner shows can a missed event make a false result.
-        shows_absence = right != Gap() and node.how != "inner" and not (node.how == "semi" and of_points)
-        if shows_absence and of_points and not is_band and (left_plan := self._outside_partial_sessions(node)):
+        shows_absence = right != Gap() and node.left_part != "inner" and not (node.how == "semi" and of_points)
+        if shows_left_absence := node.keeps_right and left != Gap():
+            left = attrs.evolve(self._checked(node, left, Doubt.EVENTS if is_band else Doubt.STARTS), has_false=True)
+        keeps_only_points = of_points and not (is_band or node.keeps_right)
+        if shows_absence and keeps_only_points and (left_plan := self._outside_partial_sessions(node)):
             self._done[node] = node.with_inputs(left_plan, self._done[node.right])
             return Gap(both.ends, both.ends, Doubt.LATER_EVENTS, has_false=True)
         if shows_absence:
             right = attrs.evolve(self._checked(node, right, Doubt.EVENTS if is_band else Doubt.STARTS), has_false=True)
         if isinstance(node, binary.BandJoin):
-            at_left = node.time == "left" or node.how in ("semi", "anti")
+            at_left = (node.time == "left" and not node.keeps_right) or node.how in ("semi", "anti")
             after, before = 0 if at_left else self._ticks(node.after), self._ticks(node.before)
             return left.by_starts(max(after, 0)) | right.by_starts(max(before, 0))
         if node.right.is_static:
@@ -243,9 +249,10 @@ class LatePlan:
         if both.doubt >= Doubt.EVENTS:  # a doubtful event has results that start at any later time
             self._counts_from_start(node)
             right_plan = self._done[node.right] if shows_absence else self._true_part(node.right)
-            self._done[node] = node.with_inputs(self._true_part(node.left), right_plan)
-            return Gap(both.ends, both.ends, Doubt.LATER_EVENTS, shows_absence)
-        if not of_points and (shows_absence or both.doubt):
+            left_plan = self._done[node.left] if shows_left_absence else self._true_part(node.left)
+            self._done[node] = node.with_inputs(left_plan, right_plan)
+            return Gap(both.ends, both.ends, Doubt.LATER_EVENTS, shows_absence or shows_left_absence)
+        if not of_points and (shows_absence or shows_left_absence or both.doubt):
             return _fused(both)
         return Gap(both.ends, both.ends, Doubt.NOTHING, both.has_false)
 
@@ -347,7 +354,7 @@ class LatePlan:
                 return 1
             case Window() if node.stamping == "window":
                 return self._longest_span(node)
-            case binary.Union():
+            case binary.Union() | binary.Join(keeps_right=True):
                 return max(inputs)
             case binary.Join(how="inner") if not isinstance(node, binary.AsofJoin):
                 return min(inputs)

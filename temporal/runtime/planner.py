@@ -10,6 +10,7 @@ from temporal.operators.base import Operator
 from temporal.operators.joins.asof import AsofOperator
 from temporal.operators.joins.clip import ClipOperator
 from temporal.operators.joins.join import JoinOperator
+from temporal.operators.joins.outer import OuterJoinOperator
 from temporal.operators.joins.union import UnionOperator
 from temporal.operators.joins.window import WindowJoinOperator
 from temporal.operators.patterns.operator import MatchOperator
@@ -121,6 +122,8 @@ class Planner:
                 return UnionOperator(node, *inputs)
             case binary.AsofJoin():
                 return AsofOperator(node, inputs[0], inputs[1], emit)
+            case binary.Join(keeps_right=True):
+                return OuterJoinOperator(node, inputs[0], inputs[1], emit)
             case binary.Join():
                 return JoinOperator(node, inputs[0], inputs[1], emit)
             case binary.ClipBy():

@@ -131,6 +131,7 @@ OPERATORS = {
     "anti join": SPANS.join(OTHERS.with_duration(5), on="k", how="anti"),
     "join without keys": POINTS.join(OTHERS.select(w="v"), how="left"),
     "band join": POINTS.band_join(OTHERS, on="k", before=2, after=4, how="left"),
+    "full join": counted(SPANS.join(OTHERS.with_duration(5), on="k", how="full").group_by("k")),
     "as-of join": SPANS.asof_join(OTHERS, on="k", tolerance=9).select("k", "v_right"),
     "forward as-of join": POINTS.asof_join(tp.points("o", time="t", order_by="v"), on="k", direction="forward"),
     "clip": SPANS.clip_by(OTHERS, on="k"),

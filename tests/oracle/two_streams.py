@@ -10,12 +10,14 @@ class Pairing:
     """Which events are partners, and the row that two of them make."""
 
     def __init__(self, left, right, on, where=None, how="inner"):
-        if how not in ("inner", "left", "semi", "anti"):
+        if how not in ("inner", "left", "right", "full", "semi", "anti"):
             raise RefusedError(f"there is no {how} join")
         self.keys = on if isinstance(on, dict) else {name: name for name in as_names(on)}
         self.condition = lit(True) if where is None else as_expression(where)
         assert not self.condition.reads_end, "the oracle does not say what a join's `where` sees of an end"
-        self.how = how
+        self.how, self.keeps_right = {"right": "inner", "full": "left"}.get(how, how), how in ("right", "full")
+        if self.keeps_right and right.is_table:
+            raise RefusedError("a table's rows cannot come out alone")
         self.new_names = {
             name: f"{name}_right" if name in left.columns else name
             for name in right.columns
@@ -57,6 +59,16 @@ class Pairing:
             return pairs + pieces(without_partner, event.payload | dict.fromkeys(self.new_names.values()))
         return pieces(with_partner if self.how == "semi" else without_partner, event.payload)
 
+    def partners_of(self, other, events, lifetime_of):
+        """The pairs that a right event is in."""
+        return [pair for event in events for pair in self.pairs(event, [other], lifetime_of)]
+
+    def alone(self, other, lifetimes):
+        """What a right event gives for its lifetimes without a partner. It has no place in the left's order."""
+        names = self.keys | {new: old for old, new in self.new_names.items()}
+        payload = {name: other.payload[names[name]] if name in names else None for name in self.columns()}
+        return [replace(other, start=s, end=e, payload=payload, sequence=None, number=None) for s, e in lifetimes]
+
 
 def union(left, right, diagonal=False):
     # Without a schema, a source that has had no rows has no columns yet.
@@ -94,6 +106,9 @@ def join(left, right, on=None, where=None, how="inner"):
         pairs = pairing.pairs(event, right.events, _overlap)
         covered = joined_up((pair.start, pair.end) for pair in pairs)
         events += pairing.results(event, pairs, covered, _gaps(event, covered))
+    for other in right.events if pairing.keeps_right else ():
+        pairs = pairing.partners_of(other, left.events, _overlap)
+        events += pairing.alone(other, _gaps(other, joined_up((pair.start, pair.end) for pair in pairs)))
     # A partner that is still to come can cut or extend a piece that began long ago.
     is_fixed = left.ends_are_fixed and right.ends_are_fixed and (how == "inner" or right.is_table)
     return _combined(left, right, events=events, columns=pairing.columns(), ends_are_fixed=is_fixed)
@@ -111,12 +126,16 @@ def band_join(left, right, on=None, where=None, before=0, after=0, time="later",
         pairs = pairing.pairs(event, right.events, lifetime_of)
         point = [(event.start, event.start + 1)]
         events += pairing.results(event, pairs, point if pairs else [], [] if pairs else point)
+    for other in right.events if pairing.keeps_right else ():
+        if not pairing.partners_of(other, left.events, lifetime_of):
+            events += pairing.alone(other, [(other.start, other.start + 1)])
     ctis = {
         "later": min(left.cti, right.cti),
         "left": min(left.cti, right.cti - after),
         "right": min(right.cti, left.cti - before),
     }
-    cti = ctis[time] if how == "inner" else min(ctis[time], ctis["left"])
+    alone = {"inner": [], "right": ["right"], "full": ["left", "right"]}.get(how, ["left"])
+    cti = min(ctis[each] for each in (time, *alone))
     return _combined(left, right, events=events, columns=pairing.columns(), cti=cti, ends_are_fixed=True)
 
 

@@ -25,6 +25,7 @@ CHOSEN = [
     f'{KEYED}.window(tp.Tumbling(9)).aggregate(m=agg.median("n"), d=agg.count_distinct("v"), f=agg.first("x"))',
     'a.join(b.to_edges(by="k"), on="k", how="left")',
     'a.join(lookup, on="k", how="anti")',
+    'a.join(b, on="k", how="full")',
     'a.asof_join(b, on="k", strict=True)',
     'a.asof_join(b, on="k", direction="forward", tolerance=6)',
     f"{KEYED}.scan(Trail)",

@@ -57,7 +57,8 @@ STEPS = [
         for direction in ("backward", "forward")
     ),
     *(f'X.join(Y, on="k", how="{how}")' for how in ("semi", "anti")),
-    *(f'X.join(Y, on="k", how="{how}").select("k", v=col("v_right"))' for how in ("inner", "left")),
+    *(f'X.join(Y, on="k", how="{how}").select("k", v=col("v_right"))' for how in ("inner", "left", "right", "full")),
+    'X.band_join(Y, on="k", before=2, after=4, how="full", time="left").select("k", v=col("v_right"))',
     *(f'X.band_join(Y, on="k", before=3, after=2, how="{how}")' for how in ("semi", "anti")),
     *(
         f'X.band_join(Y, on="k", before=2, after=4, how="left", time="{time}").select("k", v=col("v_right"))'

@@ -112,6 +112,8 @@ SETTLED_BY_KEY = [
     f'{BY_KEY}.with_columns(y=col("v").lead(), z=agg.count().over(4)).group_by("k").window(tp.Tumbling(4)).{TOTALS}',
     'a.group_by("k", expire=3).with_columns(y=agg.sum("v").over().lag())',
     'a.window_join(b, on="k", before=4, after=2).aggregate(c=agg.count(), y=agg.last("v"))',
+    'a.join(b, on="k", how="full").to_edges(by="k")',
+    'a.band_join(b, on="k", before=3, after=1, how="right")',
     'a.asof_join(b, on="k", strict=True)',
     'a.asof_join(b, on="k", direction="forward", tolerance=4).to_edges(by="k")',
     'a.with_duration(9).clip_by(b, on="k")',

@@ -5,7 +5,7 @@ import pytest
 from tests.properties.harness import assert_matches_oracle
 from tests.properties.strategies import SOURCES
 
-HOWS = ["inner", "left", "semi", "anti"]
+HOWS = ["inner", "left", "full", "semi", "anti"]
 # The kinds of source differ in their other columns.
 A, B = 'a.select("k", "v", "n")', 'b.select("k", "v", "n")'
 IN_ORDER = 'window(tp.Tumbling(6)).aggregate(all=agg.collect("v"))'
@@ -29,10 +29,12 @@ JOINS = [
     'a.join(b, on="k", where=col("n") != col("n_right"), how={how}).where(col("v") > 1).select("k", "n")',
     'a.join(b.to_edges(by="k"), on="k", how={how})',
     'a.join(a, on={{"v": "n"}}, how={how})',
-    'a.join(lookup, on="k", where=col("n") <= col("n_right"), how={how})',
 ]
 JOIN_PLANS = [
     'a.join(b, on=["k", "n"])',
+    'a.join(b, on=["k", "n"], how="right")',
+    'a.join(b.select(key="k", w="v"), on={"k": "key"}, how="full").where(col("k") == "p").select("w")',
+    f'a.join(b, on="k", how="full").group_by("k").{IN_ORDER}',
     'a.join(b, on="x", how="left")',
     'a.select("k", "v").join(b.select(key="k", w="v"), on={"k": "key"}, where=col("v") >= col("w"))',
     'a.where(col("v") > 1).join(b.where(col("n") < 2).select("k"), on="k").select("v")',
@@ -56,6 +58,7 @@ BAND_JOIN_PLANS = [
     'a.band_join(b, where=col("v") <= col("v_right"))',
     'a.band_join(b, on=["k", "n"], after=9, time="left", how="left")',
     'a.band_join(b, on={"v": "n"}, before=9, time="right")',
+    'a.band_join(b, on={"v": "n"}, before=3, after=-1, time="left", how="right")',
     'a.band_join(b, on="k", where=col("v") > col("n_right"), before=4, after=4, how="anti").select("n")',
     'a.band_join(a, on="k", before=3, after=1).where(col("v") != col("v_right")).select("n", "x_right")',
     'a.where(col("v") > 1).band_join(a, on="k", after=5, how="left").where(col("n_right").is_null())',
@@ -100,6 +103,11 @@ def test_join_with_retractions_on_both_sides(how):
 @pytest.mark.parametrize("query", JOINS)
 def test_join(query, how):
     assert_matches_oracle(query.format(how=repr(how)), examples=6)
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "semi", "anti"])
+def test_join_with_a_table(how):
+    assert_matches_oracle(f'a.join(lookup, on="k", where=col("n") <= col("n_right"), how={how!r})', examples=6)
 
 
 @pytest.mark.parametrize("how", HOWS)

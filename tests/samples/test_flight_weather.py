@@ -29,7 +29,7 @@ def as_of_in_pandas(inputs):
         left_on="takeoff",
         right_on="time_hour",
         by="origin",
-        tolerance=pd.Timedelta("3h") - pd.Timedelta("1us"),
+        tolerance=pd.Timedelta("3h"),
     )
 
 

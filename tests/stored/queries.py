@@ -114,6 +114,7 @@ QUERIES = {
         plain=agg.call(modules.Checksum, "v"),
         compiled=agg.call(modules.CompiledChecksum, "v"),
     ),
+    "full-join": CORRECTED.join(OTHERS.with_duration(3), on="k", how="full"),
     "asof": SPANS.asof_join(OTHERS, on="k", tolerance=7),
     "asof-corrected": CORRECTED.asof_join(OTHERS, on="k", direction="forward"),
     "upserts": counted(tp.upserts("tied", "t", ["k", "v"], delete=col("t") == 21, lateness=99), tp.Tumbling(4)),

@@ -94,18 +94,13 @@ class AsofOperator(AnnotatingOperator):
     def annotate(self, keys: Ints, rows: RunRows, since: Ints) -> Ints:
         view, was = self._right.runs.view(keys), rows.fields[NOTE]
         places, refs = self._right.partners(view, rows.group, rows.start, strict=self._node.strict)
-        notes, is_settled = (
-            2 * refs,
-            (rows.start < self.settled(keys)[rows.group]) & (was & 1 == 0),
-        )  # its partner may be gone
+        # A settled event keeps its note, since its partner may have left the runs.
+        notes, is_settled = 2 * refs, (rows.start < self.settled(keys)[rows.group]) & (was & 1 == 0)
         if self._is_forward:
             reach = np.where(places == ABSENT, saturating_add(rows.start, self._tolerance), view.start[places])
-            is_open = (
-                (reach >= self.key_frontiers.of(keys, self._right_cti)[rows.group])
-                & (self._right_cti != INFINITY)
-                & ~is_settled
-            )
-            is_open &= self._can_match(keys)[rows.group]
+            right_ctis = self.key_frontiers.of(keys, self._right_cti)
+            may_change = self._can_match(keys) & (right_ctis != INFINITY)
+            is_open = (reach >= right_ctis[rows.group]) & may_change[rows.group] & ~is_settled
             self._await_decisions(keys, rows, since, is_open.nonzero()[0], reach)
             notes[is_open] = NO_NOTE if self._is_final else notes[is_open] + 1
         np.copyto(notes, was, where=is_settled)

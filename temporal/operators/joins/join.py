@@ -48,7 +48,7 @@ class JoinOperator(KeyedState, Operator):
         if not self._is_static:
             require_one_clock("the join", left, right)
         self._keys, self._layout = SharedKeys("the join", node, left, right), JoinLayout(node, left, right)
-        self.shape, self._where, self._how = Shape(self._layout.schema, left.clock), node.where, node.how
+        self.shape, self._where, self._how = Shape(self._layout.schema, left.clock), node.where, node.left_part
         self._pairing = Overlap()
         if isinstance(node, BandJoin):
             before, after = left.clock.ticks(node.before, "before"), left.clock.ticks(node.after, "after")
@@ -77,7 +77,7 @@ class JoinOperator(KeyedState, Operator):
         self._no_covers = with_origin(nothing[0], nothing[0].start)
         mode = "inside" if node.how == "semi" else "outside"
         self._coverage = (
-            None if node.how == "inner" else Coverage(columns.schema_of(self._no_covers.payload), mode, first(given))
+            None if self._how == "inner" else Coverage(columns.schema_of(self._no_covers.payload), mode, first(given))
         )
         if node.where:
             holds(node.where, nothing[0].with_payload(nothing[0].payload | nothing[1].payload), left.clock)
@@ -109,7 +109,7 @@ class JoinOperator(KeyedState, Operator):
         if self._coverage:
             if len(subjects) > 1 or len(covers) > 1:
                 pieces = self._coverage.update(Batch.concatenate(covers), Batch.concatenate(subjects))
-                output.append(pieces.with_payload(self._layout.result(pieces.payload, len(pieces))))
+                output.append(self._padded(pieces))
             self._coverage.forget_before(self._progress(left, right, self._pairing.left_cti))
         return output, self._progress(left, right, self._output_cti)
 
@@ -129,7 +129,7 @@ class JoinOperator(KeyedState, Operator):
         found = []
         if self._coverage:
             pieces = self._coverage.standing()
-            found.append(pieces.with_payload(self._layout.result(pieces.payload, len(pieces))))
+            found.append(self._padded(pieces))
         if self._how not in ("inner", "left"):
             return found
         twin = self._empty_twin()
@@ -244,14 +244,23 @@ class JoinOperator(KeyedState, Operator):
         if self._where:
             passes = holds(self._where, own.with_payload(own.payload | partners.payload), self.shape.clock)
             own, partners = own.where(passes), partners.where(passes)
-        payload = own.payload | partners.payload
+        self._give_pairs(port, own, partners)
+
+    def _give_pairs(self, port: int, own: Batch, partners: Batch) -> None:
         if self._how in ("inner", "left"):
             times = self._pairing.times(port, own, partners)
-            self._output.append(Batch(*times, self._layout.result(payload, len(own))))
+            self._output.append(self._padded(Batch(*times, own.payload | partners.payload)))
         if self._coverage:
-            lefts = {name: payload[name] for name in self._layout.stored[0].names}
-            cover = Batch(*self._pairing.left_times(port, own, partners), lefts)
-            self._covers.append(with_origin(cover, (partners if port else own).start))
+            self._covers.append(self._cover(0, port, own, partners))
+
+    def _cover(self, side: int, port: int, own: Batch, partners: Batch) -> Batch:
+        """What these pairs cover of their events on one side."""
+        events = own if side == port else partners
+        payload = {name: events.payload[name] for name in self._layout.stored[side].names}
+        return with_origin(Batch(*self._pairing.covered(events, own, partners), payload), events.start)
+
+    def _padded(self, results: Batch) -> Batch:
+        return results.with_payload(self._layout.result(results.payload, len(results)))
 
     def _store(self, port: int, ids: Ints, changes: Batch) -> None:
         least_end = self._least_ends[port]

@@ -34,9 +34,9 @@ class Overlap:
         was = None if changes.old_ends is None else np.maximum(first, np.minimum(changes.was, end))
         return first, np.maximum(first, np.minimum(changes.end, end)), was
 
-    def left_times(self, port: int, changes: Batch, partners: Batch) -> Times:
-        """The part of its left event that a pair covers."""
-        return self.times(port, changes, partners)
+    def covered(self, events: Batch, changes: Batch, partners: Batch) -> Times:
+        """The part that a pair covers of its event among `events`, which are the changes or their partners."""
+        return self.times(0, changes, partners)
 
     def least_end(self, port: int, other_cti: int) -> int:
         """The end below which an event on this port can meet no more changes from the other."""
@@ -47,6 +47,9 @@ class Overlap:
 
     def left_cti(self, left: int, right: int) -> int:
         """The time up to which it is settled which left events have partners."""
+        return min(left, right)
+
+    def right_cti(self, left: int, right: int) -> int:
         return min(left, right)
 
 
@@ -65,8 +68,8 @@ class BandPairing(Overlap):
             return _points(np.maximum(changes.start, partners.start), changes)
         return _points(changes.start if (self._time == "left") == (port == 0) else partners.start, changes)
 
-    def left_times(self, port: int, changes: Batch, partners: Batch) -> Times:
-        return _points(changes.start if port == 0 else partners.start, changes)
+    def covered(self, events: Batch, changes: Batch, partners: Batch) -> Times:
+        return _points(events.start, changes)
 
     def least_end(self, port: int, other_cti: int) -> int:
         return moved(other_cti, 1 - (self._after if port == 0 else self._before))
@@ -74,10 +77,13 @@ class BandPairing(Overlap):
     def cti(self, left: int, right: int) -> int:
         if self._time == "later":
             return min(left, right)
-        return self.left_cti(left, right) if self._time == "left" else min(right, moved(left, -self._before))
+        return self.left_cti(left, right) if self._time == "left" else self.right_cti(left, right)
 
     def left_cti(self, left: int, right: int) -> int:
         return min(left, moved(right, -self._after))
+
+    def right_cti(self, left: int, right: int) -> int:
+        return min(right, moved(left, -self._before))
 
 
 def _points(start: Ints, changes: Batch) -> Times:
