@@ -212,6 +212,10 @@ class AlgebraicUDA(Aggregate, Generic[State, Input, Result]):
     """Have numba compile the methods into the engine's loop. Partials are then numbers or tuples of
     numbers, and parameters are read from `self`."""
 
+    exact_invert: bool = False
+    """The promise that `invert` leaves no trace of what it takes out, which floats cannot keep. Windows then slide by
+    `invert`, and if the module is commutative, retractions need no stored events. Otherwise it is never called."""
+
     invert: Callable[..., Any] | None = None
 
     @abstractmethod

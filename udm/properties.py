@@ -14,7 +14,7 @@ from udm.mergeable import MergeableUDA
 from udm.modules import AlgebraicUDA, Fold, Module, Operator
 from udm.windows import ContextAwareWindow, ContextFreeWindow
 
-_FLAGS = ("commutative", "vectorized", "compiled", "time_bound", "reads_ends")
+_FLAGS = ("commutative", "vectorized", "compiled", "exact_invert", "time_bound", "reads_ends")
 _PROPERTIES = (*_FLAGS, "output", "reads", "settled", "state_version", "setup")
 _METHODS = (
     "compute_result",
@@ -62,6 +62,7 @@ def _check_flags(module: Module, name: str) -> None:
     restricted = {
         "vectorized": (not takes_one_value, "functions, and modules that are handed a list of values or events"),
         "compiled": (isinstance(module, AlgebraicUDA), "an AlgebraicUDA"),
+        "exact_invert": (isinstance(module, AlgebraicUDA), "an AlgebraicUDA"),
         "time_bound": (isinstance(module, Operator) and module.time_sensitive, "a time-sensitive UDO"),
         "reads_ends": (isinstance(module, ContextAwareWindow), "a ContextAwareWindow"),
         "commutative": (True, ""),
@@ -80,6 +81,8 @@ def _check_methods(module: Module, name: str) -> None:
         raise ModuleError(f"Module {name!r} is a MergeableUDA, so order must not matter to it. Use an AlgebraicUDA.")
     if batched_method(module) and (module.incremental or getattr(module, "compiled", False) is True):
         raise ModuleError(f"Module {name!r} has a batched method, which an incremental or compiled one cannot have.")
+    if isinstance(module, AlgebraicUDA) and module.exact_invert and module.invert is None:
+        raise ModuleError(f"Module {name!r} declares `exact_invert`, but has no method invert(whole, first).")
     unbatchable = "compute_result" if isinstance(module, MergeableUDA) else "add"
     if hasattr(getattr(module, unbatchable, None), "_batched"):
         raise ModuleError(f"Module {name!r} has a batched {unbatchable}, which its kind of module cannot have.")

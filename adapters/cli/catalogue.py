@@ -15,7 +15,7 @@ import udm
 from adapters.cli.reporting import UsageError, printable
 from adapters.cli.scripts import load_modules
 
-_PROPERTIES = ("output", "commutative", "compiled", "vectorized", "time_bound", "reads")
+_PROPERTIES = ("output", "commutative", "compiled", "exact_invert", "vectorized", "time_bound", "reads")
 
 
 def show_all(modules: Sequence[str]) -> None:

@@ -84,6 +84,11 @@ def combine(module: udm.AlgebraicUDA) -> Iterator[Method]:
     return EditWatch(returning(module.combine, "combine"), "combine", mend, watched=slice(2)).methods
 
 
+def invert(module: Any) -> Iterator[Method]:
+    mend = "Other windows share that partial result, so return a new one, such as whole - first."
+    return EditWatch(returning(module.invert, "invert"), "invert", mend, watched=slice(2)).methods
+
+
 def lower(module: udm.AlgebraicUDA) -> Iterator[Method]:
     mend = "Other windows share that partial result, so work on a copy."
     return EditWatch(returning(module.lower, "lower"), "lower", mend, watched=slice(1)).methods

@@ -1,5 +1,7 @@
 """An aggregate as a plan holds it, and what the planner knows of each."""
 
+from collections.abc import Collection
+
 import attrs
 
 import udm
@@ -96,6 +98,13 @@ class Aggregated(Term):
 
     def __str__(self) -> str:
         return f"{self.aggregate} of {self.variable}" if self.variable else str(self.aggregate)
+
+
+def are_invertible(aggregates: Collection[Aggregate]) -> bool:
+    """Whether values can be taken out of all their partial results. Counts can, but gain nothing by it alone."""
+    modules = [each.uda.module for each in aggregates if each.uda]
+    are_exact = all(isinstance(each, udm.AlgebraicUDA) and each.exact_invert for each in modules)
+    return bool(modules) and are_exact and all(each.uda or each.function == "count" for each in aggregates)
 
 
 def require_kind(reference: ModuleRef, *, is_udo: bool) -> None:

@@ -7,6 +7,7 @@ import attrs
 from temporal.query import windows
 from temporal.query.aggregates import Aggregate
 from temporal.query.nodes import Keyed
+from temporal.query.strategies import inverts_retractions
 from temporal.query.terms import Term
 from temporal.query.window_node import Window
 
@@ -33,6 +34,8 @@ class Slices(Keyed):
     """Whether it keeps events as points, since their ends decide nothing."""
     listed_by: windows.WindowSpec | None = None
     """A window that lists its own edges shares slices only with its like."""
+    inverts: bool = False
+    """Whether it takes retracted events out of partial results, and so keeps none. Its edges must never change."""
 
     takes_key_ctis: ClassVar[bool] = True
 
@@ -42,6 +45,7 @@ class Slices(Keyed):
         # An end can break a tie in event order. That shows only if an argument reads it, and then ends do not move.
         traits = window.input.traits(emit)
         ignores_ends = window.goes_by_starts and (traits.ends_move or not window.needs_order)
+        inverts = inverts_retractions(window, emit)
         return cls(
             window.input,
             window.keys,
@@ -51,7 +55,8 @@ class Slices(Keyed):
             window.order_by,
             delimiter=columns[spec.condition] if isinstance(spec, windows.Delimited) else None,
             as_points=ignores_ends and not traits.only_points,
-            listed_by=spec if isinstance(spec, windows.Band | windows.UserWindow) else None,
+            listed_by=spec if inverts or isinstance(spec, windows.Band | windows.UserWindow) else None,
+            inverts=inverts,
         )
 
     @property

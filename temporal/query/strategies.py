@@ -7,9 +7,10 @@ or retractions need them.
 from typing import NamedTuple
 
 import udm
+from temporal.query.aggregates import are_invertible
 from temporal.query.nodes import Revisions
 from temporal.query.window_node import Window
-from temporal.query.windows import Band, LastRows, Rows, Snapshot, UserWindow, context_aware_type
+from temporal.query.windows import Band, Calendar, Hopping, LastRows, Rows, Snapshot, UserWindow, context_aware_type
 
 
 class Choice(NamedTuple):
@@ -45,7 +46,17 @@ def _need_of_events(window: Window, emit: str) -> str | None:
     return None
 
 
+def inverts_retractions(window: Window, emit: str) -> bool:
+    """Whether a sliced window takes retracted events out of their slices, which it can find by time alone."""
+    aggregates = [each for _, each in window.aggregates]
+    is_grid = isinstance(window.spec, Hopping | Calendar) and not window.gives_running_results
+    can = is_grid and are_invertible(aggregates) and all(each.is_commutative for each in aggregates)
+    return can and window.input.traits(emit).revisions != Revisions.NONE
+
+
 def _storage(window: Window, emit: str) -> str:
+    if inverts_retractions(window, emit):
+        return "stores no events, because the aggregates commute and their exact invert takes a retraction out"
     if window.input.traits(emit).revisions != Revisions.NONE:
         cause = "a retraction recomputes the slice that it leaves"
     elif isinstance(window.spec, Rows | LastRows):
@@ -63,7 +74,7 @@ def window_notes(window: Window, emit: str, optimized: bool) -> list[str]:
     notes = [f"strategy: {choice.strategy}, because {choice.reason}", choice.storage]
     for reference in window.modules:
         module = reference.module
-        flags = ("incremental", "time_sensitive", "commutative", "vectorized", "compiled", "time_bound")
+        flags = ("incremental", "time_sensitive", "commutative", "vectorized", "compiled", "exact_invert", "time_bound")
         declared = [flag.replace("_", "-") for flag in flags if getattr(module, flag, False)]
         if hasattr(module, "combine"):
             declared.append("algebraic")

@@ -105,7 +105,13 @@ class Window(Keyed):
     @property
     def gives_running_results(self) -> bool:
         """Whether each window's result is cut at its members' starts."""
-        return self.stamping == "time_bound" and isinstance(self.spec, Hopping | Calendar) and not self.time_sensitive
+        is_grid = isinstance(self.spec, Hopping | Calendar)
+        return self.stamping == "time_bound" and is_grid and not self.module_sets_lifetimes
+
+    @property
+    def hides_later_ends(self) -> bool:
+        """Whether a time-sensitive aggregate is kept from knowing anything after the start of its result."""
+        return self.stamping == "time_bound" and self.time_sensitive and not self.udo
 
     @property
     def runs_with_cti(self) -> bool:
@@ -164,11 +170,6 @@ class Window(Keyed):
             )
         for reference in self.modules:
             require_kind(reference, is_udo=self.udo is not None)
-            if self.timestamps == "time_bound" and reference.module.time_sensitive and not self.udo:
-                raise QueryError(
-                    f"timestamps='time_bound' cannot take the time-sensitive UDA {reference.name!r}, "
-                    "whose value depends on the whole window. Use timestamps='end', or write it as a UDO."
-                )
 
     def __str__(self) -> str:
         results = ", ".join(f"{name}={each}" for name, each in self.aggregates)

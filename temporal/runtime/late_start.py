@@ -165,6 +165,9 @@ class LatePlan:
             case nodes.Transform():
                 reads_start = any("_start" in term.reads for step in node.steps for term in step.terms)
                 return gap.reading_starts() if reads_start else gap
+            case Slices(inverts=True):  # only stored events tell a retraction of one that it missed
+                self._done[node] = attrs.evolve(node, input=self._done[node.input], inverts=False)
+                return gap
             case nodes.HoldEnds() | Slices() | NumberRows():
                 return gap
             case nodes.ShiftTime(by=duration) | sequences.SkipFirst(duration=duration):

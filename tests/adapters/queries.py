@@ -7,7 +7,7 @@ import pyarrow as pa
 
 import temporal as tp
 from temporal import agg, col
-from tests.properties.modules import Listing, MergedListing, Pulse, Restamp, Trail
+from tests.properties.modules import Listing, MergedListing, Pulse, Restamp, Timeline, Trail
 from tests.properties.natural_modules import Halves, Neighbours, Tally, exceeds
 from tests.properties.window_types import Frames, Rota
 
@@ -81,6 +81,10 @@ QUERIES = {
         2,
     ),
     "merged sessions": (SPANS.group_by("v").window(tp.Session(3)).aggregate(text=agg.call(MergedListing, "k")), 2),
+    "running and time-sensitive": (
+        SPANS.window(tp.Hopping(10, 5), timestamps="time_bound").aggregate(text=agg.call(Timeline, "v")),
+        2,
+    ),
     "ties by the whole row": (last_value(POINTS.group_by("k")), 2),
     "horizon before the filter": (counted(SPANS.where(col("t") < 0).shift_time(25).group_by("k")), 2),
     "starts beyond the horizon": (

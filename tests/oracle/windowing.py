@@ -22,11 +22,8 @@ class Windowing:
         self.timestamps = self.timestamps or ("keep" if self.body.gives_lifetimes else "window")
         if self.members is not None and not self.spec.takes_members:
             raise RefusedError("this window picks its own members")
-        if self.timestamps == "time_bound":
-            if not self.spec.takes_time_bound or self.members == "end":
-                raise RefusedError("this window cannot be time-bound")
-            if self.body.is_time_sensitive and not self.body.gives_lifetimes:
-                raise RefusedError("a time-sensitive UDA cannot be time-bound")
+        if self.timestamps == "time_bound" and (not self.spec.takes_time_bound or self.members == "end"):
+            raise RefusedError("this window cannot be time-bound")
 
     def over(self, history):
         all_groups = groups(in_event_order(history.events, self.order_by), self.keys, self.expire)
@@ -75,11 +72,16 @@ class Windowing:
         return results
 
     def _running_results(self, span, members):
-        cuts = sorted({max(event.start, span.start) for event in members})
-        results = []
+        cuts = {max(event.start, span.start) for event in members}
+        if self.body.is_time_sensitive:
+            cuts |= {event.end for event in members if event.end < span.end}
+        # A snapshot's end lies after its start, of which a piece knows nothing.
+        whole = Span(span.start, OPEN) if self.spec.speaks_early else span
+        cuts, results = sorted(cuts), []
         for piece in map(Span, cuts, [*cuts[1:], span.end]):
             started = [event for event in members if event.start <= piece.start]
-            results += self.body.results(started, [piece] * len(started), piece)
+            seen = [self._clipped(Span(e.start, e.end if e.end <= piece.start else whole.end), whole) for e in started]
+            results += [Event(piece.start, piece.end, each.payload) for each in self.body.results(started, seen, whole)]
         return results
 
     def _clipped(self, event, span):

@@ -105,6 +105,35 @@ class CompiledChecksum(Checksum):
     compiled = True
 
 
+class ExactChecksum(CompiledChecksum):
+    exact_invert = True
+
+
+class ExactBag(udm.AlgebraicUDA):
+    output = str
+    commutative = exact_invert = True
+
+    def lift(self, value):
+        return Counter([value])
+
+    def combine(self, a, b):
+        return a + b
+
+    def invert(self, whole, first):
+        return _removed(whole, first.elements())
+
+    def lower(self, partial):
+        return " ".join(sorted(map(str, partial.elements())))
+
+
+class ExactConcatenation(Concatenation):
+    exact_invert = True
+
+    def invert(self, whole, first):
+        assert whole.startswith(first)
+        return whole[len(first) :]
+
+
 class CompiledHash(udm.AlgebraicUDA):
     """A polynomial hash, so any change of order shows."""
 

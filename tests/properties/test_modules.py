@@ -62,6 +62,11 @@ OTHER_QUERIES = [
     'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(SortedListing, "x"), s=agg.sum("v"))',
     'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(VectorizedListing, "v"))',
     'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(MergedListing, ["k", "v"]), s=agg.call(Listing, "v"))',
+    'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(ExactBag, "v").where(col("n") > 1))',
+    'a.window(tp.Snapshot()).aggregate(v=agg.max("v")).window(tp.Hopping(6, 2)).aggregate(r=agg.call(ExactBag, "v"))',
+    'a.window(tp.Hopping(6, 4), members="start", timestamps="time_bound").aggregate(r=agg.call(Timeline, "v"))',
+    'a.window(tp.Hopping(4, 6), timestamps="time_bound")'
+    '.aggregate(r=agg.call(Timeline, "v"), s=agg.call(IncrementalListing, "n"), t=agg.sum("x"))',
     'a.window(tp.Hopping(6, 2), order_by="v").aggregate(r=agg.call(Concatenation, "x"))',
     'a.window(tp.Hopping(6, 2)).aggregate(r=agg.call(IncrementalListing, col("_end")))',
     'a.window(tp.Snapshot()).aggregate(r=agg.call(Timeline, "v"), s=agg.call(IncrementalListing, "n"))',
@@ -83,7 +88,7 @@ REFUSED = [
     'a.window(tp.Count(2), members="start").aggregate(n=agg.count())',
     'a.window(tp.Count(2), timestamps="time_bound").aggregate(n=agg.count())',
     'a.window(tp.Tumbling(5), members="end", timestamps="time_bound").aggregate(n=agg.count())',
-    'a.window(tp.Tumbling(5), timestamps="time_bound").aggregate(r=agg.call(Timeline, "v"))',
+    'a.window(tp.Session(5), timestamps="time_bound").aggregate(r=agg.call(Timeline, "v"))',
 ]
 
 
@@ -93,7 +98,7 @@ def test_time_insensitive_module(body, window, clip, timestamps):
     assert_matches_oracle(f"{windowed(window, clip, timestamps)}.{body}", examples=7)
 
 
-@pytest.mark.parametrize(("window", "clip", "timestamps"), policies(CLIPS, "window", "end"))
+@pytest.mark.parametrize(("window", "clip", "timestamps"), policies(CLIPS, "window", "end", "time_bound"))
 @pytest.mark.parametrize("module", TIME_SENSITIVE_UDAS)
 def test_time_sensitive_uda(module, window, clip, timestamps):
     query = f'{windowed(window, clip, timestamps)}.aggregate(r=agg.call({module}, "v"))'
@@ -113,6 +118,17 @@ def test_time_sensitive_udo(module, window, clip, timestamps):
 def test_mergeable_uda(window):
     query = f'a.group_by("k").window({window}).aggregate(r=agg.call(MergedListing, "v"), n=agg.count())'
     assert_matches_oracle(query, examples=8)
+
+
+@pytest.mark.parametrize("window", EVERY_WINDOW)
+def test_exact_invert(window):
+    body = 'aggregate(r=agg.call(ExactBag, "v"), s=agg.call(ExactChecksum, "v"), n=agg.count("x"))'
+    assert_matches_oracle(f'a.group_by("k").window({window}).{body}', examples=8)
+
+
+@pytest.mark.parametrize("window", ["tp.Hopping(7, 3)", "tp.Rows(4, 1)"])
+def test_exact_invert_in_event_order(window):
+    assert_matches_oracle(f'a.window({window}).aggregate(r=agg.call(ExactConcatenation, "v"))', examples=8)
 
 
 @pytest.mark.parametrize("query", OTHER_QUERIES)

@@ -66,6 +66,10 @@ QUERIES = {
         registers=agg.call("approx_count_distinct", ["k", "t"], precision=4),
         quantile=agg.call("approx_quantile", "v"),
     ),
+    "exact-invert": CORRECTED.window(tp.Hopping(10, 5)).aggregate(result=agg.call(modules.ExactBag, "v")),
+    "time-bound-uda": SPANS.window(tp.Tumbling(10), timestamps="time_bound").aggregate(
+        result=agg.call(modules.Timeline, "v")
+    ),
     "ordered-uda": calling(modules.Concatenation),
     "compiled-uda": calling(modules.CompiledChecksum),
     "udo": SPANS.window(tp.Tumbling(10), timestamps="clip").apply(modules.Restamp, style="same"),

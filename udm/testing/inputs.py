@@ -76,6 +76,8 @@ def guess_values(subject: Subject) -> Strategy:
     kinds = output.values() if isinstance(output, Mapping) else [output]
     # Floats in could rightly give floats out, which would be no fault of a module made for integers.
     numbers = _FLOATS if all(kind is float for kind in kinds) else _INTEGERS
+    if numbers is _FLOATS and subject.declares("exact_invert"):  # only sums that round can break that promise
+        numbers = _INTEGERS.map(lambda tenths: tenths / 10)
     if isinstance(subject.module, ContextFreeWindow):
         return numbers
     if subject.is_function:

@@ -32,6 +32,7 @@ STATEMENTS = {
     "other": "has a `merge` that changes `other`, or keeps a part of it",
     "associative": "has a `combine` that is not associative",
     "invert": "has an `invert` that doesn't undo `combine`",
+    "exact_invert": "declares `exact_invert`, but a value that was taken out leaves a trace",
     "commutative": "declares `commutative`, but depends on order",
     "batched": "has a batched method in which one group's result depends on the others",
     "rows": "is vectorized, but one row's result depends on the others in its batch",
@@ -83,6 +84,8 @@ class Laws:
             yield Law("associative", named("a", "b", "c"), self._associative)
             if module.invert is not None:
                 yield Law("invert", named("a", "b", "c"), self._invert)
+            if module.exact_invert:
+                yield Law("exact_invert", named("a", "b", "c"), self._inverts_exactly)
         if isinstance(module, Aggregate | Operator) and module.commutative:
             yield Law("commutative", named("inputs"), self._commutative)
         if batched_method(module):
@@ -235,6 +238,18 @@ class Laws:
         # A partial can lower to the right result and still be wrong, which shows once the window rolls on.
         expected, found = (call("lower", call("combine", partial, z)) for partial in (y, rest))
         self._require_same([a, b, c], ("combine(b, c)", expected), ("combine(invert(combine(a, b), a), c)", found))
+
+    def _inverts_exactly(self, a: list[Any], b: list[Any], c: list[Any]) -> None:
+        """With no tolerance. A retraction takes out a part that came at any time."""
+        call, commutes = self.subject.call, self.subject.module.commutative
+        x, y, z = map(self.subject.partial, (a, b, c))
+        rest = call("combine", y, z)
+        wholes = {"a, b, c": call("combine", call("combine", x, y), z)}
+        wholes |= {"b, a, c": call("combine", call("combine", y, x), z)} if commutes else {}
+        for order, whole in wholes.items():
+            expected, found = call("lower", rest), call("lower", call("invert", whole, x))
+            if not agree(expected, found):
+                raise Broken(f"combine(b, c) gives {expected!r}, but taking `a` out of {order} gives {found!r}.")
 
     def _reads(self, inputs: list[Any]) -> None:
         subject = self.subject

@@ -17,6 +17,7 @@ from temporal.operators.aggregates.added import MissedEvents, missed_column, spr
 from temporal.operators.aggregates.algebraic import AlgebraicPartials
 from temporal.operators.aggregates.compiled_algebraic import CompiledPartials
 from temporal.operators.aggregates.holistic import DistinctCounts, Quantiles
+from temporal.operators.aggregates.invertible import InvertiblePartials
 from temporal.operators.aggregates.mergeable import MergeablePartials
 from temporal.operators.aggregates.partials import Partials
 from temporal.operators.aggregates.picks import Picks
@@ -24,7 +25,7 @@ from temporal.operators.aggregates.programs import Fold
 from temporal.operators.base import Saved
 from temporal.operators.module_input import ModuleInput
 from temporal.operators.user_code import ErrorLocator
-from temporal.query.aggregates import Aggregate
+from temporal.query.aggregates import Aggregate, are_invertible
 from temporal.query.description import aggregate_names
 from temporal.query.terms import Term
 
@@ -94,6 +95,7 @@ class Combiner:
         self._aggregates, self.is_commutative = aggregates, all(each.is_commutative for each in aggregates.values())
         self.is_flat = all(isinstance(each, partials.TablePartials | CompiledPartials) for each in self._partials)
         """Whether a slot is just numbers, and so keeps nothing else alive."""
+        self.is_invertible = are_invertible(aggregates.values())
         self.is_holistic = any(isinstance(each, DistinctCounts | Quantiles) for each in self._partials)
         nothing = np.empty(0, np.int64)
         self.schema = columns.schema_of({k: p.result(f, nothing, str) for k, (p, f) in self._outputs.items()})
@@ -122,6 +124,16 @@ class Combiner:
                 each.add_counted(slots, events, place, *sizes)
             else:
                 each.add(slots, events, place)
+
+    def remove(self, slots: Ints, events: Batch, scratch: int, place: ErrorLocator) -> None:
+        """Takes events out of their slots, for aggregates that are invertible. `scratch` is the first free slot."""
+        distinct, first, parts = np.unique(slots, return_index=True, return_inverse=True)
+        spare = scratch + np.arange(len(distinct))
+        self.clear(spare, scratch + len(distinct))
+        self.add(spare[parts], events, place)
+        steps = np.stack([distinct, distinct, ~spare], axis=1)
+        self.run(steps, 0, lambda slot: place(int(first[distinct.searchsorted(slot)])))
+        self.forget(scratch)
 
     def run(self, steps: IntTable, capacity: int, place: ErrorLocator) -> None:
         for each in self._partials:
@@ -195,7 +207,8 @@ def _partials_for(aggregate: Aggregate, arguments: Arguments) -> Partials:
         feed, kind = arguments.feed(aggregate), arguments.output_type(aggregate)
         return CompiledPartials(feed, arguments.schema, kind, as_tuples=aggregate.as_tuples)
     if aggregate.uda:
-        return AlgebraicPartials(arguments.feed(aggregate), arguments.output_type(aggregate))
+        make = InvertiblePartials if aggregate.uda.module.exact_invert else AlgebraicPartials
+        return make(arguments.feed(aggregate), arguments.output_type(aggregate))
     if function == "count":
         return partials.Counts(names[0] if names else None, pa.int64())
     if function == "count_distinct":

@@ -15,7 +15,7 @@ from temporal.model.errors import DataError, ModuleError, SnapshotError
 from temporal.operators.aggregates.objects import loaded_partials
 from temporal.operators.aggregates.partials import Partials, as_floats
 from temporal.operators.aggregates.user_kernels import compile_module, parameters_of
-from temporal.operators.aggregates.words import words_of
+from temporal.operators.aggregates.words import saved_counts, words_of
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.migration import migration, written_by
 from temporal.operators.module_input import ModuleInput
@@ -30,7 +30,7 @@ class CompiledPartials(Partials):
             types = [_value_type(schema.field(name)) for name in feed.handed]
             value = numba.types.Tuple(types) if as_tuples else types[0]
             cls: Any = type(feed.module)
-            self._kernels = compile_module(cls, numba.typeof(self._parameters), value)
+            self._kernels = compile_module(cls, numba.typeof(self._parameters), value, bool(feed.module.exact_invert))
         except (numba.errors.NumbaError, numba.errors.UnsupportedBytecodeError, TypeError, ValueError) as error:
             reason = next((line for line in str(error).splitlines() if line and "pipeline" not in line), "")
             raise ModuleError(
@@ -85,6 +85,7 @@ class CompiledPartials(Partials):
         fits = "words" in saved and len(saved["words"]) == len(slots) * self._kernels.words
         if migration(saved, self._feed) or not fits:
             self._table[slots] = self._as_words(loaded_partials(saved, len(slots), self._feed))
+            self._table[slots, 0] *= saved_counts(saved, len(slots))
             return
         rows, layout = saved_ints(saved["words"], "word").reshape(len(slots), self._kernels.words), self._kernels.layout
         held, was = rows[:, 0].nonzero()[0], saved.get("layout", layout)

@@ -42,7 +42,10 @@ class Partials:
         self.add(slots, events, place)
 
     def run(self, steps: IntTable, place: ErrorLocator) -> None:
-        """For each `(target, left, right)` in turn, puts the combination of two slots into a third."""
+        """For each `(target, left, right)` in turn, puts the combination of two slots into a third.
+
+        For aggregates that are invertible, a step `(target, left, ~right)` takes the one out of the other instead.
+        """
         raise NotImplementedError
 
     def condense(self, slots: Ints) -> None:
@@ -305,8 +308,8 @@ def _count(table: MutableIntTable, slots: Ints) -> None:
 @kernel
 def _combine_counts(table: MutableIntTable, steps: IntTable) -> None:
     for row in range(len(steps)):
-        target, left, right = _step(steps, row)
-        table[target, 0] = table[left, 0] + table[right, 0]
+        (target, left, right), sign = _step(steps, row), steps[row, 2] >> 63 | 1
+        table[target, 0] = table[left, 0] + sign * table[right if sign > 0 else ~right, 0]
 
 
 @kernel

@@ -27,7 +27,7 @@ class CombineSteps(NamedTuple):
         """For an error message: a window whose result depends on what a step put into `slot`."""
         fed = {slot}
         for target, left, right in self.steps.tolist():
-            if left in fed or right in fed:
+            if left in fed or max(right, ~right) in fed:
                 fed.add(target)
         return int(np.isin(self.results, list(fed)).argmax())
 

@@ -44,10 +44,13 @@ def _parameters_type(names: tuple[str, ...]) -> Any:
 
 
 @functools.lru_cache(maxsize=128)
-def compile_module(cls: type[Any], own: Any, value: Any) -> UserKernels:
+def compile_module(cls: type[Any], own: Any, value: Any, inverts: bool) -> UserKernels:
     """`own` and `value` are the numba types of the parameters and of a value. Raises what numba raises."""
     lift, combine, lower = (numba.njit(getattr(cls, name)) for name in ("lift", "combine", "lower"))
     partial = _partial_type(lift, combine, own, value)
+    invert = numba.njit(cls.invert) if inverts else combine  # without it, no step asks for it
+    if combine.typingctx.unify_pairs(partial, inverted := _returned(invert, own, partial, partial)) != partial:
+        raise TypeError(f"combine gives {partial}, but invert gives {inverted}")
     result = _returned(lower, own, partial)
     if not isinstance(result, numba.types.Number | numba.types.Boolean):
         raise TypeError(f"lower must return a number, not {result}")
@@ -70,7 +73,16 @@ def compile_module(cls: type[Any], own: Any, value: Any) -> UserKernels:
     def run(self: Any, partials: Any, steps: Any, at: Any) -> None:
         for row in range(len(steps)):
             target, left, right = steps[row, 0], steps[row, 1], steps[row, 2]
-            at[0], count = target, partials[left, 0] + partials[right, 0]
+            at[0] = target
+            if inverts and right < 0:
+                count = partials[left, 0] - partials[~right, 0]
+                if count and partials[~right, 0]:
+                    write(partials, target, invert(self, read(partials, left), read(partials, ~right)))
+                else:
+                    write(partials, target, read(partials, left))
+                partials[target, 0] = count
+                continue
+            count = partials[left, 0] + partials[right, 0]
             if partials[left, 0] and partials[right, 0]:
                 write(partials, target, combine(self, read(partials, left), read(partials, right)))
             else:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from temporal.model.compiled import IntTable
+from temporal.model.compiled import Ints, IntTable
 from temporal.operators.base import Saved, saved_ints
 
 NOTHING = ...  # unlike None, no module uses it as a partial result; unlike object(), it survives pickling
@@ -17,6 +17,13 @@ NOTHING = ...  # unlike None, no module uses it as a partial result; unlike obje
 def values_of(saved: Saved, count: int) -> list[Any]:
     rows = saved_ints(saved["words"], "word").reshape(count, -1)
     return [value if held else NOTHING for held, value in _records(rows, saved["form"]).tolist()]
+
+
+def saved_counts(saved: Saved, count: int) -> Ints:
+    """How many values each partial result stands for. Where that was not saved, none of them can be retracted."""
+    if "words" in saved:
+        return saved_ints(saved["words"], "word").reshape(count, -1)[:, 0]
+    return saved_ints(saved["counts"], "count") if "counts" in saved else np.ones(count, np.int64)
 
 
 def words_of(values: list[Any], form: Any, width: int) -> IntTable:

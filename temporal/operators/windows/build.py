@@ -17,7 +17,7 @@ from temporal.operators.spans.lifetimes import points_at_starts
 from temporal.operators.windows.assigners.base import WindowAssigner
 from temporal.operators.windows.assigners.build import assigner_of
 from temporal.operators.windows.assigners.context_aware import ContextAware, settled_without_events
-from temporal.operators.windows.assigners.running import RunningResults
+from temporal.operators.windows.assigners.running import OpenSnapshots, RunningResults, TimedRunningResults
 from temporal.operators.windows.context_aware import ContextAwareReader
 from temporal.operators.windows.indexed.calculators import Aggregation, Application
 from temporal.operators.windows.indexed.incremental import RollingState, StatePerWindow
@@ -58,6 +58,7 @@ def build_slices(node: Slices, upstream: Shape, emit: str) -> SlicingOperator:
         rank_by=_RANKS.get(node.grain, UNRANKED),
         delimiter=node.delimiter,
         revives=not node.delimiter,
+        inverts=node.inverts,
         settles_by=settling_column(node),
     )
     store = SliceStore(upstream, node.keys, combiner, layout)
@@ -122,7 +123,9 @@ def _assigner(node: Window, upstream: Shape, max_windows: int) -> WindowAssigner
     if reference := context_aware_type(node.spec):
         return ContextAware(reference, upstream, node.members, max_windows)
     assigner = assigner_of(node.spec, upstream.clock, node.members, max_windows)
-    return RunningResults(assigner) if node.gives_running_results else assigner
+    if not node.gives_running_results:
+        return OpenSnapshots(node.members) if node.hides_later_ends else assigner
+    return (TimedRunningResults if node.hides_later_ends else RunningResults)(assigner)
 
 
 def _indexed_store(
@@ -142,7 +145,7 @@ def _indexed_store(
         ties=_ROW_TIES if assigner.counts_events else f"the pattern {node.pattern.text!r}" if node.pattern else None,
         rank_by=_RANKS.get(grain_of(node), UNRANKED),
         delimiter=delimiter,
-        sees_ends=node.time_sensitive,
+        sees_ends=node.time_sensitive and not node.hides_later_ends,
         revives=not (node.goes_by_starts or delimiter),
         settles_by=settling_column(node),
     )
@@ -160,7 +163,7 @@ def _invoker(
 ) -> ModuleInvoker:
     if feed.module.incremental and not feed.module.time_sensitive and (policy.running_results or not assigner.is_fixed):
         return RollingState(feed, finish, store)
-    if feed.module.incremental and policy.corrects and not assigner.counts_events:
+    if feed.module.incremental and policy.corrects and not (assigner.counts_events or node.hides_later_ends):
         return StatePerWindow(feed, node.clip, store.clock.for_modules(), finish, assigner.members)
     return _listing_invoker(node.clip, store.clock, feed, finish)
 
@@ -171,7 +174,8 @@ def _listing_invoker(clip: str, clock: Clock, feed: ModuleInput, finish: Callabl
 
 def _policy(node: Window, assigner: WindowAssigner, clock: Clock, emit: str) -> Policy:
     ends_move, by_end = node.input.traits(emit).ends_move, node.membership == "end"
-    sees_moving_ends = node.time_sensitive and node.clip in ("left", "none") and ends_move and not by_end
+    sees_ends = node.time_sensitive and not node.hides_later_ends
+    sees_moving_ends = sees_ends and node.clip in ("left", "none") and ends_move and not by_end
     expires = node.expire is not None and assigner.waits_for_events
     return Policy(
         emit,
@@ -180,9 +184,10 @@ def _policy(node: Window, assigner: WindowAssigner, clock: Clock, emit: str) -> 
         runs_with_cti=node.runs_with_cti,
         shows_begun=isinstance(node.spec, Snapshot) or node.stamping == "time_bound",
         running_results=node.gives_running_results,
+        cuts_at_ends=node.gives_running_results and node.hides_later_ends,
         windows_repeat=assigner.counts_events,
         starts_repeat=isinstance(node.spec, UserWindow),
-        clip=node.clip if node.time_sensitive else None,
+        clip=node.clip if sees_ends else None,
         sees_moving_ends=sees_moving_ends,
         keeps_moving_ends=node.pattern is not None and ends_move,
         expire=clock.ticks(node.expire, "expire") if node.expire is not None and expires else None,

@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from temporal.model.batch import Batch
 from temporal.model.columns import Columns, gather
-from temporal.model.compiled import Bools, Ints
+from temporal.model.compiled import NO_INTS, Bools, Ints
+from temporal.model.fingerprints import mixed
 from temporal.model.time import INFINITY
 from temporal.operators.base import Saved
 from temporal.operators.state.timers import TimerQueue
 from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.ranges import SliceView, WindowRanges
 from temporal.operators.windows.slices.store import SliceStore
+from temporal.operators.windows.slices.table import CHECKSUM
 
 PAIRS_AT_ONCE = 1 << 19
 
@@ -68,10 +70,25 @@ class Members(NamedTuple):
             yield first, *self.windows.members(first, stop)
 
     def lists(self, names: list[str]) -> Iterator[MemberLists]:
+        """A running result has its whole window's span, and a member that is alive at its start lasts to the end."""
+        windows = self.windows
         for first, bounds, rows in self.rows():
-            spans = (times[first : first + len(bounds) - 1] for times in (self.windows.start, self.windows.end))
-            place = functools.partial(self._place_from, first)
-            yield MemberLists(next(spans), next(spans), bounds, self.events(rows, names), place)
+            own, events = slice(first, first + len(bounds) - 1), self.events(rows, names)
+            start, end = windows.start[own], windows.end[own]
+            if len(windows.closes):
+                has_ended = events.end <= start.repeat(sizes := np.diff(bounds))
+                start, end = windows.opens[own], windows.closes[own]
+                events = Batch(events.start, np.where(has_ended, events.end, end.repeat(sizes)), None, events.payload)
+            yield MemberLists(start, end, bounds, events, functools.partial(self._place_from, first))
+
+    def ended_checksums(self) -> Ints:
+        """For each window, a hash of the members that have ended by its start, with their ends."""
+        sums = [NO_INTS]
+        for first, bounds, rows in self.rows():
+            end, start = gather(self.slices.end, rows), self.windows.start[first : first + len(bounds) - 1]
+            hashes = mixed(self.store.table[CHECKSUM][gather(self.slices.slot, rows)], end)
+            sums.append(np.diff(np.append(0, np.cumsum(hashes * (end <= start.repeat(np.diff(bounds)))))[bounds]))
+        return np.concatenate(sums)
 
     def _place_from(self, first: int, window: int) -> str:
         return self.place(first + window)

@@ -102,6 +102,8 @@ class WindowOutput:
         total = self._store.order.checksums(windows.low, windows.high)
         if len(windows.carried.row):
             total += windows.carried_totals(self._store.table[CHECKSUM][members.slices.slot[windows.carried.row]])
+        if policy.cuts_at_ends:
+            total += members.ended_checksums()
         if policy.running_results:
             return mixed(total, windows.start, windows.opens)
         total = (

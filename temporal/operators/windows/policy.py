@@ -19,12 +19,14 @@ class Policy:
     shows_begun: bool = False
     """Speculation shows a window once it has begun, not once it has ended."""
     running_results: bool = False
+    cuts_at_ends: bool = False
+    """A running result depends on the ends that come by its start."""
     windows_repeat: bool = False
     """Two windows can have the same span and equal members."""
     starts_repeat: bool = False
     """Two windows can differ in nothing but their ends."""
     clip: str | None = None
-    """Set if a module sees lifetimes."""
+    """Set if a module sees lifetimes, including the ends that come after its result's start."""
     sees_moving_ends: bool = False
     """A module sees ends beyond the window, so a window is unsettled while a member's end can change."""
     keeps_moving_ends: bool = False

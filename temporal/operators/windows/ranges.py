@@ -90,6 +90,8 @@ class WindowRanges:
     """The settled time from which each can no longer change."""
     opens: Ints = attrs.field(default=attrs.Factory(lambda self: self.start, takes_self=True))
     """Where the whole window starts, of which a running result is a piece."""
+    closes: Ints = NO_INTS
+    """For a running result: where the whole window ends, as far as is known at the piece's start."""
     query: Ints = NO_INTS
     """Whose each window is, where one assigner serves several queries."""
     checksum: Ints = NO_INTS

@@ -20,7 +20,7 @@ from temporal.model.interner import ABSENT
 from temporal.model.ordering import run_starts
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
-from temporal.operators.state.searches import expand_ranges
+from temporal.operators.state.searches import expand_ranges, saturating_add
 from temporal.operators.state.timers import KEYS_AT_ONCE
 from temporal.operators.windows.assigners.base import Outlook, WindowAssigner
 from temporal.operators.windows.assigners.hopping import Hopping, HoppingFamily
@@ -28,6 +28,7 @@ from temporal.operators.windows.members import Calculator
 from temporal.operators.windows.output import Subscription
 from temporal.operators.windows.policy import Policy
 from temporal.operators.windows.reader import WindowReader
+from temporal.operators.windows.slices.inverting import Inverter
 from temporal.operators.windows.slices.saved import load_store, save_store
 from temporal.operators.windows.slices.store import SliceStore
 from temporal.operators.windows.slices.table import KEY, NEWEST, SIZE, START
@@ -180,13 +181,16 @@ class SlicingOperator(Operator):
     def _free(self, keys: Ints, outlooks: Outlooks) -> None:
         store, (settled, outlook) = self.store, next(iter(outlooks.values()))
         needs = functools.reduce(Outlook.with_needs_of, (each for _, each in outlooks.values()))
+        if store.inverter:
+            needs = self._with_retractable(store.inverter, keys, needs, outlooks)
         store.release(store.order.discard(keys, needs.least_start, needs.least_end))
 
         self._merge_at = grown(self._merge_at, store.keys.capacity, MERGE_FROM)
         sizes = store.order.sizes(keys)
         if store.index is None and np.count_nonzero(crowded := sizes >= self._merge_at[keys]):
             self._merge(keys, crowded, outlooks)
-        if store.order.longest > 1 and not store.layout.order and np.count_nonzero(crowded := sizes >= PARK_FROM):
+        may_park = store.order.longest > 1 and not (store.layout.order or store.inverter)
+        if may_park and np.count_nonzero(crowded := sizes >= PARK_FROM):
             self._park(keys, crowded, outlooks)
         is_over = sizes == 0
         if store.layout.rank_by == SIZE:  # a key that numbers its events is needed for that, even between its windows
@@ -201,6 +205,16 @@ class SlicingOperator(Operator):
             store.order.passed[over], self._merge_at[over] = 0, MERGE_FROM
             store.keys.release(over)
 
+    def _with_retractable(self, inverter: Inverter, keys: Ints, needs: Outlook, outlooks: Outlooks) -> Outlook:
+        """Also keeps the slices that only a retraction needs, and has their keys visited again to free them."""
+        first = inverter.first_cells(self.readers[0].schedule.cti_of(keys))
+        least_end = np.minimum(needs.least_end, saturating_add(first, 1))
+        if (lingers := least_end < needs.least_end).any():
+            for reader, (settled, _) in outlooks.items():
+                reader.timers.on_cti.bring_forward(keys[lingers], reader.assigner.first_end(settled[lingers]))
+        least_start = None if needs.least_start is None else np.minimum(needs.least_start, first)
+        return needs._replace(least_end=least_end, least_start=least_start)
+
     def _merge(self, keys: Ints, crowded: Bools, outlooks: Outlooks) -> None:
         """Merges the settled neighbours that no reader tells apart."""
         keys, table = keys[crowded], self.store.table
@@ -211,6 +225,8 @@ class SlicingOperator(Operator):
         group, rows = expand_ranges(slices.head, slices.rows_from(functools.reduce(np.minimum, settled.values())))
         slots = slices.slot[rows]
         is_apart = (table[NEWEST][slots] != ABSENT) | (slices.start[rows] <= BEGINNING + 1)
+        if self.store.inverter and len(slots):
+            is_apart |= self.store.inverter.can_change(slots, self.readers[0].schedule.cti_of(keys)[group])
         if np.count_nonzero(~is_apart) > 1:
             labels = [
                 each

@@ -108,7 +108,7 @@ class EditedStates:
         """Each side is a window's own part and its slices. With an aggregate that needs events, it has one part."""
         (old, old_slices), (part, slices), node = was, now, vertex.node
         assert isinstance(node, Window)
-        sees_more = isinstance(node.spec, Snapshot) or node.clip in ("left", "none")
+        sees_more = isinstance(node.spec, Snapshot) or node.clip in ("left", "none") or node.stamping == "time_bound"
         if old["time_sensitive"] != part["time_sensitive"] and sees_more:
             raise SnapshotError(f"with or without a time-sensitive aggregate, {node.spec} settles at other times")
         old_keeper, keeper = old_slices or old, slices or part
@@ -125,6 +125,8 @@ class EditedStates:
         latest = int(saved_ints(store["events"], "start").max(initial=max([BEGINNING, *old["since"].values()])))
         since = max(latest + 1, own["state"]["progress"][0])
         added = {name: since for name in part["aggregates"].values() if name not in old["aggregates"].values()}
+        if added and "takes_retractions" in store["slices"].column_names and len(store["slices"]):
+            raise SnapshotError("its aggregates all have an exact invert, so it has stored no events for another one")
         part |= {name: old[name] for name in ("state", "cut_off", "waits")} | {"since": old["since"] | added}
         origins = {name: column for column, name in old["aggregates"].items()}
         emitted = own["state"]["emitted"]
@@ -135,6 +137,7 @@ class EditedStates:
         emitted = pa.table(dict(zip(emitted.column_names, emitted.columns, strict=True)) | results)
         if slices:
             slices |= {"state": old_keeper["state"], "since": part["since"], "edited": stored}
+            slices["inverts"] = old_keeper.get("inverts", False)
             part["edited"] = own | {"state": own["state"] | {"emitted": emitted}}
         else:
             part["edited"] = own | {"state": own["state"] | stored["state"] | {"emitted": emitted}}

@@ -181,7 +181,7 @@ def _aggregation(node: Window | Slices) -> Saved:
     names = _plain_names(aggregates)
     since = {"since": {names[each]: each.since for each in aggregates if each.since != BEGINNING}}
     if isinstance(node, Slices):
-        return since | {"as_points": node.as_points}
+        return since | {"as_points": node.as_points, "inverts": node.inverts}
     return since | {
         "aggregates": {column: names[each] for column, each in node.aggregates},
         "arguments": {text_of(term): column for term, column in node.argument_columns.items()},
@@ -202,6 +202,8 @@ def _as_saved(node: Node, part: Saved, state: Saved) -> Node:
     fields = {_CUT_OFFS[type(node)]: part["cut_off"]} if type(node) in _CUT_OFFS else {}
     if isinstance(node, Window) and "waits" in part:
         fields["waits"] = part["waits"] and node.strategy == "swept"
+    if isinstance(node, Slices) and node.inverts and not part.get("inverts"):
+        fields["inverts"] = False
     if isinstance(node, Join) and "versions" in state:
         fields["versioned"] = True
     if isinstance(node, Window | Slices) and (since := part.get("since")):

@@ -102,6 +102,12 @@ def test_time_bound_gives_a_running_result():
     assert rows(result) == [(2, 6, 1), (6, 10, 2)]
 
 
+def test_a_running_time_weighted_average_knows_nothing_after_a_piece_s_start():
+    average = CHANGES.window(TENS, timestamps="time_bound").aggregate(x=agg.call("time_weighted_average", "v"))
+    found = tp.evaluate(average, [Insert(0, 4, {"v": 10.0}), Insert(6, 10, {"v": 20.0})])
+    assert [tuple(row.values()) for row in found.to_pylist()] == [(0, 4, 10.0), (4, 6, 4.0), (6, 10, 12.0)]
+
+
 def test_a_broken_time_bound_promise_names_the_module():
     engine, query = started(CHANGES.window(TENS, timestamps="time_bound").apply(Backdating), "speculative")
     engine.push("s", [Insert(0, 1, {"x": 1}), Cti(5)])
@@ -113,8 +119,6 @@ def test_a_broken_time_bound_promise_names_the_module():
 def test_time_bound_is_refused_where_it_cannot_hold():
     with refused(tp.QueryError, "time_bound", "not for Count(2"):
         CHANGES.window(tp.Count(2), timestamps="time_bound")
-    with refused(tp.QueryError, "time_bound", "time-sensitive UDA 'Seen'"):
-        tp.Engine().start(CHANGES.window(TENS, timestamps="time_bound").aggregate(r=agg.call(Seen)))
 
 
 def test_a_snapshot_that_no_event_starts_does_not_hold_the_cti():

@@ -47,7 +47,11 @@ def cells_of(edges: Edges, keys: Ints, key_count: int, events: Batch, most: int)
         *cells, greatest = _used_cells(counts, starts, ends)
         if greatest <= most:
             return Cells(*cells, numbers)  # type: ignore[call-arg]
-    start = edges.cells(events.start)
+    return cell_of_each(edges, keys, events)
+
+
+def cell_of_each(edges: Edges, keys: Ints, events: Batch) -> Cells:
+    start, end = edges.cells(events.start), events.new_ends
     if end is None:
         return Cells(keys, start, start + 1)
     last = edges.cells(np.where(end == INFINITY, events.start, end - 1))

@@ -10,7 +10,7 @@ from temporal.operators.state.searches import expand_ranges
 from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.ranges import SliceView, WindowRanges
 from temporal.operators.windows.slices.store import SliceStore
-from temporal.operators.windows.slices.tree import combine_ranges
+from temporal.operators.windows.slices.tree import combine_ranges, roll_ranges
 
 
 def combine_runs(
@@ -25,7 +25,10 @@ def combine_runs(
     """Runs the steps of `combine_ranges`. Returns the slot of each range, and the first slot that is left unused."""
     # Reading a holistic result costs something for each part that it was combined from, so those are kept few.
     is_holistic, scratch = combiner.is_holistic, 2 * len(has_node)
-    steps, ranges, unused = combine_ranges(slots, has_node, origins, *bounds, rows, not is_holistic)
+    if combiner.is_invertible:
+        steps, ranges, unused = roll_ranges(slots, has_node, origins, *bounds, rows)
+    else:
+        steps, ranges, unused = combine_ranges(slots, has_node, origins, *bounds, rows, not is_holistic)
 
     def fed_window(slot: int) -> str:
         return place(CombineSteps(steps, ranges, 0).window_fed_by(slot))

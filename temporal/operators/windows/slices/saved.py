@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import NO_INTS, Ints
+from temporal.model.errors import SnapshotError
 from temporal.model.interner import ABSENT
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved, saved_ints
@@ -31,6 +32,7 @@ from temporal.operators.windows.slices.table import (
 )
 
 _FIELDS = {"first": FIRST, "last": LAST, "events": SIZE, "delimiters": DELIMITERS, "checksum": CHECKSUM}
+_OPEN = "takes_retractions"
 
 
 def save_store(store: SliceStore) -> Saved:
@@ -47,6 +49,8 @@ def save_store(store: SliceStore) -> Saved:
         (owners, events), slots = store.log.saved(), slots[table[NEWEST][slots] == ABSENT]
     fields = {name: table[field][slots] for name, field in _FIELDS.items()}
     fields["delimiters"] *= store.layout.delimiter is not None
+    if store.inverter:
+        fields[_OPEN] = (table[GENERATION][slots] == table.generation).astype(np.int64)
     counted = keys[store.order.passed[keys] > 0]
     return {
         "slices": keyed_table(
@@ -78,6 +82,13 @@ def load_store(store: SliceStore, saved: Saved) -> None:
         store.order.note_changes(slots)
         store.open_events += int(table[SIZE][slots[slices.end == INFINITY]].sum())
     store.combiner.clear(slots := np.concatenate(loaded), table.capacity)
+    if _OPEN in saved["slices"].column_names and len(changing := slots[saved_ints(saved["slices"], _OPEN) > 0]):
+        if not store.inverter:
+            raise SnapshotError(
+                "A window has stored no events, because its modules declared exact_invert, and now it needs them. "
+                "Declare it again, or give the query a new name."
+            )
+        table.reopen(changing)
     if len(slots):
         store.combiner.load(slots, saved["partials"])
     for keys, events, _ in saved_events(store.keys, store.layout.schema, saved["events"]):

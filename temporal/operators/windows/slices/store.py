@@ -8,7 +8,8 @@ A slice is some events of one key that lie in the same windows, with a partial r
 
 Where windows have edges that are known in advance, events share the slice of their cell. Otherwise each event opens
 a slice, and settled neighbours that no window tells apart are merged later. If events can be retracted, the event log
-keeps them until their slice is settled. Append-only input is the case in which that log has nothing to do.
+keeps them until their slice is settled, unless `inverting.py` can do without.
+Append-only input is the case in which that log has nothing to do.
 """
 
 from collections.abc import Callable
@@ -34,6 +35,7 @@ from temporal.operators.user_code import ErrorLocator
 from temporal.operators.windows.assigners.edges import Edges
 from temporal.operators.windows.indexed.event_index import EventIndex
 from temporal.operators.windows.slices.cells import cells_of, to_slots
+from temporal.operators.windows.slices.inverting import Inverter
 from temporal.operators.windows.slices.long_intervals import LongIntervals
 from temporal.operators.windows.slices.order import UNRANKED, SliceOrder
 from temporal.operators.windows.slices.retractable import SliceEvents
@@ -79,6 +81,8 @@ class StoreLayout(NamedTuple):
     """Whether a result can depend on an event's end, and not just on its being a member."""
     revives: bool = True
     """Whether a later end brings an event back that was already freed."""
+    inverts: bool = False
+    """Whether an `Inverter` takes retracted events out of their slices, in place of the event log."""
     settles_by: str | None = None
     """The key column whose values have CTIs of their own."""
 
@@ -91,10 +95,11 @@ class SliceStore:
         self.long_intervals = LongIntervals(self.table, self.order, combiner)
         self.index = EventIndex(layout.schema) if layout.keeps_events else None
         self.log: SliceEvents | None = None
-        if layout.retractable or (layout.order and self.index is None):
+        if (layout.retractable and not layout.inverts) or (layout.order and self.index is None):
             self.log = SliceEvents(
                 self.table, pa.schema([]) if layout.keeps_events else layout.schema, ends_move=layout.ends_move
             )
+        self.inverter: Inverter | None = None
         self.open_events = 0
         self.without_events = NO_INTS
         """In a store that keeps events: the slices from before the edit that made it do so. Each has a blank event."""
@@ -114,6 +119,10 @@ class SliceStore:
 
     def cut_at(self, edges: Edges | None, *, exact_times: bool) -> None:
         """From now on. Slices that were cut otherwise take no more events."""
+        if self.inverter:
+            return
+        if self.layout.inverts and edges:
+            self.inverter = Inverter(self.table, self.combiner, edges, ends_move=self.layout.ends_move)
         self._edges, self._has_exact_times = edges, exact_times
         self.table.generation += 1
 
@@ -130,7 +139,10 @@ class SliceStore:
             hashes, comes, goes = self.hashes(batch), batch.end != batch.start, (batch.was != batch.start).nonzero()[0]
             kept = slice(None) if comes.all() else comes
             slots = self.insert(keys[kept], batch.added(), hashes[kept])
-            self._remove(*(gather(each, goes) for each in (keys, batch.start, batch.was, hashes)))
+            if not self.inverter:
+                self._remove(*(gather(each, goes) for each in (keys, batch.start, batch.was, hashes)))
+            elif len(goes):
+                self._invert(self.inverter, keys[goes], batch.removed(), hashes[goes])
             return slots
         # Changes that differ only in columns that are not stored must count as one event's.
         batch = batch.with_payload(
@@ -241,6 +253,7 @@ class SliceStore:
     def _place(self, edges: Edges, keys: Ints, events: Batch, hashes: Ints | None) -> tuple[Ints, Ints, Ints, Slices]:
         """Returns each event's slot, a slot for each cell, how many events each cell has, and the new slices."""
         table, most = self.table, MOST_RETRACTABLE if self.layout.retractable else INFINITY
+        most = INFINITY - 1 if self.inverter else most  # with no limit at all, a slice would be taken only to grow
         cells = cells_of(edges, keys, self.keys.capacity, events, most)
         slots, new = touched, _ = table.place(*cells[:4], most)
         if len(cells.numbers):
@@ -264,6 +277,12 @@ class SliceStore:
         slots, found = self._take_from_log(keys, start, end, hashes)
         tally(self.table.fields, slots, hashes[found], -1, -1)
         self._stale.append(slots := self._slot_groups.of(slots, self.table.capacity)[0])
+        self.order.note_changes(slots)
+
+    def _invert(self, inverter: Inverter, keys: Ints, events: Batch, hashes: Ints) -> None:
+        slots, found = inverter.take_out(keys, events, self._locator)
+        self.open_events -= int(np.count_nonzero(found & (events.end == INFINITY)))
+        tally(self.table.fields, slots, hashes[found], -1, -1)
         self.order.note_changes(slots)
 
     def _move_ends(self, keys: Ints, changes: Batch) -> tuple[Ints, Bools]:

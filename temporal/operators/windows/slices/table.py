@@ -76,6 +76,16 @@ class SliceTable:
                 self._grow(2 * self.capacity)
             self._directory = _directory_of(self.fields, self.generation, _BUCKETS_PER_SLOT, self._counters)
 
+    def find(self, keys: Ints, start: Ints, end: Ints) -> Ints:
+        """The open slice of each cell, or `ABSENT`."""
+        if not len(self._directory):
+            self._directory = _directory_of(self.fields, self.generation, _BUCKETS_PER_SLOT, self._counters)
+        return _find(self.fields, self._directory, self.generation, keys, start, end)
+
+    def reopen(self, slots: Ints) -> None:
+        """Makes loaded slices, each of a cell of its own, take events again."""
+        self[GENERATION][slots], self._directory = self.generation, NO_INTS
+
     def release(self, slots: Ints) -> None:
         _release(self[GENERATION], self.in_use, self._counters, slots)
 
@@ -163,6 +173,15 @@ def _directory_of(fields: IntTable, generation: int, buckets_per_slot: int, coun
             )
             directory[bucket], counters[2] = tag | slot, counters[2] + 1
     return directory
+
+
+@kernel
+def _find(fields: IntTable, directory: Ints, generation: int, keys: Ints, start: Ints, end: Ints) -> Ints:
+    slots = np.empty_like(keys)
+    for row in range(len(keys)):
+        bucket, tag = _probe(fields, directory, generation, keys[row], start[row], end[row])
+        slots[row] = ABSENT if directory[bucket] == ABSENT else directory[bucket] ^ tag
+    return slots
 
 
 @kernel

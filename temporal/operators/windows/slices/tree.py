@@ -3,7 +3,7 @@
 Ranges that overlap share the work as a queue of two stacks does, which costs a constant for each range and slice.
 What they have in common is read from a binary tree over the slices, whose nodes are made on first use and then
 kept, so that a step which closes one long window does not fold all its slices again. Order is kept, and nothing
-is subtracted.
+is subtracted unless that is exact.
 """
 
 import numpy as np
@@ -113,3 +113,31 @@ def combine_ranges(
             count, results[run] = _join(steps, count, target, results[run], total)
         first = stop
     return steps[:count], results, unused
+
+
+@kernel
+def roll_ranges(
+    slices: Ints, made: MutableBools, origins: Ints, group: Ints, low: Ints, high: Ints, rows: int
+) -> tuple[IntTable, Ints, int]:
+    """As `combine_ranges`, for aggregates that are invertible.
+
+    A run that overlaps the one before is made from it, by taking out the slices that leave and adding those that enter.
+    """
+    rolls, most, spanned = np.zeros(len(low), np.bool_), 0, 0
+    for run in range(len(low)):
+        if run and group[run] == group[run - 1]:
+            rolls[run] = low[run - 1] <= low[run] < high[run - 1] <= high[run]
+        span = high[run] - high[run - 1] + low[run] - low[run - 1] if rolls[run] else max(high[run] - low[run], 0)
+        most, spanned = most + min(span, 4 * int(np.log2(span + 1)) + 4) + 1, spanned + span
+    steps, results = np.empty((most + min(spanned, rows), 3), np.int64), np.empty(len(low), np.int64)
+    count, spare = 0, 2 * len(made) + len(low)
+    for run in range(len(low)):
+        origin, target, total, first = origins[group[run]], 2 * len(made) + run, NO_SLOT, low[run]
+        if rolls[run]:
+            count, gone = _range(steps, count, slices, made, origin, low[run - 1], low[run], NO_SLOT, spare)
+            total, first = results[run - 1], high[run - 1]
+            if gone != NO_SLOT:
+                steps[count, 0], steps[count, 1], steps[count, 2] = target, total, ~gone
+                count, total = count + 1, target
+        count, results[run] = _range(steps, count, slices, made, origin, first, high[run], total, target)
+    return steps[:count], results, spare + 1
