@@ -224,6 +224,11 @@ class Shape:
         """Without the planner's columns."""
         return Shape(pa.schema(map(self.schema.field, columns.visible(self.schema.names))), self.clock)
 
+    def padded(self, names: Sequence[str]) -> "Shape":
+        """With a column of nulls for each of these names that it lacks."""
+        nulls = [pa.field(name, pa.null()) for name in names if name not in self.schema.names]
+        return Shape(pa.schema([*self.schema, *nulls]), self.clock)
+
 
 @kernel
 def extent(values: Ints) -> tuple[int, int]:

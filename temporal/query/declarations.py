@@ -10,6 +10,7 @@ from temporal.model.time import Duration
 from temporal.query import steps
 from temporal.query.binary import Correlation, Join, Union
 from temporal.query.figures import Figures, WindowJoin
+from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Keyed, Node, Source, Transform
 from temporal.query.patterns import Match
 from temporal.query.sequences import Scan
@@ -57,6 +58,16 @@ def declared_by(*plans: Node) -> dict[str, Declaration]:
         isinstance(part, Calendar) or (isinstance(part, Duration) and part.timed) for n in nodes for part in parts(n)
     )
     return {node.name: _declared(node, nodes, plans, is_timed) for node in nodes if isinstance(node, Source)}
+
+
+def nullable_names(plan: Node) -> list[str]:
+    """The columns that a plan with a diagonal union reads. Any may be one of a source that never had a row."""
+    nodes = list(plan.walk())
+    if not any(isinstance(node, Union) and node.diagonal for node in nodes):
+        return []
+    modules = (part.module for node in nodes for part in parts(node) if isinstance(part, ModuleRef))
+    reads = {name for module in modules for name in getattr(module, "reads", None) or ()}
+    return sorted(reads.union(*map(_columns_in, nodes)) - LIFETIME)
 
 
 def _declared(source: Source, nodes: list[Node], plans: tuple[Node, ...], is_timed: bool) -> Declaration:

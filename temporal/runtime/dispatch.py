@@ -11,6 +11,7 @@ from temporal.model.errors import DataError, QueryError, TemporalError
 from temporal.model.time import BEGINNING
 from temporal.operators.failures import Failure
 from temporal.query.binary import Union
+from temporal.query.declarations import nullable_names
 from temporal.query.nodes import Source
 from temporal.query.numbering import NumberRows
 from temporal.runtime.failed_rows import reports
@@ -153,6 +154,7 @@ class Dispatcher:
                 continue
             for name, shape in (guess or {}).items():
                 self.sources[name].decoder.assume(shape)
+        self.retire_failed()
 
     def retire_failed(self) -> None:
         failed = [job for job in self.jobs if job.query.error is not None]
@@ -230,7 +232,9 @@ class Dispatcher:
         """
         errors, options = [], [sources[name].decoder.possible_shapes() for name in job.sources]
         if borrow and job.backlog:
-            options = [own or [shape for others in options for shape in others] for own in options]
+            borrowed = [shape for others in options for shape in others]
+            borrowed += [each.padded(names) for each in borrowed if (names := nullable_names(job.resolved))]
+            options = [own or borrowed for own in options]
         for shapes in itertools.product(*options):
             guess = dict(zip(job.sources, shapes, strict=True))
             try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -30,7 +31,8 @@ class Moment(NamedTuple):
 class TimedCalls:
     """`expire` is the gap after which a key starts afresh. Its pending timer still fires, but sets none beyond that."""
 
-    def __init__(self, module: udm.TimeSensitiveScan, clock: Clock, expire: int) -> None:
+    def __init__(self, module: udm.TimeSensitiveScan, clock: Clock, expire: int, copy: Callable[[Any], Any]) -> None:
+        self._copy = copy
         self._module, self._clock, self._show, self._expire = module, clock.for_modules(), clock.show, expire
         self._methods = {name: module_calls.step(module, name) for name in ("step", "on_timer")}
         self.cause = "event"
@@ -38,10 +40,10 @@ class TimedCalls:
 
     def step(self, moment: Moment | None, time: int, event: udm.Event | None, rows: list[Any]) -> Moment | None:
         """Fires the timers that are due, before and after the event if there is one. Adds the output to `rows`."""
-        if moment:
+        if moment and moment.timer <= time:
             moment = self._fired(moment, time, rows)
         if event is None:
-            return moment and moment._replace(time=time)
+            return moment and (moment if moment.time == time else moment._replace(time=time))
         self.cause = "event"
         state = self._call("step", moment.state if moment else self._module.create_state(), event, time, rows)
         return self._fired(self.moment(state, time, time, False), time, rows)
@@ -83,20 +85,31 @@ class TimedCalls:
         return moment
 
     def _call(self, name: str, state: Any, argument: Any, time: int, rows: list[Any]) -> Any:
-        state, events = as_step(next(self._methods[name])(state, argument, self._clock), name)
-        for event in events:
-            if not isinstance(event, udm.Event):
-                raise ContractError(f"{name} gave {repr(event)[:200]}, but must give udm.Event(start, end, payload).")
-            start, end = (_ticks(each, f"{name} gave an event with the time") for each in event[:2])
-            if start < time:
-                raise ContractError(
-                    f"{name} gave an event that starts at {self._show(max(start, -INFINITY))}, before its cause. "
-                    "Start it no earlier, and put an earlier time in its payload."
-                )
-            if not start < end <= INFINITY:
-                raise ContractError(f"{name} gave an event from {start} to {end}, but it must end after it starts.")
-            rows.append((start, end, event.payload))
+        """The usual results need no conversion. Each payload is copied at once, since the module may use it again."""
+        match next(self._methods[name])(state, argument, self._clock):
+            case (state, []):
+                pass
+            case (state, [udm.Event(int(start), int(end), payload)]) if (
+                type(payload) is dict and time <= start < end <= INFINITY
+            ):
+                rows.append((start, end, self._copy(payload)))
+            case returned:
+                state, events = as_step(returned, name)
+                rows += (self._checked(name, event, time) for event in events)
         return state
+
+    def _checked(self, name: str, event: Any, time: int) -> tuple[int, int, Any]:
+        if not isinstance(event, udm.Event):
+            raise ContractError(f"{name} gave {repr(event)[:200]}, but must give udm.Event(start, end, payload).")
+        start, end = (_ticks(each, f"{name} gave an event with the time") for each in event[:2])
+        if start < time:
+            raise ContractError(
+                f"{name} gave an event that starts at {self._show(max(start, -INFINITY))}, before its cause. "
+                "Start it no earlier, and put an earlier time in its payload."
+            )
+        if not start < end <= INFINITY:
+            raise ContractError(f"{name} gave an event from {start} to {end}, but it must end after it starts.")
+        return start, end, event.payload
 
 
 def _ticks(time: Any, subject: str) -> int:

@@ -46,7 +46,7 @@ class TimedScanOperator(ScanOperator):
 
     def __init__(self, node: Scan, upstream: Shape, emit: str, most_timers: int) -> None:
         super().__init__(node, upstream, emit)
-        self._calls = TimedCalls(self._feed.module, upstream.clock, self._expire)
+        self._calls = TimedCalls(self._feed.module, upstream.clock, self._expire, self._reader.copy)
         self._speculates, self._most_timers = emit != "final", most_timers
         self._timers = self.key_ctis.timers(lag=1)  # for each key, the timer that its last step has left
         self._reach = self._horizon = BEGINNING

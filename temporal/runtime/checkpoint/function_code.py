@@ -66,9 +66,10 @@ def require_settled(job: Job, vertices: list[Vertex], upgrades: Mapping[str, str
     for vertex in (each for each in vertices if each.node and not isinstance(each.node, _KEEP_RESULTS)):
         for name in sorted(upgrades.keys() & {each.name for each in functions_in(vertex.node)}):
             if any(standing.lifetimes(each) != [] for each in vertex.inputs):
+                mend = "Keep both registered" if isinstance(vertex.node, Transform) else "Run the old version"
                 raise SnapshotError(
                     f"Query {job.query.name!r} has another version of the function {name!r}{upgrades[name]}, which "
-                    f"cannot retract what the old one gave in: {vertex.label}. Run the old version until the CTI has "
+                    f"cannot retract what the old one gave in: {vertex.label}. {mend} until the CTI has "
                     "passed the events that can still change, or give the query a new name."
                 )
 

@@ -153,6 +153,15 @@ def test_a_diagonal_union_pads_with_nulls():
         tp.evaluate(a.union(b, diagonal=True).select("z"), rows)
 
 
+def test_a_source_that_never_had_a_row_loses_no_rows_of_the_other():
+    a, b, rows = POINTS, tp.points("b", time="t"), {"a": [{"t": 1, "x": 1}], "b": []}
+    assert tp.evaluate(a.union(b, diagonal=True).select("x", "y"), rows).to_pylist() == [
+        {"_start": 1, "_end": 2, "x": 1, "y": None}
+    ]
+    with pytest.raises(tp.QueryError, match="'b' never had a row"):
+        tp.evaluate(a.join(b, on="x", how="left").select("y"), rows)
+
+
 class Midnight(udm.TimeSensitiveScan):
     output = {"hour": int}
 

@@ -167,6 +167,27 @@ def test_partial_results_are_migrated_compiled_or_not(old, new):
     assert Service(TOTAL, old, at(1, 2, 12)).upgrade(new).finish(at(3)) == [3.0, 1.0]
 
 
+class Kinds(udm.MergeableUDA):
+    def create_state(self):
+        return set()
+
+    def add(self, state, values):
+        return state | set(values)
+
+    merge = add
+
+    def compute_result(self, state) -> int:
+        return len(state)
+
+
+def test_mergeable_states_are_migrated():
+    def add(self, state, values):
+        return state | set(map(str, values))
+
+    new = derived(Kinds, state_version=2, add=add, migrate=lambda self, state, _: set(map(str, state)))
+    assert Service(TOTAL, derived(Kinds), at(1, 12)).upgrade(new).finish([*at(2), {"t": 13, "v": 2}]) == [1, 2]
+
+
 def test_a_shorter_time_out_fires_no_earlier_than_the_cti():
     def after(gap):
         return derived(modules.Silence, next_timer=lambda self, state: state and state[0] + gap)
