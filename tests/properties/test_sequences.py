@@ -54,12 +54,15 @@ SCANS = [
     '(shared := a.group_by("k").scan(Previous)).union(shared.shift_time(1))',
     'a.group_by("k").scan(Silence)',
     'a.to_points().group_by("k", expire=1).scan(Silence).window(tp.Tumbling(4)).aggregate(n=agg.count())',
+    'a.select("k", "v").union(b.select("n", "k"), diagonal=True).where(col("n").is_null()).group_by("k").scan(Silence)',
+    'a.select("v").union(b.select("x", "k"), diagonal=True).select("k")',
+]
+# These beat every few ticks, so they do not suit a timestamp clock.
+PULSES = [
     'a.group_by("k").scan(Pulse)',
     'a.group_by("k", expire=5).scan(Pulse, order_by="x").where(col("k") == "p")',
     'a.to_points(at="end").shift_time(-2).scan(Pulse).scan(Silence)',
     'a.group_by("k").window(tp.Tumbling(8), timestamps="end").aggregate(v=agg.count()).group_by("k").scan(Pulse)',
-    'a.select("k", "v").union(b.select("n", "k"), diagonal=True).where(col("n").is_null()).group_by("k").scan(Silence)',
-    'a.select("v").union(b.select("x", "k"), diagonal=True).select("k")',
 ]
 
 # Every part of a random plan takes and gives the columns k, v and n, so any part can follow any other.
@@ -123,7 +126,7 @@ def random_plan(chance):
     return ".".join([*left, chance.choice(MEETINGS).format(".".join(right)), *after])
 
 
-@pytest.mark.parametrize("query", QUERIES + SCANS)
+@pytest.mark.parametrize("query", QUERIES + SCANS + PULSES)
 def test_operator(query):
     assert_matches_oracle(query, examples=7)
 

@@ -7,12 +7,14 @@ import pyarrow as pa
 import pytest
 
 import temporal as tp
+import udm
 from adapters.runner import FileSink, GrowingFile, Runner
 from adapters.runner.checkpoints import Checkpoint, CheckpointFolder
 from adapters.runner.ports import Staged
 from temporal import agg, col
 from tests.properties.backfilling import backfilled
 from tests.properties.modules import Previous
+from tests.temporal.runtime.checkpoint.test_upgrades import Cents, Units, derived
 
 HISTORY = pa.table({"t": [1, 12, 14, 17], "k": list("aaba")})
 
@@ -41,6 +43,18 @@ def test_rows_before_the_cut_are_passed_over_in_later_runs_too():
         file.write("12,a\n26,a\n")
     assert runner.run(until="end").rejected == 0
     assert lines("out.csv") == ["10,20,a,2", "10,20,b,1", "20,30,a,2"]
+
+
+def test_a_new_version_of_a_scan_takes_over_a_backfill():
+    def balances(module, version):
+        module = udm.Repository().register("m", version=version)(derived(module))
+        return tp.points("s", time="t").with_columns(v=1).scan(module)
+
+    _, snapshot = backfilled(balances(Units, "1"), {"s": HISTORY}, 15, random.Random(0))
+    with (folder := CheckpointFolder(Path("state"))).locked():
+        folder.save(Checkpoint(snapshot, {}, {}, Staged({}), 0, 0, is_finished=False))
+    Runner(balances(Cents, "2"), GrowingFile("live.csv"), FileSink("out.csv"), "state").run("end")
+    assert lines("out.csv") == ["17,18,400", "25,26,500"]
 
 
 def test_the_backfilled_query_is_found_among_several():
