@@ -1,7 +1,12 @@
+import inspect
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
+
+import temporal as tp
 
 PROGRAM = Path(__file__).with_name("typed_program.py")
 
@@ -16,3 +21,11 @@ def test_mypy_finds_each_planted_mistake_and_nothing_else():
     assert found == {(PROGRAM.name, number) for number, line in lines if line.endswith("# wrong")}, (
         done.stdout + done.stderr
     )
+
+
+@pytest.mark.parametrize("source", [tp.points, tp.intervals, tp.edges, tp.upserts, tp.changes])
+def test_each_source_spells_out_the_same_options_and_explains_every_argument(source):
+    parameters, shared = inspect.signature(source).parameters, inspect.signature(tp.points).parameters
+    options = [each for each in shared.values() if each.kind is each.KEYWORD_ONLY]
+    assert [parameters.get(each.name) for each in options] == options
+    assert set(re.findall(r"(?m)^ +(\w+): ", source.__doc__)) == parameters.keys()

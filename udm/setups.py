@@ -27,7 +27,7 @@ class Setup:
 
     def __init__(self, name: str, create: Callable[[], UDF]) -> None:
         self._name, self._create, self._lock = name, create, threading.Lock()
-        self._ready: dict[int, Callable[..., Any]] = {}  # by process, since a fork must not share a connection
+        self._ready: dict[int, UDF] = {}  # by process, since a fork must not share a connection
 
     def function(self) -> Callable[..., Any]:
         """Return the `__call__` of the instance, setting it up first if need be. A failure is not remembered."""
@@ -39,13 +39,14 @@ class Setup:
                     raise SetupError(
                         f"Module {self._name!r} raised {type(error).__name__} in its setup: {error}"
                     ) from error
-                self._ready[os.getpid()] = instance.__call__
+                self._ready[os.getpid()] = instance
         with _lock:
             _recent[self] = None
             _recent.move_to_end(self)
             if len(_recent) > KEPT_UNUSED:
                 _recent.popitem(last=False)
-        return self._ready[os.getpid()]
+        # Looked up each time, since a class that comes by value gets its methods and their globals with each task.
+        return self._ready[os.getpid()].__call__
 
 
 _setups = weakref.WeakValueDictionary[tuple[type, str], Setup]()
@@ -60,27 +61,42 @@ def setup_key(module: Any, params: Mapping[str, Any] | None) -> str | None:
     """
     if not isinstance(module, UDF) or type(module).setup is UDF.setup:
         return None
-    import cloudpickle  # importing udm stays light
-
-    try:
-        given = object.__getstate__(module) if params is None else sorted(params.items())
-        return hashlib.sha256(cloudpickle.dumps(given)).hexdigest()
-    except Exception:  # such a module stays in this process, where its identity will do
-        given = vars(module) if params is None else params
-        return repr([(name, id(value)) for name, value in sorted(given.items())])
+    given = _attributes(module) if params is None else params
+    return repr([params is None, *((name, _digest(given[name])) for name in sorted(given))])
 
 
 def setup_of(name: str, module: UDF, params: Mapping[str, Any] | None, key: str) -> Setup:
     """Return this process's set-up for the module, which runs only once its function is asked for."""
-    create = functools.partial(_copy, module) if params is None else functools.partial(type(module), **params)
+    if params is None:
+        create = functools.partial(_copy, type(module), _attributes(module))
+    else:
+        create = functools.partial(type(module), **params)
     with _lock:
         return _setups.setdefault((type(module), key), Setup(name, create))
 
 
-def _copy(instance: UDF) -> UDF:
+def _digest(value: Any) -> str | int:
+    """What cannot be pickled stays in this process, where its `Setup` keeps its id from being used again."""
+    import cloudpickle  # importing udm stays light
+
+    try:
+        return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
+    except Exception:
+        return id(value)
+
+
+def _attributes(instance: UDF) -> dict[str, Any]:
+    state: Any = object.__getstate__(instance)  # with slots, a pair
+    return {
+        name: value for part in (state if type(state) is tuple else [state]) for name, value in (part or {}).items()
+    }
+
+
+def _copy(kind: type[UDF], attributes: Mapping[str, Any]) -> UDF:
     """Deep where it can be, since `setup` may fill a dict that `__init__` made."""
-    twin = copy.copy(instance)
-    for name, value in getattr(instance, "__dict__", {}).items():
+    twin = object.__new__(kind)
+    for name, value in attributes.items():
         with contextlib.suppress(Exception):
-            vars(twin)[name] = copy.deepcopy(value, {id(instance): twin})
+            value = copy.deepcopy(value)
+        object.__setattr__(twin, name, value)
     return twin

@@ -16,6 +16,7 @@ import temporal as tp
 import udm
 from adapters import files
 from temporal import agg, col
+from tests.properties.natural_modules import Summarise
 from tests.temporal.support import CHANGES, POINTS, counted, refused, rows, series, started
 
 TENS = POINTS.window(tp.Tumbling(10))
@@ -256,18 +257,7 @@ def test_an_unannotated_function_is_a_condition_wherever_one_is_wanted(vectorize
 @pytest.mark.parametrize("argument", ["x", ["x", "n"], "nested", None])
 @pytest.mark.parametrize("spec", [tp.Tumbling(10), tp.Snapshot()])
 def test_remove_gets_the_nan_that_add_got_even_after_a_restore(argument, spec):
-    class Size(udm.IncrementalUDA):
-        def create_state(self):
-            return []
-
-        def add(self, state, values):
-            return state + values
-
-        def remove(self, state, values):
-            for value in values:
-                state.remove(value)
-            return state
-
+    class Size(Summarise):
         def compute_result(self, state) -> int:
             return len(state)
 

@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import pickle
 import threading
@@ -85,6 +86,24 @@ def test_each_set_of_parameters_has_its_own_set_up(scale):
     assert results(tp.call(instance, "x"), 1) == [5]
     instance.factor = 6
     assert (results(tp.call(instance, "x"), 1), instance.made) == ([6], {})
+
+
+def test_an_instance_with_slots_or_a_lock_is_told_apart_by_its_other_attributes():
+    @dataclasses.dataclass(slots=True)
+    class Total(udm.UDF):
+        parts: list
+        lock: object
+
+        def setup(self):
+            self.parts = sum(self.parts)
+
+        def __call__(self):
+            return self.parts
+
+    instance = Total([1], threading.Lock())
+    assert results(tp.call(instance), 0) == [1]
+    instance.parts.append(2)
+    assert results(tp.call(instance), 0) == [3]
 
 
 def test_a_search_over_parameters_does_not_keep_every_model():
