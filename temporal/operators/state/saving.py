@@ -18,15 +18,21 @@ from temporal.model.compiled import Ints
 from temporal.operators.base import saved_ints
 from temporal.operators.state.keyed_events import KeyedEvents, PayloadRuns
 from temporal.operators.state.keys import KeyTable
-from temporal.operators.state.sorted_runs import SortedRuns
+from temporal.operators.state.rows import RowStore
+from temporal.operators.state.sorted_runs import RunRows, SortedRuns
 
 
 def save_events(keys: KeyTable, store: SortedRuns | PayloadRuns, **fields: int) -> pa.Table:
     """All the events of a store, by key and start. `fields` names further fields of its runs to save."""
     runs = store if isinstance(store, SortedRuns) else store.runs
-    rows = runs.select(np.arange(runs.keys))
+    payloads = None if isinstance(store, SortedRuns) else store.payloads
+    return save_rows(keys, runs.select(np.arange(runs.keys)), payloads, **fields)
+
+
+def save_rows(keys: KeyTable, rows: RunRows, payloads: RowStore | None, **fields: int) -> pa.Table:
+    """As `save_events`, for rows whose `group` is their key."""
     times = {"start": rows.start, "end": rows.end} | {name: rows.fields[field] for name, field in fields.items()}
-    payload = {} if isinstance(store, SortedRuns) else store.payloads.chunked(rows.ref)
+    payload = {} if payloads is None else payloads.chunked(rows.ref)
     return pa.table(times | prefixed("key", keys.chunked_values(rows.group)) | prefixed("payload", payload))
 
 

@@ -8,17 +8,21 @@ from temporal.model.columns import Columns
 from temporal.model.compiled import Bools, Ints, kernel
 from temporal.model.ordering import run_starts
 from temporal.operators.base import Saved
-from temporal.operators.sequences.figures.frames import ALL_ROWS, Frame, Stretch
+from temporal.operators.sequences.figures.frames import ALL_ROWS, Frame, Source, Stretch
 from temporal.operators.state.rows import RowStore
 from temporal.operators.state.sorted_runs import RunView
 
 
 class Calculator:
-    """Computes figures for *subjects* from *members*. What it keeps of a member, it keeps under the member's ref."""
+    """Computes figures for *subjects* from *members*."""
 
     schema: pa.Schema
     frame: Frame
     """It is handed at least these members of each subject."""
+    has_slots = False
+    """Whether it keeps something of each member, under the member's slot."""
+    reads_payloads = False
+    """Whether it reads members that are settled."""
     rounded: tuple[str, ...] = ()
     """Others' figures whose last digits depend on the batching, and which change only where its own do."""
 
@@ -29,35 +33,36 @@ class Calculator:
     def admit(self, members: Stretch) -> None:
         """These members now follow the ones before them, in place of any that did."""
 
-    def compute(self, subjects: Stretch, members: RunView, payloads: RowStore) -> Columns:
+    def compute(self, subjects: Stretch, members: Source) -> Columns:
         raise NotImplementedError
 
     def discard(self, keys: Ints, members: RunView, payloads: RowStore, kept: Ints) -> None:
         """Each key's members before the place `kept` are about to be freed."""
 
-    def renumber(self, refs: Ints, count: int) -> None:
-        """Of `count` refs only these, which ascend, are left. They now count from 0."""
+    def release(self, slots: Ints) -> None:
+        """These slots will not be read until they are given to other members."""
 
-    def save(self, refs: Ints) -> Saved:
-        """What it knows of these settled members, if that does not follow from them."""
-        return {}
+    def save(self, slots: Ints) -> Saved:
+        raise NotImplementedError
 
-    def load(self, members: Stretch, refs: Ints, saved: Saved) -> None:
-        """Takes the settled members, and their refs in the order in which they were saved."""
-        self.admit(members)
+    def load(self, slots: Ints, capacity: int, saved: Saved | None) -> None:
+        """Only a checksum can have been left unsaved, as final output has none."""
+        raise NotImplementedError
 
 
 class Neighbours(Calculator):
     """`lag` and `lead`."""
 
+    reads_payloads = True
+
     def __init__(self, name: str, column: pa.Field, by: int) -> None:
         self._name, self._column, by = name, column.name, min(max(by, -ALL_ROWS), ALL_ROWS)
         self.schema, self.frame = pa.schema({name: column.type}), Frame(by, by, counts_rows=True)
 
-    def compute(self, subjects: Stretch, members: RunView, payloads: RowStore) -> Columns:
-        bounds = members.head, members.tail, subjects.first, subjects.stop
-        refs, exists = _neighbours(members.ref, *bounds, self.frame.first, len(subjects))
-        return {self._name: columns.masked(payloads.take(refs, [self._column])[self._column], exists)}
+    def compute(self, subjects: Stretch, members: Source) -> Columns:
+        bounds = members.view.head, members.view.tail, subjects.first, subjects.stop
+        refs, exists = _neighbours(members.view.ref, *bounds, self.frame.first, len(subjects))
+        return {self._name: columns.masked(members.payloads.take(refs, [self._column])[self._column], exists)}
 
 
 class TieRanks(Calculator):
@@ -66,7 +71,7 @@ class TieRanks(Calculator):
     def __init__(self, name: str) -> None:
         self.schema = pa.schema({name: pa.int64()})
 
-    def compute(self, subjects: Stretch, members: RunView, payloads: RowStore) -> Columns:
+    def compute(self, subjects: Stretch, members: Source) -> Columns:
         rows = np.arange(len(subjects))
         first_of_tie = np.maximum.accumulate(np.where(run_starts(subjects.group, subjects.start), rows, 0))
         return {self.schema.names[0]: columns.from_numpy(rows - first_of_tie, pa.int64())}

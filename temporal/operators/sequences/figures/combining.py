@@ -1,4 +1,4 @@
-"""Aggregates that combine partial results. Each member has a slot, which is its ref."""
+"""Aggregates that combine partial results. Each member has a slot for one."""
 
 from collections.abc import Mapping
 
@@ -14,9 +14,7 @@ from temporal.operators.aggregates.combiner import Arguments, Combiner
 from temporal.operators.aggregates.programs import NO_SLOT
 from temporal.operators.base import Saved
 from temporal.operators.sequences.figures.calculator import Calculator
-from temporal.operators.sequences.figures.frames import Frame, Stretch
-from temporal.operators.state.rows import RowStore
-from temporal.operators.state.sorted_runs import RunView
+from temporal.operators.sequences.figures.frames import Frame, Source, Stretch
 from temporal.operators.windows.slices.combining import combine_runs
 from temporal.query.aggregates import Aggregate
 from temporal.query.terms import Column
@@ -27,6 +25,8 @@ _SPARE_BITS = 26
 
 
 class _Combining(Calculator):
+    has_slots = True
+
     def __init__(self, combiner: Combiner, frame: Frame) -> None:
         self._combiner, self.schema, self.frame = combiner, combiner.schema, frame
 
@@ -34,15 +34,21 @@ class _Combining(Calculator):
     def nbytes(self) -> int:
         return self._combiner.nbytes
 
-    def renumber(self, refs: Ints, count: int) -> None:
-        nothing = np.full(len(refs), self._empty_slot(count))
-        self._combiner.run(np.stack([np.arange(len(refs)), refs, nothing], axis=1), count + 1, str)
-        self._combiner.forget(len(refs))
+    def release(self, slots: Ints) -> None:
+        self._combiner.release(slots)
+
+    def save(self, slots: Ints) -> Saved:
+        return self._combiner.save(slots)
+
+    def load(self, slots: Ints, capacity: int, saved: Saved | None) -> None:
+        self._combiner.clear(slots, capacity)
+        if saved is not None:
+            self._combiner.load(slots, saved)
 
     def _lift(self, members: Stretch) -> None:
         if len(members):
-            self._combiner.clear(members.refs, len(members.payloads))
-            self._combiner.add(members.refs, self._arguments(members.events), members.place)
+            self._combiner.clear(members.slots, members.source.pool.capacity)
+            self._combiner.add(members.slots, self._arguments(members.events), members.place)
 
     def _arguments(self, events: Batch) -> Batch:
         return events
@@ -63,24 +69,17 @@ class RunningTotals(_Combining):
         if len(members):
             self._lift(members)
             steps = self._steps(members)
-            self._combiner.run(steps, 0, lambda slot: members.place(int((members.refs == slot).argmax())))
+            self._combiner.run(steps, 0, lambda slot: members.place(int((members.slots == slot).argmax())))
 
-    def compute(self, subjects: Stretch, members: RunView, payloads: RowStore) -> Columns:
-        slots = subjects.refs if self._includes_own else self._steps(subjects)[:, 1].copy()
+    def compute(self, subjects: Stretch, members: Source) -> Columns:
+        slots = subjects.slots if self._includes_own else self._steps(subjects)[:, 1].copy()
         results = self._combiner.read(slots, subjects.place)
-        self._combiner.forget(len(payloads))
+        self._combiner.forget(members.pool.capacity)
         return results
 
-    def save(self, refs: Ints) -> Saved:
-        return self._combiner.save(refs)
-
-    def load(self, members: Stretch, refs: Ints, saved: Saved) -> None:
-        self._combiner.clear(refs, len(members.payloads))
-        self._combiner.load(refs, saved)
-
     def _steps(self, rows: Stretch) -> IntTable:
-        view, empty = rows.view, self._empty_slot(len(rows.payloads))
-        return _in_turn(view.ref, view.head, rows.first, rows.stop, empty, len(rows))
+        empty = self._empty_slot(rows.source.pool.capacity)
+        return _in_turn(rows.source.slot_of, rows.view.head, rows.first, rows.stop, empty, len(rows))
 
 
 class SlidingTotals(_Combining):
@@ -91,25 +90,25 @@ class SlidingTotals(_Combining):
         self._has_node = np.zeros(0, np.bool_)
 
     def admit(self, members: Stretch) -> None:
-        if len(members.payloads) > len(self._has_node):  # the nodes' slots follow the members', and so move
-            self._has_node = np.zeros(2 * len(members.payloads), np.bool_)
-        view = members.view
-        _drop_nodes(self._has_node, view.ref, view.head, view.origin, members.first, members.stop)
+        source, view = members.source, members.view
+        if source.pool.capacity > len(self._has_node):  # the nodes' slots follow the members', and so move
+            self._has_node = np.zeros(source.pool.capacity, np.bool_)
+        _drop_nodes(self._has_node, source.slot_of, view.head, view.origin, members.first, members.stop)
         self._lift(members)
 
-    def compute(self, subjects: Stretch, members: RunView, payloads: RowStore) -> Columns:
-        bounds = subjects.group, *self.frame.bounds(members, subjects)
+    def compute(self, subjects: Stretch, members: Source) -> Columns:
+        bounds, has_node = (subjects.group, *self.frame.bounds(members.view, subjects)), self._has_node
         slots, unused = combine_runs(
-            self._combiner, members.ref, self._has_node, members.origin, bounds, len(payloads), subjects.place
+            self._combiner, members.slot_of, has_node, members.view.origin, bounds, len(has_node), subjects.place
         )
         slots[slots == NO_SLOT] = self._empty_slot(unused)
         results = self._combiner.read(slots, subjects.place)
-        self._combiner.forget(2 * len(self._has_node))
+        self._combiner.forget(2 * len(has_node))
         return results
 
-    def renumber(self, refs: Ints, count: int) -> None:
-        super().renumber(refs, count)
-        self._has_node = np.zeros(min(len(self._has_node), 4 * count) if len(refs) else 0, np.bool_)
+    def release(self, slots: Ints) -> None:
+        if not self._combiner.is_flat:
+            self._combiner.release(np.append(slots, slots + len(self._has_node)) if len(self._has_node) else slots)
 
 
 class Checksums(SlidingTotals):
@@ -133,27 +132,27 @@ class Checksums(SlidingTotals):
 
 
 @kernel
-def _in_turn(ref: Ints, head: Ints, first: Ints, stop: Ints, empty: int, count: int) -> IntTable:
+def _in_turn(slot_of: Ints, head: Ints, first: Ints, stop: Ints, empty: int, count: int) -> IntTable:
     """The steps that combine each row's slot with that of the row before it."""
     steps, row = np.empty((count, 3), np.int64), np.uint64(0)
     for group in range(len(first)):
-        previous = ref[first[group] - 1] if first[group] > head[group] else empty
+        previous = slot_of[first[group] - 1] if first[group] > head[group] else empty
         for place in range(first[group], stop[group]):
-            own = ref[np.uint64(place)]
+            own = slot_of[np.uint64(place)]
             steps[row, 0], steps[row, 1], steps[row, 2] = own, previous, own
             previous, row = own, row + np.uint64(1)
     return steps
 
 
 @kernel
-def _drop_nodes(has_node: MutableBools, ref: Ints, head: Ints, origin: Ints, first: Ints, stop: Ints) -> None:
+def _drop_nodes(has_node: MutableBools, slot_of: Ints, head: Ints, origin: Ints, first: Ints, stop: Ints) -> None:
     """Drops the nodes that cover a place from `first` on: those filed there, and the ancestors filed before it."""
     for group in range(len(first)):
         for place in range(first[group], stop[group]):
-            has_node[np.uint64(ref[np.uint64(place)])] = False
+            has_node[np.uint64(slot_of[np.uint64(place)])] = False
         size, rank = 2, first[group] - origin[group]
         while size <= 2 * rank:
             filed = origin[group] + rank // size * size + size // 2
             if head[group] <= filed < first[group]:
-                has_node[ref[filed]] = False
+                has_node[slot_of[filed]] = False
             size *= 2

@@ -10,6 +10,7 @@ from temporal.model.batch import Batch
 from temporal.model.columns import gather
 from temporal.model.compiled import Ints, helper, kernel
 from temporal.model.time import BEGINNING, INFINITY
+from temporal.operators.sequences.figures.slots import SlotPool
 from temporal.operators.state.rows import RowStore
 from temporal.operators.state.run_searches import gallop
 from temporal.operators.state.searches import expand_ranges, saturating_add
@@ -19,35 +20,40 @@ ALL_ROWS = 1 << 62
 """More rows than any key has."""
 
 
-class Stretch:
-    """Consecutive events of some keys: those of `keys[g]` have the places from `first[g]` up to `stop[g]` in `view`."""
+class Source(NamedTuple):
+    """Some keys' events in place. By a place in the `view`, an admitted one has its slot in `slot_of`."""
 
-    def __init__(
-        self,
-        keys: Ints,
-        view: RunView,
-        bounds: tuple[Ints, Ints],
-        payloads: RowStore,
-        describe: Callable[[int, int], str],
-        *,
-        only_points: bool,
-    ) -> None:
-        self.keys, self.view, (self.first, self.stop), self.payloads = keys, view, bounds, payloads
-        self._describe, self._only_points = describe, only_points
-        self.group, self.places = expand_ranges(self.first, self.stop)
-        self.start, self.refs = gather(view.start, self.places), gather(view.ref, self.places)
+    view: RunView
+    payloads: RowStore
+    slot_of: Ints
+    pool: SlotPool
+    only_points: bool
+    describe: Callable[[int, int], str]
+    """Names the event of a key with a start, for an error message."""
+
+
+class Stretch:
+    """Consecutive events of some keys: those of `keys[g]` have the places from `first[g]` up to `stop[g]`."""
+
+    def __init__(self, source: Source, keys: Ints, first: Ints, stop: Ints) -> None:
+        self.source, self.view, self.keys, self.first, self.stop = source, source.view, keys, first, stop
+        self.group, self.places = expand_ranges(first, stop)
+        self.start = gather(self.view.start, self.places)
 
     def __len__(self) -> int:
         return len(self.places)
 
     @functools.cached_property
+    def slots(self) -> Ints:
+        return gather(self.source.slot_of, self.places)
+
+    @functools.cached_property
     def events(self) -> Batch:
-        end = None if self._only_points else gather(self.view.end, self.places)
-        return Batch(self.start, end, None, self.payloads.take(self.refs))
+        end = None if self.source.only_points else gather(self.view.end, self.places)
+        return Batch(self.start, end, None, self.source.payloads.take(gather(self.view.ref, self.places)))
 
     def place(self, row: int) -> str:
-        """For an error message."""
-        return self._describe(int(self.keys[self.group[row]]), int(self.start[row]))
+        return self.source.describe(int(self.keys[self.group[row]]), int(self.start[row]))
 
 
 class Frame(NamedTuple):
@@ -101,6 +107,17 @@ def _moved(time: int, ticks: int) -> int:
     return min(time, INFINITY - ticks) + ticks if ticks >= 0 else max(time, BEGINNING - ticks) + ticks
 
 
+@helper
+def _advance(start: Ints, at: int, tail: int, time: int) -> int:
+    """As `gallop`. Mostly few rows are passed, and counting those costs less than a branch that is mispredicted."""
+    if at + 4 < tail and start[np.uint64(at + 4)] >= time:
+        passed = 0
+        for ahead in range(4):
+            passed += start[np.uint64(at + ahead)] < time
+        return at + passed
+    return gallop(start, at, tail, time)
+
+
 @kernel
 def _by_time(start: Ints, head: Ints, tail: Ints, group: Ints, times: Ints, first: int, last: int) -> tuple[Ints, Ints]:
     low, high, least, stop = np.empty_like(times), np.empty_like(times), 0, 0
@@ -108,6 +125,6 @@ def _by_time(start: Ints, head: Ints, tail: Ints, group: Ints, times: Ints, firs
         own = np.uint64(group[row])
         if not row or group[row] != group[row - 1]:
             least = stop = head[own]
-        low[row] = least = gallop(start, least, tail[own], _moved(times[row], first))
-        high[row] = stop = gallop(start, max(stop, least), tail[own], _moved(times[row], last + 1))
+        low[row] = least = _advance(start, least, tail[own], _moved(times[row], first))
+        high[row] = stop = _advance(start, stop, tail[own], _moved(times[row], max(first, last + 1)))
     return low, high

@@ -18,7 +18,7 @@ from temporal.operators.module_calls import IncrementalCalls
 from temporal.operators.module_input import ArgumentGetter
 from temporal.operators.results import typed_results
 from temporal.operators.sequences.figures.calculator import Calculator
-from temporal.operators.sequences.figures.frames import Frame, Stretch
+from temporal.operators.sequences.figures.frames import Frame, Source, Stretch
 from temporal.operators.state.rows import RowStore
 from temporal.operators.state.searches import expand_ranges, saturating_add
 from temporal.operators.state.sorted_runs import RunView
@@ -32,6 +32,8 @@ from temporal.query.aggregates import Aggregate
 class ListedFrames(Calculator):
     """Hands over all the members of each frame. A time-sensitive module sees the frame's span as its window."""
 
+    reads_payloads = True
+
     def __init__(self, aggregates: Mapping[str, Aggregate], arguments: Arguments, frame: Frame, clock: Clock) -> None:
         self._aggregation = Aggregation(
             aggregates,
@@ -42,16 +44,16 @@ class ListedFrames(Calculator):
         self.schema, self.frame = self._aggregation.schema, frame
         self._names = list(dict.fromkeys(name for each in aggregates.values() for name in arguments.reads(each)))
 
-    def compute(self, subjects: Stretch, members: RunView, payloads: RowStore) -> Columns:
-        low, high = self.frame.bounds(members, subjects)
+    def compute(self, subjects: Stretch, members: Source) -> Columns:
+        (low, high), starts = self.frame.bounds(members.view, subjects), members.view.start
         if self.frame.counts_rows:
-            start, end = members.start.take(low, mode="clip"), members.start.take(high - 1, mode="clip") + 1
+            start, end = starts.take(low, mode="clip"), starts.take(high - 1, mode="clip") + 1
         else:
             start, end = (saturating_add(subjects.start, by) for by in (self.frame.first, self.frame.last + 1))
         results = []
         for first, stop in parts_of_lists(high - low):
             bounds, rows = np.append(0, np.cumsum((high - low)[first:stop])), slice(first, stop)
-            events = _events(members, payloads, expand_ranges(low[rows], high[rows])[1], self._names)
+            events = _events(members.view, members.payloads, expand_ranges(low[rows], high[rows])[1], self._names)
             place = functools.partial(_place_from, subjects.place, first)
             results.append(self._aggregation.of_lists(MemberLists(start[rows], end[rows], bounds, events, place)))
         return columns.concatenate(results)
@@ -62,6 +64,8 @@ class RollingFrames(Calculator):
 
     The states follow from the members, so they are never saved. One is begun afresh if a change falls within it.
     """
+
+    reads_payloads = True
 
     def __init__(self, name: str, aggregate: Aggregate, arguments: Arguments, frame: Frame) -> None:
         self._feed, self._names, self.frame = arguments.feed(aggregate), arguments.reads(aggregate), frame
@@ -76,9 +80,9 @@ class RollingFrames(Calculator):
         self._held = grown(self._held, int(members.keys.max(initial=-1)) + 1, 0)
         self._drop(members.keys[members.first - members.view.origin < self._held[members.keys, 1]])
 
-    def compute(self, subjects: Stretch, members: RunView, payloads: RowStore) -> Columns:
-        low, high = self.frame.bounds(members, subjects)
-        results = self._roll(subjects.keys, subjects.group, (low, high), members, payloads, subjects.place)
+    def compute(self, subjects: Stretch, members: Source) -> Columns:
+        low, high = self.frame.bounds(members.view, subjects)
+        results = self._roll(subjects.keys, subjects.group, (low, high), members.view, members.payloads, subjects.place)
         (field,) = self.schema
         return {field.name: typed_results(self._feed.name, results, field.type, subjects.place)}
 

@@ -40,6 +40,7 @@ from temporal.query.figures import Figures, WindowJoin
 from temporal.query.nodes import EPISODE
 from temporal.query.per_key import settling_column
 
+_STORES = "events", "right events"
 _AT_THE_END = INFINITY - 1
 """When a key is due that has state, but nothing to do before the end of time."""
 
@@ -88,8 +89,8 @@ class FigureOperator(Operator):
         """For each key, the least frontier at which it needs a visit."""
         self._holds = self._key_ctis.holds()
         """For each key, the start of its first unsettled subject."""
-        self._settled, self._stale = np.zeros(0, np.int64), np.zeros(0, np.int64)
-        """For each key, the time before which its figures are final, and that from which they are stale."""
+        self._stale = np.zeros(0, np.int64)
+        """For each key, the time from which its speculative figures are out of date."""
         self._stale_until = BEGINNING
         self._moves: list[Batch] = []
 
@@ -122,37 +123,33 @@ class FigureOperator(Operator):
 
     def state_size(self) -> tuple[int, int]:
         parts: list[Any] = [*self._stores, self._shown, self._keys]
-        return sum(map(len, parts)), sum(each.nbytes for each in (*parts, self._due, self._holds, self._settled))
+        return sum(map(len, parts)), sum(each.nbytes for each in (*parts, self._due, self._holds, self._stale))
 
     def save(self) -> Saved:
-        saved = {"events": self._subjects.save(self._settled), "shown": save_events(self._keys, self._shown)}
-        if self._members is not self._subjects:
-            saved["members"] = self._members.save(np.full_like(self._settled, BEGINNING))
-        return saved | self._key_ctis.save()
+        stores = {name: store.save() for name, store in zip(_STORES, self._stores, strict=False)}
+        return stores | {"shown": save_events(self._keys, self._shown)} | self._key_ctis.save()
 
     def load(self, saved: Saved) -> None:
         self._key_ctis.load(saved)
-        if self._members is not self._subjects:
-            self._members.load(saved["members"])
-        keys, settled, unsettled = self._subjects.load(saved["events"])
+        for name, store in zip(_STORES, self._stores, strict=False):
+            store.load(saved[name])
         load_events(self._keys, self._shown, saved["shown"])
         self._reserve()
-        self._settled[keys], self._stale[keys], self._stale_until = settled, unsettled, INFINITY
-        self._holds.set(keys, unsettled)
-        self._due.wake(self._keys.ids())
+        keys = self._keys.ids()
+        self._hold(keys, self._subjects.runs.view(keys))
+        self._stale[keys], self._stale_until = self._holds.times(keys), INFINITY
+        self._due.wake(keys)
 
     def _reserve(self) -> None:
-        if (capacity := self._keys.capacity) > len(self._settled):
-            self._settled, self._stale = (
-                grown(self._settled, capacity, BEGINNING),
-                grown(self._stale, capacity, INFINITY),
-            )
+        if (capacity := self._keys.capacity) > len(self._stale):
+            self._stale = grown(self._stale, capacity, INFINITY)
             parts: list[Any] = [self._shown.runs, self._due, self._holds, *self._stores]
             for part in parts:
-                part.reserve(len(self._settled))
+                part.reserve(len(self._stale))
 
     def _move_ends(self, ids: Ints, moves: Batch) -> None:
-        move_ends(self._subjects, ids, moves, self._passed)
+        waits = moves.start >= self._subjects.settled[ids]
+        move_ends(self._subjects, ids[waits], moves.where(waits), self._passed)
         self._moves.append(move_ends(self._shown, ids, moves, self._passed))
         self._due.bring_forward(ids, _after(moves.end))
 
@@ -184,7 +181,7 @@ class FigureOperator(Operator):
         if not self._is_final or len(self._subjects) <= NOTES_AT_ONCE:
             return keys, frontiers
         view = self._subjects.runs.view(keys)
-        first, stop = view.rows_from(self._settled[keys]), view.rows_from(frontiers)
+        first, stop = view.rows_from(self._subjects.settled[keys]), view.rows_from(frontiers)
         total = np.cumsum(np.maximum(stop - first, 0))
         if (last := int(np.searchsorted(total, NOTES_AT_ONCE, "right"))) < len(keys):
             cut = view.start[stop[last] - (total[last] - NOTES_AT_ONCE)] + 1
@@ -199,12 +196,15 @@ class FigureOperator(Operator):
         admitted = self._members.admit(keys, members, until)
         closes = self._closing_times(subjects)
         is_closed = (closes < frontier) | (frontier == INFINITY)
-        settled = np.maximum(self._settled[keys], np.where(is_closed, frontier, self._back(subjects, frontier)))
+        settled = np.maximum(
+            self._subjects.settled[keys], np.where(is_closed, frontier, self._back(subjects, frontier))
+        )
         if self._is_final:
-            output = self._give(keys, subjects, members, self._settled[keys], settled, admitted)
+            output = self._give(keys, subjects, self._subjects.settled[keys], settled, admitted)
         else:
-            output = self._revise(keys, subjects, members, admitted)
-        self._settled[keys] = settled
+            output = self._revise(keys, subjects, admitted)
+        self._members.settled[keys] = np.maximum(self._members.settled[keys], shifted(settled, self._reach))
+        self._subjects.settled[keys] = settled
         self._hold(keys, subjects)
 
         due = np.minimum(closes, starts_at(subjects, subjects.rows_from(frontier)))
@@ -217,7 +217,7 @@ class FigureOperator(Operator):
         return output
 
     def _hold(self, keys: Ints, subjects: RunView) -> None:
-        self._holds.set(keys, starts_at(subjects, subjects.rows_from(self._settled[keys])))
+        self._holds.set(keys, starts_at(subjects, subjects.rows_from(self._subjects.settled[keys])))
 
     def _closing_times(self, subjects: RunView) -> Ints:
         """For each key, the last time at which an event can still join it."""
@@ -232,7 +232,7 @@ class FigureOperator(Operator):
         return np.minimum(times, starts_at(subjects, np.maximum(subjects.rows_from(times) - self._lead, subjects.head)))
 
     def _computed(
-        self, keys: Ints, subjects: RunView, members: RunView, times: tuple[Ints, Ints], admitted: Stretch
+        self, keys: Ints, subjects: RunView, times: tuple[Ints, Ints], admitted: Stretch
     ) -> tuple[Stretch, Batch]:
         """The subjects that start between two times, and their output."""
         first, stop = map(subjects.rows_from, times)
@@ -241,22 +241,22 @@ class FigureOperator(Operator):
         schema = self._shown.payloads.schema
         if not len(rows):
             return rows, Batch.empty(schema)
-        payload = rows.events.payload | self._members.figures(rows, members)
+        payload = rows.events.payload | self._members.figures(rows, admitted.source)
         return rows, rows.events.with_payload({name: payload[name] for name in schema.names})
 
-    def _give(
-        self, keys: Ints, subjects: RunView, members: RunView, since: Ints, until: Ints, admitted: Stretch
-    ) -> list[Batch]:
-        rows, output = self._computed(keys, subjects, members, (since, until), admitted)
+    def _give(self, keys: Ints, subjects: RunView, since: Ints, until: Ints, admitted: Stretch) -> list[Batch]:
+        rows, output = self._computed(keys, subjects, (since, until), admitted)
         if self._ends_move:
             self._shown.add(keys[rows.group], output)
         return [output]
 
-    def _revise(self, keys: Ints, subjects: RunView, members: RunView, admitted: Stretch) -> list[Batch]:
+    def _revise(self, keys: Ints, subjects: RunView, admitted: Stretch) -> list[Batch]:
         stale, until, shown = self._stale[keys], np.full(len(keys), self._stale_until), self._shown.runs.view(keys)
-        since = np.where(stale == INFINITY, INFINITY, np.maximum(self._back(subjects, stale), self._settled[keys]))
+        since = np.where(
+            stale == INFINITY, INFINITY, np.maximum(self._back(subjects, stale), self._subjects.settled[keys])
+        )
         self._stale[keys] = INFINITY
-        _, after = self._computed(keys, subjects, members, (since, until), admitted)
+        _, after = self._computed(keys, subjects, (since, until), admitted)
         before = self._shown.events(self._shown.runs.at(*expand_ranges(shown.rows_from(since), shown.rows_from(until))))
         changes = corrections(before, after, self._rounded)
         self._shown.apply(self.encode(changes), changes)
@@ -276,7 +276,8 @@ class FigureOperator(Operator):
         is_empty = sum(each.runs.sizes(keys) for each in (*self._stores, self._shown)) == 0
         self._due.set(keys, np.where(is_empty, INFINITY, _after(passed)))
         if len(empty := keys[is_empty]):
-            self._settled[empty] = BEGINNING
+            for store in self._stores:
+                store.settled[empty] = BEGINNING
             self._keys.release(empty)
 
     def _narrowed(self, output: Batch) -> Batch:

@@ -13,9 +13,7 @@ from temporal.model.time import BEGINNING, Clock
 from temporal.operators.aggregates.partials import as_floats
 from temporal.operators.base import Saved, saved_ints
 from temporal.operators.sequences.figures.calculator import Calculator
-from temporal.operators.sequences.figures.frames import Frame, Stretch
-from temporal.operators.state.rows import RowStore
-from temporal.operators.state.sorted_runs import RunView
+from temporal.operators.sequences.figures.frames import Frame, Source, Stretch
 from temporal.query.figure_terms import Smoothed
 
 _MEAN, _TIME = range(2)
@@ -26,6 +24,7 @@ class ExponentialMeans(Calculator):
     """Keeps for each member the mean so far, and the time of the last value in it."""
 
     frame = Frame(-1, 0, counts_rows=True)
+    has_slots = True
 
     def __init__(self, name: str, figure: Smoothed, column: pa.Field, clock: Clock) -> None:
         if not (columns.is_number(column.type) or column.type in (pa.bool_(), pa.null())):
@@ -42,34 +41,31 @@ class ExponentialMeans(Calculator):
         return self._table.nbytes
 
     def admit(self, members: Stretch) -> None:
-        self._table, view = grown(self._table, len(members.payloads), 0), members.view
+        self._table, view = grown(self._table, members.source.pool.capacity, 0), members.view
         values = members.events.payload[self._column]
-        places = view.start, view.ref, view.head, members.first, members.stop
+        places = view.start, members.source.slot_of, view.head, members.first, members.stop
         _smooth(self._table, *places, as_floats(values), columns.validity(values), self._alpha, self._rate)
 
-    def compute(self, subjects: Stretch, members: RunView, payloads: RowStore) -> Columns:
-        mean, time = (columns.gather_field(self._table, field, subjects.refs) for field in (_MEAN, _TIME))
+    def compute(self, subjects: Stretch, members: Source) -> Columns:
+        mean, time = (columns.gather_field(self._table, field, subjects.slots) for field in (_MEAN, _TIME))
         return {self.schema.names[0]: columns.from_numpy(mean, pa.float64(), time != _NO_VALUE)}
 
-    def renumber(self, refs: Ints, count: int) -> None:
-        self._table = grown(self._table, count, 0)
-        self._table[: len(refs)] = self._table[refs]
-
-    def save(self, refs: Ints) -> Saved:
-        mean, time = self._table[refs].T.copy()
+    def save(self, slots: Ints) -> Saved:
+        mean, time = self._table[slots].T.copy()
         return {"means": pa.table({"mean": mean.view(np.float64), "time": time})}
 
-    def load(self, members: Stretch, refs: Ints, saved: Saved) -> None:
-        self._table = grown(self._table, len(members.payloads), 0)
-        self._table[refs, _MEAN] = np.array(saved["means"]["mean"], np.float64).view(np.int64)
-        self._table[refs, _TIME] = saved_ints(saved["means"], "time")
+    def load(self, slots: Ints, capacity: int, saved: Saved | None) -> None:
+        assert saved is not None
+        self._table = grown(self._table, capacity, 0)
+        self._table[slots, _MEAN] = np.array(saved["means"]["mean"], np.float64).view(np.int64)
+        self._table[slots, _TIME] = saved_ints(saved["means"], "time")
 
 
 @kernel
 def _smooth(
     table: MutableIntTable,
     start: Ints,
-    ref: Ints,
+    slot_of: Ints,
     head: Ints,
     first: Ints,
     stop: Ints,
@@ -83,7 +79,7 @@ def _smooth(
     for group in range(len(first)):
         mean, time = 0.0, _NO_VALUE
         if head[group] < first[group] < stop[group]:
-            mean, time = means[ref[first[group] - 1], _MEAN], table[ref[first[group] - 1], _TIME]
+            mean, time = means[slot_of[first[group] - 1], _MEAN], table[slot_of[first[group] - 1], _TIME]
         for place in range(first[group], stop[group]):
             if valid[row]:
                 share = -math.expm1(-rate * (np.uint64(start[place]) - np.uint64(time))) if rate else alpha
@@ -92,4 +88,4 @@ def _smooth(
                 elif share and mean != values[row]:
                     mean = (1 - share) * mean + share * values[row]
                 time = start[place]
-            means[ref[place], _MEAN], table[ref[place], _TIME], row = mean, time, row + 1
+            means[slot_of[place], _MEAN], table[slot_of[place], _TIME], row = mean, time, row + 1

@@ -8,18 +8,26 @@ is subtracted unless that is exact.
 
 import numpy as np
 
-from temporal.model.compiled import Ints, IntTable, MutableBools, MutableIntTable, helper, kernel
+from temporal.model.compiled import Ints, IntTable, MutableBools, MutableInts, MutableIntTable, helper, kernel
 from temporal.operators.aggregates.programs import NO_SLOT
+
+_MANY_RUNS = 3
+
+
+@helper
+def _step(steps: MutableIntTable, count: int, target: int, left: int, right: int) -> tuple[int, int]:
+    """Returns the new count of steps, and the slot that holds the combination."""
+    at = np.uint64(count)
+    steps[at, 0], steps[at, 1], steps[at, 2] = target, left, right
+    return count + 1, target
 
 
 @helper
 def _join(steps: MutableIntTable, count: int, target: int, left: int, right: int) -> tuple[int, int]:
-    """Returns the new count of steps, and the slot that holds the combination."""
+    """As `_step`, where a side may be missing."""
     if left == NO_SLOT or right == NO_SLOT:
         return count, max(left, right)
-    at = np.uint64(count)
-    steps[at, 0], steps[at, 1], steps[at, 2] = target, left, right
-    return count + 1, target
+    return _step(steps, count, target, left, right)
 
 
 @helper
@@ -78,6 +86,39 @@ def _overlap_until(group: Ints, low: Ints, high: Ints, first: int, shares: bool)
     return stop
 
 
+@helper
+def _slice_by_slice(
+    steps: MutableIntTable,
+    count: int,
+    slices: Ints,
+    low: Ints,
+    high: Ints,
+    runs: tuple[int, int],
+    shared: int,
+    results: MutableInts,
+    scratch: int,
+    unused: int,
+) -> tuple[int, int]:
+    """Extends the slot that some runs have `shared` to either side, a slice at a time, and joins a pair for each run.
+
+    Where the runs are about as many as those slices, this is quicker than a range for each, as no branch is in doubt.
+    """
+    first, stop = runs
+    left, right, total = low[stop - 1], high[first], shared
+    for at in range(left - 1, low[first] - 1, -1):
+        count, total = _step(steps, count, unused + left - 1 - at, slices[np.uint64(at)], total)
+    later, total = unused + left - low[first], slices[np.uint64(min(right, high[stop - 1] - 1))]
+    nearest = total
+    for at in range(right + 1, high[stop - 1]):
+        count, total = _step(steps, count, later + at - right, total, slices[np.uint64(at)])
+    for run in range(np.uint64(first), np.uint64(stop)):
+        results[run] = shared if low[run] == left else unused + left - 1 - low[run]
+        if high[run] > right:
+            rest = nearest if high[run] == right + 1 else later + high[run] - 1 - right
+            count, results[run] = _step(steps, count, scratch + int(run), results[run], rest)
+    return count, later + high[stop - 1] - right
+
+
 @kernel
 def combine_ranges(
     slices: Ints, made: MutableBools, origins: Ints, group: Ints, low: Ints, high: Ints, rows: int, shares: bool
@@ -101,6 +142,17 @@ def combine_ranges(
     count, first, scratch, unused = 0, 0, 2 * len(made), 2 * len(made) + len(low)
     while first < len(low):
         stop, origin = _overlap_until(group, low, high, first, shares), origins[group[first]]
+        edges = low[stop - 1] - low[first] + high[stop - 1] - high[first]
+        if stop - first >= _MANY_RUNS and edges <= 3 * (stop - first):
+            # The first run's own slot is free, since that run ends with what is shared.
+            count, total = _range(
+                steps, count, slices, made, origin, low[stop - 1], high[first], NO_SLOT, scratch + first
+            )
+            count, unused = _slice_by_slice(
+                steps, count, slices, low, high, (first, stop), total, results, scratch, unused
+            )
+            first = stop
+            continue
         total, bound = NO_SLOT, high[first]
         for run in range(stop - 1, first - 1, -1):
             count, piece = _range(steps, count, slices, made, origin, low[run], bound, NO_SLOT, scratch + run)
