@@ -230,7 +230,9 @@ def take(columns: Columns, rows: Ints) -> Columns:
 def masked(column: pa.Array, keep: Bools) -> pa.Array:
     """The column, with nulls where it is not kept."""
     if column.type.id in _WORD_TYPES:
-        return from_numpy(raw_values(column, np.int64), column.type, keep & validity(column))
+        return from_numpy(
+            raw_values(column, np.int64), column.type, keep & validity(column) if column.null_count else keep
+        )
     return column if keep.all() else column.take(from_numpy(np.arange(len(keep)), pa.int64(), keep))
 
 

@@ -19,7 +19,7 @@ from temporal.operators.patterns.windowed import build_window_match
 from temporal.operators.sequences.coverage import MergeOperator
 from temporal.operators.sequences.edges import EdgesOperator
 from temporal.operators.sequences.episodes import EpisodesOperator
-from temporal.operators.sequences.figures.operator import GroupFigures
+from temporal.operators.sequences.figures.group import GroupFigures
 from temporal.operators.sequences.fill import FillOperator
 from temporal.operators.sequences.scan import ScanOperator
 from temporal.operators.sequences.selection import FirstWithin, Greatest

@@ -138,6 +138,9 @@ OPERATORS = {
     "full join": counted(SPANS.join(OTHERS.with_duration(5), on="k", how="full").group_by("k")),
     "as-of join": SPANS.asof_join(OTHERS, on="k", tolerance=9).select("k", "v_right"),
     "forward as-of join": POINTS.asof_join(tp.points("o", time="t", order_by="v"), on="k", direction="forward"),
+    "figures": SPANS.group_by("k").with_columns(a=col("v").lag(), b=col("v").lead(), c=agg.sum("v").over(9).lag()),
+    "expiring figures": POINTS.group_by("k", expire=4).select(n=agg.count().over(), m=agg.max("v").over(tp.Rows(3))),
+    "window join": SPANS.window_join(OTHERS, on="k", before=6, after=2).aggregate(n=agg.count(), w=agg.last("v")),
     "clip": SPANS.clip_by(OTHERS, on="k"),
 }
 

@@ -7,7 +7,14 @@ import pyarrow as pa
 import pytest
 
 import temporal as tp
-from tests.properties import test_modules, test_more_windows, test_patterns, test_sequences, test_two_streams
+from tests.properties import (
+    test_figures,
+    test_modules,
+    test_more_windows,
+    test_patterns,
+    test_sequences,
+    test_two_streams,
+)
 from tests.properties.backfilling import assert_backfills, assert_carries_on
 from tests.properties.harness import EXAMPLES, SEED
 from tests.properties.scenarios import build
@@ -29,6 +36,8 @@ CHOSEN = [
     'a.asof_join(b, on="k", strict=True)',
     'a.asof_join(b, on="k", direction="forward", tolerance=6)',
     f"{KEYED}.scan(Trail)",
+    f'{KEYED}.with_columns(y=col("v").lead(), z=agg.sum("n").over(), w=agg.mean("x").over(4).lag())',
+    'a.window_join(b, on="k", before=5, after=2).aggregate(c=agg.count(), f=agg.first("v"))',
     f"{KEYED}.scan(Pulse)",
 ]
 SESSIONS = f'{KEYED}.window(tp.Session(9)).{TOTALS}.select("k", "v")'
@@ -40,6 +49,8 @@ ENDS_MOVE_ONLY_IN_EARLY_OUTPUT = [
     '.window(tp.Tumbling(6), members="start").aggregate(f=agg.first("v"), c=agg.count())',
 ]
 OTHERS = [
+    *test_figures.FIGURES,
+    *test_figures.JOINS,
     *test_modules.OTHER_QUERIES,
     *test_more_windows.PLANS,
     *test_patterns.QUERIES,

@@ -64,6 +64,9 @@ STEPS = [
         f'X.band_join(Y, on="k", before=2, after=4, how="left", time="{time}").select("k", v=col("v_right"))'
         for time in ("later", "left", "right")
     ),
+    'X.group_by("k").with_columns(v=agg.sum("v").over(5, closed="both"))',
+    'X.group_by("k", expire=4).with_columns(v=col("v").lead() + agg.count().over(3))',
+    *(f'X.window_join(Y, on="k", before={before}, after=3){SUM}' for before in (4, -2)),
 ]
 START, CAUGHT_UP, END = 30, 95, 120
 

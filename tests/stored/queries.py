@@ -125,6 +125,16 @@ QUERIES = {
     "unnested": counted(
         POINTS.select(s=tp.call(natural_modules.Neighbours, "v", reach=1)).unnest("s").group_by("least"), tp.Tumbling(9)
     ),
+    "lags-and-totals": BY_KEY.with_columns(
+        step=col("v") - col("v").lag(),
+        after=col("v").lag().lead(2),
+        total=agg.sum("v").over(),
+        smooth=col("v").ewm_mean(alpha=0.5),
+    ),
+    "trailing-over": SPANS.group_by("k", expire=5).with_columns(
+        most=agg.max("v").over(tp.Rows(3)), middle=agg.median("v").over(9)
+    ),
+    "window-join": POINTS.window_join(OTHERS, on="k", before=8, after=1).aggregate(n=agg.count(), s=agg.sum("v")),
     "consumed": BY_KEY.window(tp.Hopping(20, 5)).match(
         "a b", RISE, {"n": agg.count()}, contiguity="skip", consume="all"
     ),

@@ -20,6 +20,7 @@ from temporal.operators.sequences.figures.operator import FigureOperator
 from temporal.operators.sequences.figures.store import OrderedEvents
 from temporal.operators.spans.lifetimes import points_at_starts
 from temporal.query.figures import WindowJoin
+from temporal.query.nodes import Traits
 from temporal.query.per_key import key_columns
 
 
@@ -35,11 +36,9 @@ class WindowJoinOperator(FigureOperator):
         calculators = of_aggregates(dict(node.figures), frame, arguments, clock, emit)
         read = node.argument_columns.values()
         stored = Shape(pa.schema([each for each in right.schema if node.reads_whole_rows or each.name in read]), clock)
-        members = OrderedEvents(stored, keys, calculators, order if node.needs_order else None, only_points=True)
-        subjects, self._key_columns = (
-            OrderedEvents(left, keys, only_points=traits.only_points),
-            key_columns(node).inputs,
-        )
+        points = Traits(node.right.traits(emit).revisions, only_points=True)
+        members = OrderedEvents(stored, keys, calculators, order if node.needs_order else None, traits=points)
+        subjects, self._key_columns = OrderedEvents(left, keys, traits=traits), key_columns(node).inputs
         super().__init__(node, left, keys, [subjects, members], emit, keys.name_of(*self._key_columns))
         self._reach = frame.last
 

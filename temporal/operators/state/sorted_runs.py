@@ -106,7 +106,7 @@ class SortedRuns:
         self._stretches = grown(self._stretches, keys, 0)
 
     def insert(self, keys: Ints, *fields: Ints) -> None:
-        """It keeps these arrays. Fields after the last one given are left undefined."""
+        """It keeps these arrays. An empty field, and those after the last one given, are left undefined."""
         if len(keys):
             self._waiting.append((keys, *fields))
             self._count += len(keys)
@@ -212,7 +212,8 @@ class SortedRuns:
         order = NO_INTS if in_order else sort_order(NO_INTS, start)
         self._used, places = _open_places(self._arena, self._stretches, self._used, touched, keys, start, order)
         for field, values in enumerate(fields):
-            self.overwrite(field, places, values)
+            if len(values):
+                self.overwrite(field, places, values)
 
     def _repack(self, room: int) -> None:
         held = int((self._stretches[:, _TAIL] - self._stretches[:, _HEAD]).sum())

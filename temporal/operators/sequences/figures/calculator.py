@@ -9,8 +9,6 @@ from temporal.model.compiled import Bools, Ints, kernel
 from temporal.model.ordering import run_starts
 from temporal.operators.base import Saved
 from temporal.operators.sequences.figures.frames import ALL_ROWS, Frame, Source, Stretch
-from temporal.operators.state.rows import RowStore
-from temporal.operators.state.sorted_runs import RunView
 
 
 class Calculator:
@@ -36,7 +34,7 @@ class Calculator:
     def compute(self, subjects: Stretch, members: Source) -> Columns:
         raise NotImplementedError
 
-    def discard(self, keys: Ints, members: RunView, payloads: RowStore, kept: Ints) -> None:
+    def discard(self, keys: Ints, members: Source, kept: Ints) -> None:
         """Each key's members before the place `kept` are about to be freed."""
 
     def release(self, slots: Ints) -> None:

@@ -13,7 +13,7 @@ from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.sequences.figures.slots import SlotPool
 from temporal.operators.state.rows import RowStore
 from temporal.operators.state.run_searches import gallop
-from temporal.operators.state.searches import expand_ranges, saturating_add
+from temporal.operators.state.searches import saturating_add
 from temporal.operators.state.sorted_runs import RunView
 
 ALL_ROWS = 1 << 62
@@ -31,26 +31,35 @@ class Source(NamedTuple):
     describe: Callable[[int, int], str]
     """Names the event of a key with a start, for an error message."""
 
+    def events(self, places: Ints, names: list[str] | None = None) -> Batch:
+        end = None if self.only_points else gather(self.view.end, places)
+        return Batch(
+            gather(self.view.start, places), end, None, self.payloads.take(gather(self.view.ref, places), names)
+        )
+
 
 class Stretch:
     """Consecutive events of some keys: those of `keys[g]` have the places from `first[g]` up to `stop[g]`."""
 
     def __init__(self, source: Source, keys: Ints, first: Ints, stop: Ints) -> None:
         self.source, self.view, self.keys, self.first, self.stop = source, source.view, keys, first, stop
-        self.group, self.places = expand_ranges(first, stop)
-        self.start = gather(self.view.start, self.places)
+        self.start = _in_ranges(self.view.start, first, stop)
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.start)
+
+    @functools.cached_property
+    def group(self) -> Ints:
+        return np.arange(len(self.keys)).repeat(self.stop - self.first)
 
     @functools.cached_property
     def slots(self) -> Ints:
-        return gather(self.source.slot_of, self.places)
+        return _in_ranges(self.source.slot_of, self.first, self.stop)
 
     @functools.cached_property
     def events(self) -> Batch:
-        end = None if self.source.only_points else gather(self.view.end, self.places)
-        return Batch(self.start, end, None, self.source.payloads.take(gather(self.view.ref, self.places)))
+        end = None if self.source.only_points else _in_ranges(self.view.end, self.first, self.stop)
+        return Batch(self.start, end, None, self.source.payloads.take(_in_ranges(self.view.ref, self.first, self.stop)))
 
     def place(self, row: int) -> str:
         return self.source.describe(int(self.keys[self.group[row]]), int(self.start[row]))
@@ -69,11 +78,10 @@ class Frame(NamedTuple):
 
     def bounds(self, members: RunView, subjects: Stretch) -> tuple[Ints, Ints]:
         """For each subject, the places of its first member and of the one after its last."""
+        runs = members.head, members.tail, subjects.first, subjects.stop
         if self.counts_rows:
-            return _by_rows(members.head, members.tail, subjects.group, subjects.places, self.first, self.last)
-        return _by_time(
-            members.start, members.head, members.tail, subjects.group, subjects.start, self.first, self.last
-        )
+            return _by_rows(*runs, self.first, self.last)
+        return _by_time(members.start, *runs, subjects.start, self.first, self.last)
 
     def first_needed(self, members: RunView, since: Ints) -> Ints:
         """For each key, the place of the first member that a subject which starts at or after a time may need."""
@@ -93,12 +101,25 @@ def starts_at(view: RunView, places: Ints) -> Ints:
 
 
 @kernel
-def _by_rows(head: Ints, tail: Ints, group: Ints, places: Ints, first: int, last: int) -> tuple[Ints, Ints]:
-    low, high = np.empty_like(places), np.empty_like(places)
-    for row in range(len(places)):
-        own = np.uint64(group[row])
-        low[row] = least = min(max(places[row] + first, head[own]), tail[own])
-        high[row] = min(max(places[row] + last + 1, least), tail[own])
+def _in_ranges(values: Ints, first: Ints, stop: Ints) -> Ints:
+    found, done = np.empty((stop - first).sum(), np.int64), 0
+    for group in range(len(first)):
+        for at in range(stop[group] - first[group]):
+            found[np.uint64(done + at)] = values[np.uint64(first[group] + at)]
+        done += stop[group] - first[group]
+    return found
+
+
+@kernel
+def _by_rows(head: Ints, tail: Ints, first: Ints, stop: Ints, least: int, most: int) -> tuple[Ints, Ints]:
+    count, done = (stop - first).sum(), 0
+    low, high = np.empty(count, np.int64), np.empty(count, np.int64)
+    for group in range(len(first)):
+        own_head, own_tail, own_first = head[group], tail[group], first[group]
+        for at in range(stop[group] - own_first):
+            low[np.uint64(done + at)] = bound = min(max(own_first + at + least, own_head), own_tail)
+            high[np.uint64(done + at)] = min(max(own_first + at + most + 1, bound), own_tail)
+        done += stop[group] - own_first
     return low, high
 
 
@@ -119,12 +140,14 @@ def _advance(start: Ints, at: int, tail: int, time: int) -> int:
 
 
 @kernel
-def _by_time(start: Ints, head: Ints, tail: Ints, group: Ints, times: Ints, first: int, last: int) -> tuple[Ints, Ints]:
-    low, high, least, stop = np.empty_like(times), np.empty_like(times), 0, 0
-    for row in range(len(times)):
-        own = np.uint64(group[row])
-        if not row or group[row] != group[row - 1]:
-            least = stop = head[own]
-        low[row] = least = _advance(start, least, tail[own], _moved(times[row], first))
-        high[row] = stop = _advance(start, stop, tail[own], _moved(times[row], max(first, last + 1)))
+def _by_time(
+    start: Ints, head: Ints, tail: Ints, first: Ints, stop: Ints, times: Ints, least: int, most: int
+) -> tuple[Ints, Ints]:
+    low, high, row = np.empty_like(times), np.empty_like(times), np.uint64(0)
+    for group in range(len(first)):
+        opens, closes, own_tail = head[group], head[group], tail[group]
+        for _ in range(stop[group] - first[group]):
+            low[row] = opens = _advance(start, opens, own_tail, _moved(times[row], least))
+            high[row] = closes = _advance(start, closes, own_tail, _moved(times[row], max(least, most + 1)))
+            row += np.uint64(1)
     return low, high

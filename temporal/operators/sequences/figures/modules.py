@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from temporal.model import columns
-from temporal.model.batch import Batch
-from temporal.model.columns import Columns, gather
+from temporal.model.columns import Columns
 from temporal.model.compiled import Ints, grown
 from temporal.model.ordering import run_starts
 from temporal.model.time import Clock
@@ -19,9 +18,7 @@ from temporal.operators.module_input import ArgumentGetter
 from temporal.operators.results import typed_results
 from temporal.operators.sequences.figures.calculator import Calculator
 from temporal.operators.sequences.figures.frames import Frame, Source, Stretch
-from temporal.operators.state.rows import RowStore
 from temporal.operators.state.searches import expand_ranges, saturating_add
-from temporal.operators.state.sorted_runs import RunView
 from temporal.operators.user_code import ErrorLocator, detached, failure
 from temporal.operators.windows.indexed.calculators import Aggregation
 from temporal.operators.windows.indexed.invoker import ModuleInvoker
@@ -53,7 +50,7 @@ class ListedFrames(Calculator):
         results = []
         for first, stop in parts_of_lists(high - low):
             bounds, rows = np.append(0, np.cumsum((high - low)[first:stop])), slice(first, stop)
-            events = _events(members.view, members.payloads, expand_ranges(low[rows], high[rows])[1], self._names)
+            events = members.events(expand_ranges(low[rows], high[rows])[1], self._names)
             place = functools.partial(_place_from, subjects.place, first)
             results.append(self._aggregation.of_lists(MemberLists(start[rows], end[rows], bounds, events, place)))
         return columns.concatenate(results)
@@ -82,32 +79,31 @@ class RollingFrames(Calculator):
 
     def compute(self, subjects: Stretch, members: Source) -> Columns:
         low, high = self.frame.bounds(members.view, subjects)
-        results = self._roll(subjects.keys, subjects.group, (low, high), members.view, members.payloads, subjects.place)
+        results = self._roll(subjects.keys, subjects.group, (low, high), members, subjects.place)
         (field,) = self.schema
         return {field.name: typed_results(self._feed.name, results, field.type, subjects.place)}
 
-    def discard(self, keys: Ints, members: RunView, payloads: RowStore, kept: Ints) -> None:
-        low, high = self._held[keys].T + members.origin
+    def discard(self, keys: Ints, members: Source, kept: Ints) -> None:
+        low, high = self._held[keys].T + members.view.origin
         self._drop(keys[high <= kept])
         if len(group := np.flatnonzero((low < kept) & (kept < high))):
-            self._roll(keys, group, (kept[group], high[group]), members, payloads, None)
+            self._roll(keys, group, (kept[group], high[group]), members, None)
 
     def _roll(
         self,
         keys: Ints,
         group: Ints,
         frames: tuple[Ints, Ints],
-        members: RunView,
-        payloads: RowStore,
+        members: Source,
         place: ErrorLocator | None,
     ) -> list[Any]:
         """Takes each key's state through its frames, which ascend. Without a `place`, no result is read."""
-        (low, high), own, origin, is_first = frames, keys[group], members.origin[group], run_starts(group)
+        (low, high), own, origin, is_first = frames, keys[group], members.view.origin[group], run_starts(group)
         was_low, was_high = np.roll(low, 1), np.roll(high, 1)
         was_low[is_first], was_high[is_first] = self._held[own[is_first]].T + origin[is_first]
         is_fresh = (low < was_low) | (high < was_high) | (low >= was_high)
-        leaving, lefts = self._values(members, payloads, np.where(is_fresh, low, was_low), low)
-        entering, entereds = self._values(members, payloads, np.where(is_fresh, low, was_high), high)
+        leaving, lefts = self._values(members, np.where(is_fresh, low, was_low), low)
+        entering, entereds = self._values(members, np.where(is_fresh, low, was_high), high)
         calls, states, results, left_at, entered_at = self._calls, self._states, list[Any](), 0, 0
         try:
             for key, fresh, left, entered in zip(own.tolist(), is_fresh.tolist(), lefts, entereds, strict=True):
@@ -125,12 +121,10 @@ class RollingFrames(Calculator):
         self._held[own] = np.stack([low - origin, high - origin], axis=1)  # the last of each key stands
         return results
 
-    def _values(
-        self, members: RunView, payloads: RowStore, first: Ints, stop: Ints
-    ) -> tuple[ArgumentGetter, list[int]]:
+    def _values(self, members: Source, first: Ints, stop: Ints) -> tuple[ArgumentGetter, list[int]]:
         """The module's values in these ranges of members, and where those of each range stop."""
         owner, places = expand_ranges(first, stop)
-        events = _events(members, payloads, places, self._names)
+        events = members.events(places, self._names)
         takes = self._feed.takes(events)
         return self._feed.slicer(events.where(takes)), np.bincount(owner[takes], minlength=len(first)).cumsum().tolist()
 
@@ -138,11 +132,6 @@ class RollingFrames(Calculator):
         for key in keys[self._held[keys, 1] > 0].tolist():
             self._states.pop(key, None)
         self._held[keys] = 0
-
-
-def _events(members: RunView, payloads: RowStore, places: Ints, names: list[str]) -> Batch:
-    start, end, refs = (gather(field, places) for field in (members.start, members.end, members.ref))
-    return Batch(start, end, None, payloads.take(refs, names))
 
 
 def _place_from(place: ErrorLocator, first: int, row: int) -> str:

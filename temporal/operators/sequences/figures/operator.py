@@ -19,26 +19,20 @@ import pyarrow as pa
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import Ints, grown
 from temporal.model.difference import consolidated
-from temporal.model.ordering import EventOrder
 from temporal.model.time import BEGINNING, INFINITY, moved
-from temporal.operators.aggregates.combiner import Arguments
 from temporal.operators.base import Operator, Saved, Standing
 from temporal.operators.sequences.annotating import NOTES_AT_ONCE
-from temporal.operators.sequences.figures.build import of_figures
 from temporal.operators.sequences.figures.combining import CHECKSUM
-from temporal.operators.sequences.figures.frames import ALL_ROWS, Stretch, shifted, starts_at
-from temporal.operators.sequences.figures.revisions import corrections, move_ends
+from temporal.operators.sequences.figures.frames import Stretch, shifted, starts_at
+from temporal.operators.sequences.figures.revisions import ShownOutput, move_ends
 from temporal.operators.sequences.figures.store import OrderedEvents
 from temporal.operators.state.frontier import frontier_of
-from temporal.operators.state.keyed_events import KeyedEvents
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.saving import load_events, save_events
-from temporal.operators.state.searches import expand_ranges
-from temporal.operators.state.sorted_runs import RunView
+from temporal.operators.state.sorted_runs import END, START, RunView
 from temporal.operators.state.timers import KEYS_AT_ONCE
 from temporal.query.figures import Figures, WindowJoin
 from temporal.query.nodes import EPISODE
-from temporal.query.per_key import settling_column
 
 _STORES = "events", "right events"
 _AT_THE_END = INFINITY - 1
@@ -71,14 +65,12 @@ class FigureOperator(Operator):
         self._keys, self._stores, self._subjects, self._members = keys, stores, stores[0], stores[-1]
         self._is_final, self._ends_move, members = emit == "final", node.traits(emit).settles_by_end, self._members
         figures = {field.name: field.type for each in members.calculators for field in each.schema}
-        figures = {name: figures[name] for name in (*dict(node.figures), *figures)}
-        types = dict(zip(passed.schema.names, passed.schema.types, strict=True)) | figures
+        types = dict(zip(passed.schema.names, passed.schema.types, strict=True))
+        types |= {name: figures[name] for name in (*dict(node.figures), *figures)}
         self._passed = [name for name in passed.schema.names if name not in figures]
-        self._shown = KeyedEvents(pa.schema(types))
-        self._rounded = [name for each in members.calculators for name in each.rounded]
-        self.shape = Shape(
-            pa.schema({k: v for k, v in types.items() if not k.startswith((CHECKSUM, EPISODE))}), passed.clock
-        )
+        self._shown = ShownOutput(pa.schema(types), [name for each in members.calculators for name in each.rounded])
+        given = {name: kind for name, kind in types.items() if not name.startswith((CHECKSUM, EPISODE))}
+        self.shape = Shape(pa.schema(given), passed.clock)
         self.keeps_input = any(each.payloads.keeps_arrays for each in self._stores)
         frames = [each.frame for each in members.calculators]
         self._memory = max([0, *(-each.first for each in frames if not each.counts_rows)])
@@ -168,7 +160,7 @@ class FigureOperator(Operator):
         output, self._moves, frontier = self._moves, [], progress.cti
         now = frontier if frontier == INFINITY else min(frontier, _AT_THE_END - 1)
         if len(keys := self._due.due(now, KEYS_AT_ONCE if self._is_final else INFINITY)):
-            output += self._visit(*self._portion(keys, frontier))
+            output.append(self._visit(*self._portion(keys, frontier)))
         self.busy, self._stale_until = len(self._due.due(now, 1)) > 0, BEGINNING
         if not self.busy:
             self._key_ctis.settle()
@@ -189,20 +181,18 @@ class FigureOperator(Operator):
             frontiers[last] = frontiers[last] if due == _AT_THE_END else max(cut, due)
         return keys[: last + 1], frontiers[: last + 1]
 
-    def _visit(self, keys: Ints, frontier: Ints) -> list[Batch]:
+    def _visit(self, keys: Ints, frontier: Ints) -> Batch:
         members = self._members.runs.view(keys)
         subjects = members if self._subjects is self._members else self._subjects.runs.view(keys)
         until = shifted(frontier, self._reach) if self._is_final else np.full(len(keys), INFINITY)
         admitted = self._members.admit(keys, members, until)
         closes = self._closing_times(subjects)
         is_closed = (closes < frontier) | (frontier == INFINITY)
-        settled = np.maximum(
-            self._subjects.settled[keys], np.where(is_closed, frontier, self._back(subjects, frontier))
+        settled = np.where(is_closed, frontier, self._back(subjects, frontier))
+        np.maximum(settled, self._subjects.settled[keys], out=settled)
+        output = (
+            self._give(keys, subjects, settled, admitted) if self._is_final else self._revise(keys, subjects, admitted)
         )
-        if self._is_final:
-            output = self._give(keys, subjects, self._subjects.settled[keys], settled, admitted)
-        else:
-            output = self._revise(keys, subjects, admitted)
         self._members.settled[keys] = np.maximum(self._members.settled[keys], shifted(settled, self._reach))
         self._subjects.settled[keys] = settled
         self._hold(keys, subjects)
@@ -237,38 +227,33 @@ class FigureOperator(Operator):
         """The subjects that start between two times, and their output."""
         first, stop = map(subjects.rows_from, times)
         is_same = admitted.view is subjects and (first == admitted.first).all() and (stop == admitted.stop).all()
-        rows = admitted if is_same else self._subjects.stretch(keys, subjects, first, np.maximum(first, stop))
+        rows = admitted if is_same else Stretch(self._subjects.source(subjects), keys, first, np.maximum(first, stop))
         schema = self._shown.payloads.schema
         if not len(rows):
             return rows, Batch.empty(schema)
         payload = rows.events.payload | self._members.figures(rows, admitted.source)
         return rows, rows.events.with_payload({name: payload[name] for name in schema.names})
 
-    def _give(self, keys: Ints, subjects: RunView, since: Ints, until: Ints, admitted: Stretch) -> list[Batch]:
-        rows, output = self._computed(keys, subjects, (since, until), admitted)
+    def _give(self, keys: Ints, subjects: RunView, until: Ints, admitted: Stretch) -> Batch:
+        rows, output = self._computed(keys, subjects, (self._subjects.settled[keys], until), admitted)
         if self._ends_move:
             self._shown.add(keys[rows.group], output)
-        return [output]
+        return output
 
-    def _revise(self, keys: Ints, subjects: RunView, admitted: Stretch) -> list[Batch]:
-        stale, until, shown = self._stale[keys], np.full(len(keys), self._stale_until), self._shown.runs.view(keys)
-        since = np.where(
-            stale == INFINITY, INFINITY, np.maximum(self._back(subjects, stale), self._subjects.settled[keys])
-        )
-        self._stale[keys] = INFINITY
-        _, after = self._computed(keys, subjects, (since, until), admitted)
-        before = self._shown.events(self._shown.runs.at(*expand_ranges(shown.rows_from(since), shown.rows_from(until))))
-        changes = corrections(before, after, self._rounded)
+    def _revise(self, keys: Ints, subjects: RunView, admitted: Stretch) -> Batch:
+        stale, until = self._stale[keys], np.full(len(keys), self._stale_until)
+        since = np.maximum(self._back(subjects, stale), self._subjects.settled[keys])
+        since[stale == INFINITY], self._stale[keys] = INFINITY, INFINITY
+        _, output = self._computed(keys, subjects, (since, until), admitted)
+        changes = self._shown.corrections(keys, since, until, output)
         self._shown.apply(self.encode(changes), changes)
-        return [changes]
+        return changes
 
     def _free_shown(self, keys: Ints, settled: Ints, frontier: Ints) -> Ints | int:
         """Frees the output that cannot change, and says for each key what the frontier must pass for more to go."""
-        if not self._ends_move:
-            if not self._is_final:
-                self._shown.discard(keys, settled)
+        if not len(self._shown):
             return INFINITY
-        due = self._shown.runs.expire(keys, settled)
+        due = self._shown.runs.expire(keys, settled, END if self._ends_move else START)
         self._shown.collect_garbage()
         return np.where(due < frontier, INFINITY, due)  # what waits for a lead goes when that comes
 
@@ -282,23 +267,6 @@ class FigureOperator(Operator):
 
     def _narrowed(self, output: Batch) -> Batch:
         return output.with_payload({name: output.payload[name] for name in self.shape.schema.names})
-
-
-class GroupFigures(FigureOperator):
-    """`lag`, `lead`, `ewm_mean` and `over`: a group's events are each other's members."""
-
-    def __init__(self, node: Figures, upstream: Shape, emit: str) -> None:
-        keys, order = KeyTable(upstream.schema, node.keys), EventOrder.of(upstream.schema, node.order_by)
-        arguments, traits = Arguments(upstream.schema, node.argument_columns, order), node.input.traits(emit)
-        calculators = of_figures(node, arguments, upstream.clock, emit)
-        events = OrderedEvents(
-            upstream, keys, calculators, order if node.needs_order else None, only_points=traits.only_points
-        )
-        planned = [name for term, name in node.argument_columns.items() if name not in term.reads]
-        passed = pa.schema([field for field in upstream.schema if field.name not in planned])
-        super().__init__(node, Shape(passed, upstream.clock), keys, [events], emit, settling_column(node))
-        self._lead = min(node.lead, ALL_ROWS)
-        self._expire = INFINITY if node.expire is None else upstream.clock.ticks(node.expire, "expire")
 
 
 def _after(times: Ints) -> Ints:

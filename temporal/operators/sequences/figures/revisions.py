@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from temporal.model.batch import Batch
 from temporal.model.compiled import Ints
@@ -27,11 +28,9 @@ def move_ends(store: KeyedEvents, ids: Ints, moves: Batch, names: Sequence[str])
     first, stop = (first_rows_from(view.start, view.head, view.tail, times, each) for times in (start, start + 1))
     tie, places = expand_ranges(first, stop)
     held = store.events(store.runs.at(tie, places))
-    own, named = (fingerprint([events.payload[name] for name in names], len(events)) for events in (held, moves))
-    twins = Interner().intern(
-        np.append(ids[distinct][tie], ids), np.append(held.start, moves.start), np.append(own, named)
-    )[0]
-    twins, found = twins[: len(held)], pair_up((twins[len(held) :], moves.was), (twins[: len(held)], held.end))
+    rows = (ids[distinct][tie], held.start, _hashes(held, names)), (ids, moves.start, _hashes(moves, names))
+    twins, named = np.split(Interner().intern(*map(np.append, *rows))[0], [len(held)])
+    found = pair_up((named, moves.was), (twins, held.end))
     ends = held.end.copy()
     ends[found[found != ABSENT]] = moves.end[found != ABSENT]
     ends[sort_order(twins, np.arange(len(ends)))] = ends[sort_order(twins, ends)]
@@ -39,13 +38,22 @@ def move_ends(store: KeyedEvents, ids: Ints, moves: Batch, names: Sequence[str])
     return Batch(held.start, ends, held.end, held.payload).where(ends != held.end)
 
 
-def corrections(before: Batch, after: Batch, rounded: Collection[str]) -> Batch:
-    """The changes from one output to another. A row that differs only in its `rounded` columns stays as it was."""
-    if rounded and len(before) and len(after):
-        old, new = (
-            (each.start, each.end, fingerprint([v for k, v in each.payload.items() if k not in rounded], len(each)))
-            for each in (before, after)
-        )
-        same = pair_up(new, old)
-        before, after = before.where(unclaimed(same, len(before))), after.where(same == ABSENT)
-    return difference(before, after)
+class ShownOutput(KeyedEvents):
+    """The output that can still be retracted. A row that would differ only in its `rounded` columns stays as it is."""
+
+    def __init__(self, schema: pa.Schema, rounded: Collection[str]) -> None:
+        super().__init__(schema)
+        self._exact = [name for name in schema.names if name not in rounded]
+
+    def corrections(self, keys: Ints, since: Ints, until: Ints, after: Batch) -> Batch:
+        """The changes that replace these keys' rows which start between two times."""
+        view = self.runs.view(keys)
+        before = self.events(self.runs.at(*expand_ranges(view.rows_from(since), view.rows_from(until))))
+        if len(self._exact) < len(after.payload) and len(before) and len(after):
+            same = pair_up(*((each.start, each.end, _hashes(each, self._exact)) for each in (after, before)))
+            before, after = before.where(unclaimed(same, len(before))), after.where(same == ABSENT)
+        return difference(before, after)
+
+
+def _hashes(events: Batch, names: Sequence[str]) -> Ints:
+    return fingerprint([events.payload[name] for name in names], len(events))

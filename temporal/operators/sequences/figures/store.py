@@ -13,7 +13,7 @@ import pyarrow as pa
 from temporal.model import columns
 from temporal.model.batch import Batch, Shape
 from temporal.model.columns import Columns, gather
-from temporal.model.compiled import NO_INTS, Bools, Ints, grown, kernel
+from temporal.model.compiled import NO_INTS, Bools, Ints, MutableInts, grown, kernel
 from temporal.model.ordering import EventOrder
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Saved
@@ -24,10 +24,9 @@ from temporal.operators.state.keyed_events import NO_ROW, KeyedEvents
 from temporal.operators.state.keys import KeyTable
 from temporal.operators.state.saving import load_events, save_rows, saved_events
 from temporal.operators.state.searches import expand_ranges
-from temporal.operators.state.sorted_runs import END, REF, RunView
+from temporal.operators.state.sorted_runs import END, REF, START, RunView
 from temporal.operators.ties import TieWarning
-
-_SLOT = 3
+from temporal.query.nodes import Traits
 
 
 class OrderedEvents(KeyedEvents):
@@ -40,11 +39,14 @@ class OrderedEvents(KeyedEvents):
         calculators: Sequence[Calculator] = (),
         order: EventOrder | None = None,
         *,
-        only_points: bool,
+        traits: Traits,
     ) -> None:
         self._slotted = [each for each in calculators if each.has_slots]
-        super().__init__(stored.schema, *["slot"] * bool(self._slotted))
-        self.calculators, self._keys, self._clock, self._only_points = calculators, keys, stored.clock, only_points
+        # Points that no retraction will look for need no ends, so their slots take that field.
+        self._only_points, self._has_ends = traits.only_points, not traits.only_points or bool(traits.revisions)
+        self._slot = REF + 1 if self._has_ends else END
+        super().__init__(stored.schema, *["slot"] * (self._has_ends and bool(self._slotted)))
+        self.calculators, self._keys, self._clock = calculators, keys, stored.clock
         self._order, self._ties, self._pool = order, TieWarning("a figure for each row", order), SlotPool()
         self._reads_settled = any(each.reads_payloads for each in calculators)
         self.settled, self._admitted = np.zeros(0, np.int64), np.zeros(0, np.int64)
@@ -61,6 +63,12 @@ class OrderedEvents(KeyedEvents):
         self.settled, self._admitted = (grown(each, keys, BEGINNING) for each in (self.settled, self._admitted))
         self._bare = grown(self._bare, keys, 0)
 
+    def add(self, keys: Ints, events: Batch, *extra_fields: Ints) -> None:
+        if self._has_ends:
+            super().add(keys, events)
+        else:
+            self.runs.insert(keys, events.start.copy(), NO_INTS, self.payloads.append(events.payload, len(events)))
+
     def change(self, ids: Ints, batch: Batch) -> tuple[Ints, Ints]:
         """Applies changes. Returns their distinct keys, and the earliest start of each."""
         keys, earliest = self._keys.earliest(ids, batch.start)
@@ -71,22 +79,21 @@ class OrderedEvents(KeyedEvents):
         self.apply(ids, batch)
         return keys, earliest
 
-    def stretch(self, keys: Ints, view: RunView, first: Ints, stop: Ints) -> Stretch:
-        slot_of = self.runs.arena[_SLOT] if self._slotted else NO_INTS
-        source = Source(view, self.payloads, slot_of, self._pool, self._only_points, self._describe)
-        return Stretch(source, keys, first, stop)
+    def source(self, view: RunView) -> Source:
+        slot_of = self.runs.arena[self._slot] if self._slotted else NO_INTS
+        return Source(view, self.payloads, slot_of, self._pool, self._only_points, self._describe)
 
     def admit(self, keys: Ints, view: RunView, until: Ints) -> Stretch:
         """Admits the waiting events that start before a time, and returns them."""
         first = view.rows_from(self._admitted[keys])
         stop = np.maximum(first, view.rows_from(until))
         self._admitted[keys] = np.where(stop > view.head, view.start.take(stop - 1, mode="clip") + 1, BEGINNING)
+        members = Stretch(self.source(view), keys, first, stop)
         if self._order:
-            self._settle_ties(self._order, *_ties(view.start, view.ref, first, stop))
-        members = self.stretch(keys, view, first, stop)
+            self._settle_ties(self._order, members.source, *_ties(view.start, view.ref, first, stop))
         if self._slotted:
             members.slots = self._pool.take(len(members))
-            self.runs.overwrite(_SLOT, members.places, members.slots)
+            _put_in_ranges(self.runs.arena[self._slot], first, stop, members.slots)
         for calculator in self.calculators:
             calculator.admit(members)
         return members
@@ -100,7 +107,7 @@ class OrderedEvents(KeyedEvents):
         least = np.where(is_closed, INFINITY, starts_at(view, np.minimum.reduce(needed)))
         kept = view.rows_from(least)
         for calculator in self.calculators:
-            calculator.discard(keys, view, self.payloads, kept)
+            calculator.discard(keys, self.source(view), kept)
         self._release(view.head, np.minimum(kept, view.rows_from(self._admitted[keys])))
         self._admitted[keys[least == INFINITY]] = BEGINNING
         self._count_bare(keys, view, kept)
@@ -117,11 +124,13 @@ class OrderedEvents(KeyedEvents):
     def save(self) -> Saved:
         rows = self.runs.select(np.arange(self.runs.keys))
         is_settled = rows.start < self.settled[rows.group]
-        settled = rows.where(is_settled)
+        slots = rows.fields[self._slot, is_settled] if self._slotted else NO_INTS
+        if not self._has_ends:
+            rows.fields[END] = rows.start + 1
         return {
-            "settled": save_rows(self._keys, settled, self.payloads if self._reads_settled else None),
+            "settled": save_rows(self._keys, rows.where(is_settled), self.payloads if self._reads_settled else None),
             "unsettled": save_rows(self._keys, rows.where(~is_settled), self.payloads),
-            "slots": {_name(each): each.save(settled.fields[_SLOT].copy()) for each in self._slotted},
+            "slots": {_name(each): each.save(slots) for each in self._slotted},
         }
 
     def load(self, saved: Saved) -> None:
@@ -130,7 +139,9 @@ class OrderedEvents(KeyedEvents):
         for ids, events, _ in saved_events(self._keys, schema, saved["settled"]):
             count = len(events)
             refs = self.payloads.append(events.payload, count) if self._reads_settled else np.full(count, NO_ROW)
-            self.runs.insert(ids, events.start, events.end, refs, *[slots[first : first + count]] * bool(self._slotted))
+            fields = {START: events.start, END: events.end, REF: refs}
+            fields |= {self._slot: slots[first : first + count]} if self._slotted else {}
+            self.runs.insert(ids, *fields.values())
             self.reserve(self._keys.capacity)
             np.maximum.at(self.settled, ids, events.start + 1)
             keys, first = np.unique(ids), first + count
@@ -141,7 +152,7 @@ class OrderedEvents(KeyedEvents):
         load_events(self._keys, self, saved["unsettled"])
 
     def _release(self, first: Ints, stop: Ints) -> None:
-        if self._slotted and len(slots := self._pool.release(self.runs.arena[_SLOT], first, stop)):
+        if self._slotted and len(slots := self._pool.release(self.runs.arena[self._slot], first, stop)):
             for calculator in self._slotted:
                 calculator.release(slots)
 
@@ -151,7 +162,7 @@ class OrderedEvents(KeyedEvents):
             self._all_bare += int((bare - self._bare[keys]).sum())
             self._bare[keys] = bare
 
-    def _settle_ties(self, order: EventOrder, places: Ints, tie: Ints, refs: Ints) -> None:
+    def _settle_ties(self, order: EventOrder, source: Source, places: Ints, tie: Ints, refs: Ints) -> None:
         if not len(places):
             return
         sequence = self.payloads.take(refs, order.sequence)
@@ -160,12 +171,11 @@ class OrderedEvents(KeyedEvents):
             numbers = columns.raw_values(lead, np.int64)
             if ((numbers[1:] > numbers[:-1]) | (tie[1:] != tie[:-1])).all():  # they came in order, as they mostly do
                 return
-        rows = self.runs.at(tie, places)
         ranked = self._ties.sort(
-            order, tie, rows.start, lambda tied: self.events(rows, tied), lambda tied: columns.take(sequence, tied)
+            order, tie, tie, lambda tied: source.events(places[tied]), lambda tied: columns.take(sequence, tied)
         )
         for field in (END, REF):
-            self.runs.overwrite(field, places, gather(rows.fields[field], ranked))
+            self.runs.overwrite(field, places, gather(self.runs.arena[field], places[ranked]))
 
     def _describe(self, key: int, start: int) -> str:
         return f"for the event at {self._clock.show(start)}{self._keys.describe(key)}"
@@ -173,6 +183,15 @@ class OrderedEvents(KeyedEvents):
 
 def _name(calculator: Calculator) -> str:
     return ", ".join(name.removeprefix(columns.HIDDEN) for name in calculator.schema.names)
+
+
+@kernel
+def _put_in_ranges(target: MutableInts, first: Ints, stop: Ints, values: Ints) -> None:
+    done = 0
+    for group in range(len(first)):
+        for at in range(stop[group] - first[group]):
+            target[np.uint64(first[group] + at)] = values[np.uint64(done + at)]
+        done += stop[group] - first[group]
 
 
 @kernel

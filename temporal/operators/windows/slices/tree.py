@@ -79,8 +79,10 @@ def _range(
 def _overlap_until(group: Ints, low: Ints, high: Ints, first: int, shares: bool) -> int:
     """The runs from `first` up to this one ascend, and all start within the first."""
     stop = first + 1
-    while shares and stop < len(low) and group[stop] == group[first] and low[stop - 1] <= low[stop] < high[first]:
-        if high[stop] < high[stop - 1]:
+    while shares and stop < len(low):
+        at, before = np.uint64(stop), np.uint64(stop - 1)
+        ascends = (low[before] <= low[at]) & (high[before] <= high[at])
+        if not ascends & (group[at] == group[np.uint64(first)]) & (low[at] < high[np.uint64(first)]):
             break
         stop += 1
     return stop
@@ -104,19 +106,22 @@ def _slice_by_slice(
     Where the runs are about as many as those slices, this is quicker than a range for each, as no branch is in doubt.
     """
     first, stop = runs
-    left, right, total = low[stop - 1], high[first], shared
-    for at in range(left - 1, low[first] - 1, -1):
-        count, total = _step(steps, count, unused + left - 1 - at, slices[np.uint64(at)], total)
-    later, total = unused + left - low[first], slices[np.uint64(min(right, high[stop - 1] - 1))]
-    nearest = total
-    for at in range(right + 1, high[stop - 1]):
-        count, total = _step(steps, count, later + at - right, total, slices[np.uint64(at)])
-    for run in range(np.uint64(first), np.uint64(stop)):
-        results[run] = shared if low[run] == left else unused + left - 1 - low[run]
-        if high[run] > right:
-            rest = nearest if high[run] == right + 1 else later + high[run] - 1 - right
-            count, results[run] = _step(steps, count, scratch + int(run), results[run], rest)
-    return count, later + high[stop - 1] - right
+    left, right = low[stop - 1], high[first]
+    lefts, rights = left - low[first], high[stop - 1] - right
+    later, nearest = unused + lefts, slices[np.uint64(min(right, high[stop - 1] - 1))]
+    suffix, prefix = shared, nearest
+    for at in range(lefts):
+        count, suffix = _step(steps, count, unused + at, slices[np.uint64(left - 1 - at)], suffix)
+    for at in range(1, rights):
+        count, prefix = _step(steps, count, later + at, prefix, slices[np.uint64(right + at)])
+    for run in range(first, stop):
+        own = np.uint64(run)
+        result = shared if low[own] == left else unused + left - 1 - low[own]
+        if high[own] > right:
+            rest = nearest if high[own] == right + 1 else later + high[own] - 1 - right
+            count, result = _step(steps, count, scratch + run, result, rest)
+        results[own] = result
+    return count, later + rights
 
 
 @kernel
