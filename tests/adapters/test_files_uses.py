@@ -191,3 +191,9 @@ def test_a_sheet_without_a_header_whose_faulty_column_is_not_read(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "a.xlsx")
     assert tp.evaluate(GREATEST, files.read(tmp_path / "a.xlsx", names=["t", "v", "w"]))["x"].to_pylist() == [7]
+
+
+def test_figures_say_what_their_columns_hold(tmp_path):
+    query = ROWS.group_by("k").select("k", x=agg.sum(col("v").lag()).over())
+    found = whole(tmp_path / "a.csv", query, ["t,k,v\n1,007,002\n2,007,003\n"])
+    assert found == [None, 2]

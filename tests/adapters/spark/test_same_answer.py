@@ -17,7 +17,14 @@ from temporal.model.time import Duration
 from temporal.query.nodes import replace_all
 from temporal.query.stream import plan_of
 from tests.adapters.queries import multiset
-from tests.properties import test_more_windows, test_patterns, test_sequences, test_two_streams, test_windows
+from tests.properties import (
+    test_figures,
+    test_more_windows,
+    test_patterns,
+    test_sequences,
+    test_two_streams,
+    test_windows,
+)
 from tests.properties.harness import EXAMPLES
 from tests.properties.scenarios import build
 
@@ -58,6 +65,8 @@ QUERIES = [
     *test_two_streams.JOIN_PLANS,
     *test_two_streams.BAND_JOIN_PLANS,
     *test_two_streams.ASOF_JOINS,
+    *test_figures.FIGURES[:7],
+    *test_figures.JOINS[:2],
     *test_two_streams.CLIPS,
     *test_patterns.QUERIES,
 ]
