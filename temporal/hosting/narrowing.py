@@ -10,8 +10,8 @@ from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN
 from temporal.query import optimizer, steps
 from temporal.query.binary import AsofJoin, Join
-from temporal.query.nodes import Node, ShiftTime, Source, ToEdges, ToPoints, Transform, WithDuration
-from temporal.query.numbering import NumberRows
+from temporal.query.nodes import Node, Source, ToEdges, Transform
+from temporal.query.numbering import NumberRows, has_unique_numbers
 from temporal.query.terms import Column
 from temporal.query.window_node import Window
 
@@ -41,7 +41,7 @@ def narrowed(plan: Node, shape_of: ShapeOf) -> Node:
     for node in reversed(list(plan.walk())):  # readers first, so that each node sees what is left to give
         if isinstance(node, Join):
             needs = _needs_of_join(node, _read_from(node, plan), shape_of)
-        elif isinstance(node, Window | ToEdges) and node.order_by is None and _has_unique_numbers(node.input):
+        elif isinstance(node, Window | ToEdges) and node.order_by is None and has_unique_numbers(node.input):
             needs = [_needs_without_ties(node, plan)]
         else:
             continue
@@ -56,7 +56,7 @@ def _needs_of_join(join: Join, read: steps.Needed, shape_of: ShapeOf) -> list[st
     # A right column's name depends on the others that differ from it only in their suffixes, so those all stay.
     stems = set(map(_stem, read.union(join.left_keys, join.right_keys, join.where.reads if join.where else ())))
     left, right = (frozenset(n for n in shape_of(side).schema.names if _stem(n) in stems) for side in join.inputs)
-    return [left, None if isinstance(join, AsofJoin) and not _has_unique_numbers(join.right) else right]
+    return [left, None if isinstance(join, AsofJoin) and not has_unique_numbers(join.right) else right]
 
 
 def _stem(name: str) -> str:
@@ -69,14 +69,6 @@ def _needs_without_ties(node: Window | ToEdges, plan: Node) -> steps.Needed:
     else:
         read, terms = _read_from(node, plan), [node.delete] if node.delete else []
     return steps.plus(read, frozenset(node.keys), *(term.reads for term in terms))
-
-
-def _has_unique_numbers(plan: Node) -> bool:
-    while isinstance(plan, Transform | ShiftTime | WithDuration | ToPoints):
-        if isinstance(plan, Transform) and any(isinstance(step, steps.Explode) for step in plan.steps):
-            return False
-        plan = plan.input
-    return isinstance(plan, NumberRows)
 
 
 def _read_from(node: Node, plan: Node) -> steps.Needed:

@@ -6,9 +6,10 @@ import attrs
 
 from temporal.query.binary import AsofJoin, Correlation
 from temporal.query.figures import Figures, WindowJoin
-from temporal.query.nodes import Node, Source, ToEdges, Unary, replace_all
+from temporal.query.nodes import Node, ShiftTime, Source, ToEdges, ToPoints, Transform, Unary, WithDuration, replace_all
 from temporal.query.patterns import Match
 from temporal.query.sequences import Merge, Ranking, Scan
+from temporal.query.steps import Explode
 from temporal.query.window_node import Window
 
 
@@ -39,6 +40,15 @@ def with_row_numbers(plan: Node) -> Node:
         return NumberRows(source) if source in wanted and has_own_order else source
 
     return replace_all(plan, Source, numbered)
+
+
+def has_unique_numbers(plan: Node) -> bool:
+    """Whether row numbers alone settle all the ties of its events."""
+    while isinstance(plan, Transform | ShiftTime | WithDuration | ToPoints):
+        if isinstance(plan, Transform) and any(isinstance(step, Explode) for step in plan.steps):
+            return False
+        plan = plan.input
+    return isinstance(plan, NumberRows)
 
 
 def _settles_ties(node: Node) -> bool:

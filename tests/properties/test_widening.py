@@ -81,6 +81,8 @@ QUERIES = {
     "left join": lambda a, b: a.with_duration(4).join(
         b.with_duration(4), on="k", how="left", where=v <= col("v_right")
     ),
+    "as-of join": lambda a, b: a.asof_join(b, on="k", tolerance=6),
+    "full join": lambda a, b: a.with_duration(4).join(b.with_duration(4), on="v", how="full"),
     "clip": lambda a, b: a.with_duration(9).clip_by(b, on="v"),
     "match": lambda a, b: a.group_by("k").match("a b", within=6, **RISE),
     "match in windows": lambda a, b: a.group_by("k").window(tp.Tumbling(10)).match("a b", **RISE),

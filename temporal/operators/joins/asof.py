@@ -31,6 +31,7 @@ from temporal.operators.state.saving import load_events, prefixed, save_events, 
 from temporal.operators.state.searches import saturating_add
 from temporal.operators.state.sorted_runs import RunRows
 from temporal.query.binary import AsofJoin
+from temporal.query.numbering import has_unique_numbers
 from temporal.query.per_key import key_columns
 
 
@@ -44,8 +45,10 @@ class AsofOperator(AnnotatingOperator):
         self.changes = self.key_frontiers.timers(lag=1)
         self._node, self._is_forward, self._is_final = node, node.direction == "forward", emit == "final"
         self._tolerance = INFINITY if node.tolerance is None else left.clock.ticks(node.tolerance, "tolerance")
-        # The whole row settles a tie.
-        kept = pa.schema(field for field in right.schema if field.name not in node.right_keys)
+        # Where no row number does, the whole row settles a tie.
+        needed = (*self._layout.names(1).values(), columns.ROW_NUMBER)
+        names = needed if has_unique_numbers(node.right) else right.schema.names
+        kept = pa.schema(field for field in right.schema if field.name in names and field.name not in node.right_keys)
         self._right = Candidates(kept, self._tolerance, forward=self._is_forward)
         self.keeps_input |= self._right.payloads.keeps_arrays
         traits = node.traits(emit)
@@ -140,8 +143,10 @@ class AsofOperator(AnnotatingOperator):
         for part in (self._right.runs, self._provisional, self._decisions):
             part.reserve(self.keys.capacity)
 
-    def kept_columns(self, port: int) -> list[str] | None:
-        return None if port else [*self._node.left_keys, *self._layout.names(0)]
+    def kept_columns(self, port: int) -> list[str]:
+        if port:
+            return [*self._node.right_keys, *self._right.payloads.schema.names]
+        return [*self._node.left_keys, *self._layout.names(0)]
 
     def state_size(self) -> tuple[int, int]:
         rows, size = super().state_size()
