@@ -23,6 +23,7 @@ FIGURES = [
     f"a.select(y=agg.count().where({V} > 1).over(), z=agg.call(Listing).where({V} > {V}.lag()).over(3))",
     'a.with_columns(y=agg.call(MergedListing, "v").over(), z=agg.call(MergedListing, "v").over(tp.Rows(4)))',
     f'a.group_by("k", expire=3).select(y=agg.max({V}.lead()).over(tp.Rows(2)), z=col("x").ewm_mean(alpha=1).lag())',
+    'a.with_columns(y=agg.call(ExactBag, "v").over(4), z=agg.call(ExactBag, "v").over())',
     'a.with_columns(y=agg.call(Concatenation, "v").over(tp.Rows(5)), z=agg.call(Concatenation, "v").over())',
     f'{BY_KEY}.with_columns(y=agg.call(CompiledHash, "n").over(6), z=agg.call(Listing).over(tp.Rows(2)))',
     'a.with_columns(y=agg.call(IncrementalListing, "v").over(4), z=agg.call(IncrementalListing, "v").over(tp.Rows(3)))',

@@ -92,6 +92,8 @@ SETTLED_BY_KEY = [
     *(f'{BY_KEY}.window({each}).{TOTALS}.group_by("k").window(tp.Hopping(6, 3)).{TOTALS}' for each in WINDOWS),
     f'a.group_by("x", "k", expire=2).window(tp.Count(2)).{TOTALS}',
     f'{BY_KEY}.window(tp.Hopping(7, 3), clip="none").aggregate(r=agg.call(IncrementalTimeline, "v"))',
+    f'{BY_KEY}.window(tp.Hopping(7, 3), timestamps="time_bound").aggregate(r=agg.call(Timeline, "v"))',
+    f'{BY_KEY}.window(tp.Hopping(7, 3)).aggregate(r=agg.call(ExactBag, "v"))',
     'a.where(col("n") > 0).rename(k="j").with_columns(i="j", j="n").shift_time(-3)'
     f'.group_by("i").window(tp.Snapshot()).{TOTALS}',
     f'a.to_points(at="end").with_duration(None).group_by("k").window(tp.Tumbling(4)).{TOTALS}',

@@ -6,7 +6,6 @@ from random import Random
 from typing import Any, NamedTuple
 
 import attrs
-import cloudpickle
 from hypothesis import strategies as st
 
 from udm.batching import batched_method
@@ -15,9 +14,10 @@ from udm.events import Event
 from udm.mergeable import MergeableUDA
 from udm.modules import Aggregate, AlgebraicUDA, Fold, Operator, Scan, TimeSensitiveScan
 from udm.testing.inputs import Strategy, ends, input_lists
-from udm.testing.subject import Broken, Subject
+from udm.testing.partial_laws import PartialTrials, through_pickle
+from udm.testing.subject import Broken
 from udm.testing.timers import TimedRun
-from udm.testing.values import conforms, magnitude
+from udm.testing.values import conforms
 
 STATEMENTS = {
     "runs": "raised an error",
@@ -48,12 +48,10 @@ class Law(NamedTuple):
 
 
 @attrs.frozen
-class Laws:
+class Laws(PartialTrials):
     """The laws that bind one module, over one strategy for its values."""
 
-    subject: Subject
     values: Strategy
-    tolerance: float
 
     def __iter__(self) -> Iterator[Law]:
         """Yield the basic laws first, as the later ones compare results and so depend on them."""
@@ -98,11 +96,6 @@ class Laws:
             changes = st.tuples(lists, ends(subject.window, after=subject.window.start))
             examples = changes.map(lambda drawn: {"events": drawn[0], "new_end": drawn[1]})
             yield Law("time_bound", examples, self._time_bound)
-
-    def _require_same(self, inputs: Any, expected: tuple[str, Any], found: tuple[str, Any]) -> None:
-        absolute = self.tolerance * max(1.0, magnitude(inputs))
-        if not agree(expected[1], found[1], relative=self.tolerance, absolute=absolute):
-            raise Broken(f"{expected[0]} gives {expected[1]!r}, but {found[0]} gives {found[1]!r}.")
 
     def _output(self, inputs: list[Any]) -> None:
         subject, output = self.subject, self.subject.loaded.output
@@ -177,79 +170,16 @@ class Laws:
             how = ", ".join(f"{method}({name})" for method, name, _ in calls)
             self._require_same([kept, removed], expected, (how, subject.result_of(state)))
 
-    def _state_of(self, inputs: list[Any]) -> Any:
-        return self.subject.update("add", self.subject.create_state(), inputs)
-
-    def _other_stays(self, a: list[Any], b: list[Any]) -> None:
-        """The engine copies a state by merging it into a new one, and then changes the copy."""
-        subject, other = self.subject, self._state_of(a)
-        before = _through_pickle(other)
-        state = subject.merge(subject.create_state(), other)
-        subject.update("add", subject.merge(state, self._state_of(a + b)), a + b)
-        if not agree(before, _through_pickle(other)):
-            raise Broken(f"After merge(create_state(), other), changing the result made {before!r} into {other!r}.")
-
-    def _merges(self, a: list[Any], b: list[Any], c: list[Any]) -> None:
-        subject, of, merge = self.subject, self._state_of, self.subject.merge
-        expected = "Adding `a`, `b` and `c` to one state", subject.result(a + b + c)
-        for how, state in {
-            "merge(merge(a, b), c)": merge(merge(of(a), of(b)), of(c)),
-            "merge(c, merge(b, a))": merge(of(c), merge(of(b), of(a))),
-            "add(merge(a, b), c)": subject.update("add", merge(of(a), of(b)), c),
-            "merging that into a new state": merge(subject.create_state(), of(a + b + c)),
-        }.items():
-            self._require_same([a, b, c], expected, (how, subject.result_of(state)))
-
-    def _state_pickles(self, first: list[Any], then: list[Any]) -> None:
-        subject, expected = self.subject, ("Adding `first` and `then`", self.subject.result(first + then))
-        for how, state in {
-            "adding `then` to a pickled copy": subject.update("add", _through_pickle(self._state_of(first)), then),
-            "merging a pickled copy": subject.merge(self._state_of(then), _through_pickle(self._state_of(first))),
-        }.items():
-            self._require_same([first, then], expected, (how, subject.result_of(state)))
-
     def _scan_resumes(self, first: list[Any], then: list[Any]) -> None:
         subject = self.subject
         *_, (state, _) = subject.steps(subject.create_state(), first)
-        resumed = [rows for _, rows in subject.steps(_through_pickle(state), then)]
+        resumed = [rows for _, rows in subject.steps(through_pickle(state), then)]
         expected = subject.result(first + then)[len(first) :]
         self._require_same([first, then], ("`then`", expected), ("pickling the state before it", resumed))
 
     def _timed_scan_resumes(self, inputs: list[Any]) -> None:
-        resumed = TimedRun(self.subject, _through_pickle).over(inputs)
+        resumed = TimedRun(self.subject, through_pickle).over(inputs)
         self._require_same(inputs, ("`inputs`", self.subject.result(inputs)), ("pickling each state", resumed))
-
-    def _partial_pickles(self, inputs: list[Any]) -> None:
-        found = self.subject.call("lower", _through_pickle(self.subject.partial(inputs)))
-        self._require_same(inputs, ("The partial", self.subject.result(inputs)), ("a pickled copy", found))
-
-    def _associative(self, a: list[Any], b: list[Any], c: list[Any]) -> None:
-        call = self.subject.call
-        x, y, z = map(self.subject.partial, (a, b, c))
-        left = call("lower", call("combine", call("combine", x, y), z))
-        right = call("lower", call("combine", x, call("combine", y, z)))
-        self._require_same([a, b, c], ("combine(combine(a, b), c)", left), ("combine(a, combine(b, c))", right))
-
-    def _invert(self, a: list[Any], b: list[Any], c: list[Any]) -> None:
-        call = self.subject.call
-        x, y, z = map(self.subject.partial, (a, b, c))
-        rest = call("invert", call("combine", x, y), x)
-        self._require_same([a, b], ("`b`", call("lower", y)), ("invert(combine(a, b), a)", call("lower", rest)))
-        # A partial can lower to the right result and still be wrong, which shows once the window rolls on.
-        expected, found = (call("lower", call("combine", partial, z)) for partial in (y, rest))
-        self._require_same([a, b, c], ("combine(b, c)", expected), ("combine(invert(combine(a, b), a), c)", found))
-
-    def _inverts_exactly(self, a: list[Any], b: list[Any], c: list[Any]) -> None:
-        """With no tolerance. A retraction takes out a part that came at any time."""
-        call, commutes = self.subject.call, self.subject.module.commutative
-        x, y, z = map(self.subject.partial, (a, b, c))
-        rest = call("combine", y, z)
-        wholes = {"a, b, c": call("combine", call("combine", x, y), z)}
-        wholes |= {"b, a, c": call("combine", call("combine", y, x), z)} if commutes else {}
-        for order, whole in wholes.items():
-            expected, found = call("lower", rest), call("lower", call("invert", whole, x))
-            if not agree(expected, found):
-                raise Broken(f"combine(b, c) gives {expected!r}, but taking `a` out of {order} gives {found!r}.")
 
     def _reads(self, inputs: list[Any]) -> None:
         subject = self.subject
@@ -293,10 +223,3 @@ def _payload(event: Any) -> Any:
     if not all(isinstance(time, Integral) for time in event[:2]) or event.end <= event.start:
         raise Broken(f"It gave {event!r}, but a lifetime is whole ticks, and ends after it starts.", "output")
     return event.payload
-
-
-def _through_pickle(state: Any) -> Any:
-    try:
-        return cloudpickle.loads(cloudpickle.dumps(state))
-    except Exception as error:
-        raise Broken(f"The state {state!r} can't be pickled: {error}") from error

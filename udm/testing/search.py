@@ -67,7 +67,7 @@ def check(
     loaded = load(module, params or {}, repository)
     subject = (TimedSubject if isinstance(loaded.module, TimeSensitiveScan) else Subject)(loaded, window, clip)
     strategy, is_window_type = _strategy(values, subject), isinstance(subject.module, WindowType)
-    for law in WindowLaws(subject, strategy) if is_window_type else Laws(subject, strategy, tolerance):
+    for law in WindowLaws(subject, strategy) if is_window_type else Laws(subject, tolerance, strategy):
         if found := _search(law, examples, seed):
             example, broken = found
             raise _report(subject, law, example, broken, guessed=values is None) from broken.__cause__

@@ -87,6 +87,16 @@ def test_only_an_exact_invert_shifts_windows(module, window):
     assert bool(inverted) == module.exact_invert
 
 
+def test_queries_that_come_and_go_leave_the_slices_open():
+    engine, query = started(totals(Exact))
+    other = engine.start(totals(Exact), "eager")
+    engine.start(CHANGES.window(tp.Tumbling(3)).aggregate(total=agg.call(Exact, "v"), n=agg.count()))
+    engine.push("a", inserts(5))
+    other.stop()
+    engine.push("a", [tp.Retract(3, 4, 3, {"v": 3})])
+    assert finished(engine, query) == [7]
+
+
 def test_a_late_query_ignores_the_retraction_of_an_event_that_it_missed():
     engine, _ = started(CHANGES)
     engine.push("a", [tp.Insert(1, None, {"v": 100})])
