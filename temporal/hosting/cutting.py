@@ -30,6 +30,7 @@ from temporal.model.errors import require_count
 from temporal.query import optimizer, steps
 from temporal.query.nodes import Node, Revisions, Source, Traits, Transform
 from temporal.query.numbering import with_row_numbers
+from temporal.query.per_key import key_columns
 from temporal.query.sequences import Fill
 from temporal.query.stream import Stream, plan_of
 from temporal.query.terms import Column
@@ -159,7 +160,13 @@ class Cutter:
         kind = "table" if upstream.is_static else "intervals"
         traits, sources = self._traits(upstream), upstream.united_sources
         exchange = Exchange(
-            name, kind, shape=shape, placement=placement, upstream_traits=traits, upstream_sources=sources
+            name,
+            kind,
+            shape=shape,
+            placement=placement,
+            upstream_traits=traits,
+            upstream_sources=sources,
+            upstream_key_columns=key_columns(upstream).output,
         )
         for column in (column for column in shape.schema.names if column.startswith(HIDDEN)):
             copy = steps.Project(((column.replace(HIDDEN, CARRIED, 1), Column(column)),), keeps_others=True)

@@ -37,6 +37,11 @@ class Exchange(Source):
     placement: Placement = attrs.field(kw_only=True, metadata=_DERIVED)
     upstream_traits: Traits = attrs.field(kw_only=True, metadata=_DERIVED)
     upstream_sources: int = attrs.field(kw_only=True, metadata=_DERIVED)
+    upstream_key_columns: frozenset[str] = attrs.field(kw_only=True, default=frozenset(), metadata=_DERIVED)
+
+    @property
+    def key_columns(self) -> frozenset[str]:
+        return self.upstream_key_columns
 
     @property
     def united_sources(self) -> int:

@@ -139,7 +139,7 @@ class KeyCtis(NamedTuple):
 
     least: int
     values: tuple[Ints, ...] = (NO_INTS,)
-    """The `identities` of distinct values of this `type`."""
+    """The three words of the `identities` of values of this `type`. Of a value's several CTIs the last counts."""
     type: pa.DataType = pa.null()
     ctis: Ints = NO_INTS
 

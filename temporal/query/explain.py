@@ -9,6 +9,7 @@ from temporal.query.nodes import Keyed, Node, Revisions, Source
 from temporal.query.patterns import Match, Previous
 from temporal.query.per_key import first, key_columns
 from temporal.query.sequences import Fill, Merge, Scan
+from temporal.query.slices import Slices
 from temporal.query.strategies import window_notes
 from temporal.query.window_node import Window
 
@@ -71,5 +72,7 @@ def _progress_notes(node: Node) -> list[str]:
     if not output:
         lost = first(name for each in node.inputs for name in key_columns(each).output)
         return [f"goes by the least CTI, not that of each {lost}"] if lost and not any(inputs) else []
-    is_stateful = isinstance(node, Keyed | Merge | Correlation) and not node.inputs[-1].is_static
+    is_stateful = isinstance(node, Keyed | Merge | Correlation) and not (
+        isinstance(node, Slices) or node.inputs[-1].is_static
+    )
     return [f"settles each {first(output)} by its own CTI"] if is_stateful else []

@@ -145,6 +145,11 @@ class Source(Node):
         return start + ([(self.end, dict(self.times_of_day).get(self.end))] if self.end else [])
 
     @property
+    def key_columns(self) -> frozenset[str]:
+        """The columns that have a CTI for each of their values."""
+        return frozenset([self.progress_by] if self.per_key and self.progress_by else [])
+
+    @property
     def own_columns(self) -> list[str]:
         """The columns that the source itself reads."""
         times = (name for pair in self.time_columns for name in pair)

@@ -31,8 +31,8 @@ def key_columns(plan: Node) -> KeyColumns:
     found: dict[Node, KeyColumns] = {}
     for node in plan.walk():
         given = [found[each].output for each in node.inputs]
-        if isinstance(node, Source) and node.per_key:
-            found[node] = KeyColumns((), frozenset({str(node.progress_by)}))
+        if isinstance(node, Source):
+            found[node] = KeyColumns((), node.key_columns)
         elif any(given) and node.takes_key_ctis:
             found[node] = _through(node, given)
         else:

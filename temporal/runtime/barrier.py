@@ -6,6 +6,7 @@ from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.difference import consolidated
 from temporal.model.time import BEGINNING, INFINITY
 from temporal.operators.base import Operator, Saved
+from temporal.operators.state.frontier import Frontier
 from temporal.operators.state.unsettled import UnsettledEvents
 
 EVENTS_AT_ONCE = 1 << 16
@@ -37,6 +38,14 @@ class Outlet(Operator):
             return batch
         start, end, was = (np.maximum(times, self.cut) for times in (batch.start, batch.end, batch.was))
         return Batch(start, end, None if batch.old_ends is None else was, batch.payload).where(end != was)
+
+    def unsettled(self, results: Batch) -> Batch:
+        """Of results that the least CTI has not settled, those that it would not have given as final."""
+        return results
+
+    def load_key_ctis(self, saved: Saved) -> None:
+        """Before an edit's results are issued anew: takes over how far final results were given for each value."""
+        Frontier().load(saved)
 
     def save(self) -> Saved:
         return {} if self.cut == BEGINNING else {"cut": self.cut}
@@ -79,6 +88,13 @@ class Barrier(Outlet):
         if released is not None:
             final.insert(0, released)
         return final, progress.with_cti(min(cti, self._withheld.earliest_start))
+
+    def unsettled(self, results: Batch) -> Batch:
+        withheld = self._withheld
+        return results.where(withheld.last_change(results) >= withheld.frontier.of_rows(results.payload, BEGINNING))
+
+    def load_key_ctis(self, saved: Saved) -> None:
+        self._withheld.frontier.load(saved)
 
     def withhold(self, results: list[Batch]) -> None:
         for batch in results:

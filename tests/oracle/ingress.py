@@ -169,7 +169,11 @@ class Ingress:
     def _live(self):
         # An event that ends exactly at the CTI can still be extended.
         remember = self.policy.remember or 0
-        return [entry for entry in self.entries if entry.named and entry.end + remember >= self.cti != OPEN]
+        return [
+            entry
+            for entry in self.entries
+            if entry.named and entry.end + remember >= self.cti_of(entry.payload) != OPEN
+        ]
 
     def _with_id(self, payload):
         names = as_names(self.policy.id)

@@ -36,17 +36,6 @@ class KeyedIngress(Ingress):
             if self.lateness is not None:
                 self.take(Cti(min(self.greatest.values()) - self.lateness))
 
-    def _live(self):
-        """Ids are remembered by the source's CTI."""
-        remember = self.policy.remember
-        return [
-            entry
-            for entry in self.entries
-            if entry.named
-            and self.least != OPEN
-            and (entry.end >= self.cti_of(entry.payload) if remember is None else entry.end + remember >= self.least)
-        ]
-
     def _report_for_unmatched(self, retraction):
         return frozenset({"late", "invalid"})
 

@@ -9,6 +9,7 @@ import attrs
 import pyarrow as pa
 
 from temporal.hosting import packing
+from temporal.hosting.live import key_ctis
 from temporal.hosting.live.bucket_ingress import BucketIngress
 from temporal.hosting.live.messages import REJECTIONS, Message, Sender
 from temporal.hosting.live.stages import Stage
@@ -46,6 +47,8 @@ class Answer(NamedTuple):
     progress: Progress
     once: dict[str, int]
     rejected: list[Rejected]
+    steps: Sequence[Progress] = ()
+    """The output's progress after each input, for the next stage."""
 
     @property
     def checksum(self) -> int:
@@ -55,7 +58,8 @@ class Answer(NamedTuple):
     def messages(self, stage: Stage, bucket: int) -> list[pa.RecordBatch]:
         if route := stage._cut._route:
             sender = Sender(bucket, route.port)
-            return [*sender.routed(self.changes, route), sender.progress(route.buckets, self.progress, self.once)]
+            progress = sender.progress(route.buckets, self.progress, self.once, **key_ctis.told(self.steps, bucket))
+            return [*sender.routed(self.changes, route), progress]
         sender = Sender(bucket, 0)
         events = [sender.events([(bucket, batch)]) for batch in packing.gathered(self.changes)]
         return [*events, sender.progress(1, self.progress, self.once)]
@@ -121,20 +125,28 @@ class BucketEngine(Engine):
 
     def answer(self, messages: list[Message]) -> Answer:
         previous_cti, counts = self._query._mailbox.cti, {}
+        steps = list[Progress]()
         if self._stage.source:
             counts = self._receive_rows(self._stage.source.name, messages)
+            steps.append(self._output_progress)
         else:
             for port, sent in itertools.groupby(messages, operator.itemgetter("port")):
                 self._receive_events(self._inputs[port].name, list(sent))
+                steps.append(self._output_progress)
         changes = [*self._from_before_an_edit(), *final_events(self._query)]
         if any(batch.old_ends is not None for batch in changes):
             changes = [consolidated(Batch.concatenate(changes))]
-        rejected, output = self._rejected * self._stage.reports, self._dispatcher.jobs[0].output
+        rejected = self._rejected * self._stage.reports
         self._rejected.clear()
-        assert output is not None
         if not self._is_last:
-            return Answer(changes, output.progress, counts, rejected)
+            return Answer(changes, self._output_progress, counts, rejected, steps)
         return Answer(changes, Progress(self._query._mailbox.cti), {"previous_cti": previous_cti} | counts, rejected)
+
+    @property
+    def _output_progress(self) -> Progress:
+        output = self._dispatcher.jobs[0].output
+        assert output is not None
+        return output.progress
 
     def _receive_rows(self, source: str, messages: list[Message]) -> dict[str, int]:
         ingress, graph = self._source(source), self._dispatcher.jobs[0].graph
@@ -151,11 +163,11 @@ class BucketEngine(Engine):
 
     def _receive_events(self, exchange: str, messages: list[Message]) -> None:
         """Takes one input's messages. In a micro-batch, all of that stage's buckets send progress or none does."""
-        told = [Progress(*(each[name] for name in Progress._fields)) for each in messages if each["is_progress"]]
-        ctis, horizons, watermarks = zip(*told, strict=True)
+        told = [each for each in messages if each["is_progress"]]
+        ctis, horizons, watermarks = ([each[name] for each in told] for name in Progress._fields)
         events = [each["events"] for each in messages if not each["is_progress"]]
         push = self._source(exchange).prepare(events, self._dispatcher.pushes)
-        push.progress = Progress(min(ctis), max(horizons), min(watermarks))
+        push.progress = key_ctis.heard(Progress(min(ctis), max(horizons), min(watermarks)), told)
         self._dispatcher.dispatch(exchange, push)
 
     def _from_before_an_edit(self) -> list[Batch]:

@@ -45,11 +45,9 @@ class Sender:
     def routed(self, batches: Iterable[Batch], route: Route) -> Iterator[pa.RecordBatch]:
         return (self.events(packing.by_bucket(events, route)) for events in packing.gathered(batches))
 
-    def progress(
-        self, buckets: int, progress: Progress, once: Mapping[str, int], **of_a_source: object
-    ) -> pa.RecordBatch:
+    def progress(self, buckets: int, progress: Progress, once: Mapping[str, int], **more: object) -> pa.RecordBatch:
         """A progress message for each bucket. The counts in `once` go only to the first."""
-        told = {"is_progress": True, "events": b"", **progress._asdict(), **of_a_source}
+        told = {"is_progress": True, "events": b"", **progress._asdict(), **more}
         return self._batch([told | {"bucket": bucket} | ({} if bucket else dict(once)) for bucket in range(buckets)])
 
     def rejected(self, bucket: int, own: Iterable[Rejected], passed_on: Iterable[bytes]) -> Iterator[pa.RecordBatch]:

@@ -14,6 +14,8 @@ from temporal.operators.state.unsettled import UnsettledEvents
 from temporal.query import nodes
 from temporal.query.terms import Term
 
+_VALUE = "value"
+
 
 class ShiftTime(Operator):
     is_pure = True
@@ -125,12 +127,11 @@ class HoldEnds(Operator):
     relays = True
 
     def __init__(self, upstream: Shape, column: str | None) -> None:
-        self.shape, self._names = upstream, [] if column is None else [column]
-        schema = pa.schema(map(upstream.schema.field, self._names))
-        self._lifetimes = UnsettledEvents(schema, ends_move=True, column=column)
+        self.shape = upstream
+        self._hold_by(column)
 
     def receive(self, port: int, batch: Batch) -> Batch | None:
-        lifetimes = batch.with_payload({name: batch.payload[name] for name in self._names})
+        lifetimes = batch.with_payload({_VALUE: batch.payload[self._column]} if self._column else {})
         self._lifetimes.apply(lifetimes.added())
         if batch.old_ends is not None:  # one that took over from a backfill may not know an event that is deleted
             self._lifetimes.remove(lifetimes.removed())
@@ -151,7 +152,14 @@ class HoldEnds(Operator):
         return self._lifetimes.save()
 
     def load(self, saved: Saved) -> None:
+        if self._column and len(saved["times"]) and _VALUE not in saved["payload"].column_names:
+            self._hold_by(None)  # before an edit it had no such column, so its events may be of any value
         self._lifetimes.load(saved)
+
+    def _hold_by(self, column: str | None) -> None:
+        """With a column, an event holds the CTI of its own value in that, and the least."""
+        schema = pa.schema({_VALUE: self.shape.schema.field(column).type} if column else {})
+        self._column, self._lifetimes = column, UnsettledEvents(schema, ends_move=True, column=_VALUE)
 
 
 def unfolded(batch: Batch) -> Batch:

@@ -78,8 +78,8 @@ class Frontier:
     def load(self, saved: Saved) -> None:
         if "key_ctis" in saved:
             raise SnapshotError(
-                "An operator has settled each group by its own CTI, but the column of progress_by= no longer "
-                "reaches it unchanged. Keep that column as it is, and compute the new one under another name."
+                "results were settled by the CTI of each value of progress_by=, and that column no longer reaches "
+                "them unchanged. Keep it as it is, and compute a new one under another name"
             )
 
 
@@ -117,9 +117,10 @@ class KeyedFrontier(Frontier):
         self._news, self._cti = NO_INTS, min(each.least for each in inputs.values())
         if len(self._values) > self._sweep_at:
             self._sweep()
-        if not (moved := list(filter(len, self._moved(inputs)))):
+        named = [self._noted(name, each) for name, each in inputs.items()]
+        if not len(values := np.unique(np.concatenate([*named, *self._freed(inputs)]))):
             return
-        values, own = np.unique(np.concatenate(moved)), self._own.ctis
+        own, before = self._own.ctis, np.maximum(self._own.ctis[values], self._cti)
         promised = [self._inputs[name][values] for name in inputs]
         reached = [np.maximum(ctis, each.least) for ctis, each in zip(promised, inputs.values(), strict=True)]
         own[values] = ctis = np.maximum(own[values], np.minimum(np.minimum.reduce(reached), INFINITY - 1))
@@ -128,8 +129,9 @@ class KeyedFrontier(Frontier):
             for name, times in zip(inputs, reached, strict=True):
                 self._waiting[name].set(values, np.where(is_held & (times <= ctis), ctis, INFINITY))
         self.greatest = max(self.greatest, int(ctis.max()))
-        for pending in (self._unsettled, *(queue.pending for queue in self._queues)):
-            pending.append(values)
+        for queue in self._queues:
+            queue.pending.append(values)
+        self._unsettled += [*named, values[ctis > before]]
 
     def of(self, ids: Ints, least: int, lag: int = 0) -> Ints:
         return self._of_values(self._own.of_id[ids], least, lag)
@@ -197,21 +199,24 @@ class KeyedFrontier(Frontier):
         promised = self._inputs[name] = grown(self._inputs.get(name, NO_INTS), self._values.capacity, BEGINNING)
         promised[values] = np.maximum(promised[values], ctis)
 
-    def _moved(self, inputs: dict[str, KeyCtis]) -> Iterator[Ints]:
-        """Notes what the inputs promise, and gives the values whose CTIs that may move."""
+    def _noted(self, name: str, moved: KeyCtis) -> Ints:
+        """Notes what an input promises, and returns the values that it names."""
+        try:
+            values = self._interned(recast_identities(moved.values, moved.type, self._column.type))
+        except (DataError, pa.ArrowInvalid):  # the column is wider here, and cannot hold one of them exactly
+            moved, values = KeyCtis(moved.least), NO_INTS
+        self._promise(name, values, moved.ctis)
+        return values
+
+    def _freed(self, inputs: dict[str, KeyCtis]) -> Iterator[Ints]:
+        """The values that an input's least CTI may have held back, and no longer does."""
         for name, each in inputs.items():
             if name not in self._waiting:
-                self._inputs[name], self._waiting[name] = self._inputs.get(name, NO_INTS), TimerQueue()
+                self._waiting[name] = TimerQueue()
                 self._reserve()
                 yield self._values.ids()
-            if each.least > self._cti:  # else those that wait for it come no further than the stream's CTI
-                yield self._waiting[name].due(each.least - 1)
-            try:
-                values = self._interned(recast_identities(each.values, each.type, self._column.type))
-            except (DataError, pa.ArrowInvalid):  # the column is wider here, and cannot hold one of them exactly
-                continue
-            self._promise(name, values, each.ctis)
-            yield values
+            elif each.least > self._cti:  # else they come no further than the stream's CTI
+                yield self._waiting[name].before(each.least)
 
     def _of_values(self, values: Ints, least: int, lag: int) -> Ints:
         ctis = self._own.ctis[values]

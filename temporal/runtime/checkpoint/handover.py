@@ -48,6 +48,8 @@ class Handover:
 
     def reissue(self, *, must_cut: bool) -> None:
         """Takes back what was shown or withheld, and issues the edited query's results in its place."""
+        if self._query["shown"] is not None:
+            self._outlet.load_key_ctis(self._output)
         mailbox, has_same_columns = self._job.mailbox, self._before.schema == self._shape.schema
         mailbox.shape, now = self._before, _unsettled_results(self._job, self._standing)
         if self._query["shown"] is None:
@@ -139,8 +141,8 @@ class Handover:
 def _unsettled_results(job: Job, standing: StandingEvents) -> list[Batch] | None:
     assert job.output is not None
     assert isinstance(job.output.operator, Outlet)
-    events = standing.of(job.output.inputs[0]).events
-    return None if events is None else list(filter(len, map(job.output.operator.shown, events)))
+    events, outlet = standing.of(job.output.inputs[0]).events, job.output.operator
+    return None if events is None else list(filter(len, map(outlet.unsettled, map(outlet.shown, events))))
 
 
 def _joined(batches: list[Batch], shape: Shape) -> Batch:

@@ -42,6 +42,7 @@ from temporal.operators.state.event_log import (
     relink,
     spread,
 )
+from temporal.operators.state.frontier import SWEEP_FROM, Frontier
 from temporal.operators.state.keys import identities
 from temporal.operators.state.saving import payload_chunks
 from temporal.query.nodes import Source
@@ -83,6 +84,7 @@ class LiveEvents:
         if source.remember is not None and shape.schema:
             self._remember = shape.clock.ticks(source.remember, f"the remember of source {source.name!r}")
         self._log = EventLog(self._schema, own_fields=_WIDTH - OWN_FIELDS)
+        self._kept_by_key = 0
         self._once_whole: list[str] = []
         """Float columns that were integers when the fingerprints of some live events were taken."""
         self._unnamed: list[str] = []
@@ -186,6 +188,16 @@ class LiveEvents:
     def _advance(self, cti: int) -> None:
         self._cti = cti
         self._log.advance(moved(cti, -max(self._remember, 0)))
+
+    def forget_by_key(self, ctis: Frontier) -> None:
+        """Frees the events that their values' own CTIs have passed, whenever it has doubled. Only ids keep values."""
+        log = self._log
+        if self._ids and self._remember != INFINITY and len(log) > 2 * self._kept_by_key + SWEEP_FROM:
+            live = log.live()
+            least_ends = ctis.of_rows(log.payloads(live), BEGINNING, max(self._remember, 0))
+            log.remove(live[log.field(EXPIRY, live) < least_ends])
+            self.forget_before(self._cti)
+            self._kept_by_key = len(log)
 
     def events(self, since: int) -> Batch:
         """Those that came with this push or a later one. Without an id they have no payload."""
@@ -350,8 +362,8 @@ def _replay(
                 old_value = value_of[change_of[own]] if own != ABSENT else value[size + row if by_id else row]
                 old_cti = max(cti, reached[old_value])
                 is_found = own != ABSENT or not by_id or position == named[row]  # else it was over before that came
-                if remember == _FORGETS:
-                    is_found &= is_live(log, position, old_cti) if own == ABSENT else is_live(records, own, old_cti)
+                least_end = _least_end(old_cti, remember)
+                is_found &= is_live(log, position, least_end) if own == ABSENT else is_live(records, own, least_end)
             if is_found:
                 old_start, old_end, named_start, born = _event(log, position) if own == ABSENT else _event(records, own)
                 is_amended = kind == INSERT and old_start < old_cti and remember != _FORGETS

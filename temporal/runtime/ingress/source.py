@@ -68,7 +68,7 @@ class Ingress:
     def whole_progress(self) -> Progress:
         """With the CTI of every value that has its own, for operators that have not followed the pushes."""
         own = self._own_ctis
-        return self.progress.with_key_ctis({"": own.known.all(self.progress.cti)}) if own else self.progress
+        return self.progress.with_key_ctis({"": own.known.all(self.progress.cti)}) if own else self.progress.unmoved()
 
     def live_events(self, since: int) -> list[Batch] | None:
         """The events from this push on that a retraction can still name. Without an id they have no payload.
@@ -156,6 +156,8 @@ class Ingress:
             commit()
         if self._live is not None:
             self._live.forget_before(self.progress.cti)
+            if self._own_ctis:
+                self._live.forget_by_key(self._own_ctis.known)
 
     def stats(self) -> dict[str, Any]:
         rows, size = (0, 0) if self._live is None else (len(self._live), self._live.nbytes)
