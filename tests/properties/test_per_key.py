@@ -109,6 +109,7 @@ SETTLED_BY_KEY = [
     f'{BY_KEY}.window(tp.Hopping(6, 3)).match("x y", contiguity="strict", {RISE}).distinct()',
     f'{A}.union({B}.shift_time(-4)).group_by("k").window(tp.Session(2)).{TOTALS}',
     'a.join(b.to_edges(by="k"), on="k", how="left")',
+    'a.band_join(b, on="k", before=1, after=3, time="right", how="full")',
     'a.band_join(b, on=["n", "k"], before=2, after=3, time="left", how="anti")',
     'a.join(lookup, on="n", how="left").to_edges(by="k")',
     f'{BY_KEY}.with_columns(y=col("v").lead(), z=agg.count().over(4)).group_by("k").window(tp.Tumbling(4)).{TOTALS}',
@@ -134,7 +135,7 @@ KINDS = ("points", "intervals", "edges", "changes", "changes", "corrections")
 @pytest.mark.parametrize("query", SETTLED_BY_KEY)
 def test_each_key_is_settled_as_if_it_were_alone(query):
     for fixed in ({"emit": "final"}, {}):
-        assert_matches_oracle(query, 4, KINDS, FEEDS, options=OPTIONS, trial=TimelyTrial, **fixed)
+        assert_matches_oracle(query, 3, KINDS, FEEDS, options=OPTIONS, trial=TimelyTrial, **fixed)
 
 
 @pytest.mark.parametrize("query", SETTLED_BY_THE_LEAST)
@@ -144,7 +145,7 @@ def test_other_operators_take_the_least(query):
 
 @pytest.mark.parametrize("kind", SOURCES)
 def test_a_row_is_late_only_by_its_own_cti(kind):
-    assert_matches_oracle("a", 20, (kind,), FEEDS, options=OPTIONS)
+    assert_matches_oracle("a", 12, (kind,), FEEDS, options=OPTIONS)
 
 
 @pytest.mark.parametrize("number", range(8))

@@ -1,7 +1,8 @@
 """`per_key=True` between stages: how the CTIs of the values that a micro-batch has moved reach the next buckets.
 
 A value is only as far as every sending bucket says. They all say the same after a source, and after windows that follow
-from time alone. So only the first sends the CTIs, and each sends a digest. If those differ, the least CTI stands for all.
+from time alone. So only the first sends the CTIs, and each sends a digest. If those differ, the least CTI
+stands for all.
 """
 
 from collections import defaultdict
