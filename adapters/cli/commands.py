@@ -37,6 +37,7 @@ Inputs = Annotated[
     ),
 ]
 Mode = Annotated[Emit, typer.Option(help="How early results are given.")]
+Live = Annotated[bool, typer.Option("--live", help="Take the rows as a feed, in their order: some may be late.")]
 Load = Annotated[list[str] | None, typer.Option(metavar="FILE|PACKAGE", help="Load the modules in it first.")]
 
 
@@ -78,9 +79,7 @@ def run(
             metavar="[QUERY=]MODE", help="How early results are given: final (default), speculative or eager."
         ),
     ] = None,
-    live: Annotated[
-        bool, typer.Option("--live", help="Take the rows as a feed, in their order: some may be late.")
-    ] = False,
+    live: Live = False,
     follow: Annotated[bool, typer.Option("--follow", help="Go on as input arrives, until Ctrl-C.")] = False,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep state here, and take up from it.")
@@ -117,7 +116,9 @@ def run(
             raise UsageError("Write a topic as kafka://HOST:PORT/TOPIC.")
         places = [*(output or []), *filter(None, [to_kafka])]
         writing = outputs.Writing(format and format.value, not raw, allow_gap, kafka_config, bool(spark))
-        chosen = jobs.jobs_of(scripts.Script(query, load or []), places, emit or [], table or [], writing)
+        script = scripts.Script(query, load or [])
+        chosen = jobs.jobs_of(script, places, emit or [], table or [], writing)
+        script.require_untouched(*(job.target.path for job in chosen.values()), rejects)
         sources = given.Inputs((job.stream for job in chosen.values()), inputs or [], reading, kafka_config)
         sources.begin_with(backfill or [], backfill_until)
         request = running.Request(live, follow, checkpoint, spark, rejects, evolve, metrics_port, metrics_host)
@@ -140,28 +141,27 @@ def trace(
     query: Query,
     inputs: Inputs = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("trace.html"),
-    key: Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Trace only these rows.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Trace only from this time.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Trace only up to this time.")] = None,
-    max_events: Annotated[int, typer.Option(min=1, help="The most rows to trace.")] = 1000,
-    emit: Mode = "speculative",
+    key: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=VALUE", help="Show only this key. Repeat it for more. The value may be null."),
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Show only from this time.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Show only up to this time.")] = None,
+    max_events: Annotated[int, typer.Option(min=1, help="The most rows that get a step each.")] = 1000,
+    emit: Mode = "final",
+    live: Live = False,
     load: Load = None,
     **reading: Any,
 ) -> None:
     """Write a page that shows what each operator did, arrival by arrival."""
     with reported(query):
-        from adapters import timeline
         from adapters.cli import inputs as given
-        from adapters.cli import reporting, scripts
+        from adapters.cli import scripts, tracing
 
-        stream = scripts.stream_in(query, load or [])
-        sources, chosen = given.Inputs([stream], inputs or [], reading), given.pairs("--key", key or [])
-        sources.require_untouched(output)
-        with reporting.progress(lambda: "tracing"), sources.whole() as data:
-            first, stop = map(given.time, (since, until))
-            page = timeline.trace(stream, data, emit, key=chosen, since=first, until=stop, max_events=max_events)
-        page.save(output)
-        reporting.say(f"Wrote {output}. Open it in a browser.")
+        script = scripts.Script(query, load or [])
+        sources = given.Inputs([script.streams[script.main()]], inputs or [], reading)
+        shown = {"since": given.time(since), "until": given.time(until), "max_events": max_events}
+        tracing.write_page(script, sources, output, key or [], emit=emit, live=live, **shown)
 
 
 @modules_app.callback(invoke_without_command=True)

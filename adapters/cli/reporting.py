@@ -22,7 +22,7 @@ _FLAGS = {
     r"\bevolve=True": "--evolve",
     r"\ballow_gap=True": "--allow-gap",
     r"\bmetrics_(port|host)\b=?": r"--metrics-\1",
-    r" This is said once.*": " --rejects FILE keeps all such rows.",
+    r"(row\(s\); each .*) This is said once.*": r"\1 More may follow: --rejects FILE keeps them all.",
     r", such as \{.* on_reject= receives.*": ".",
 }
 """Messages name the library's options, which are flags here."""

@@ -36,6 +36,11 @@ class Script:
         self.path = Path(path)
         self.streams = {name: value for name, value in _variables(self.path).items() if isinstance(value, tp.Stream)}
 
+    def require_untouched(self, *outputs: Path | None) -> None:
+        for output in outputs:
+            if output and output.expanduser().exists() and output.expanduser().samefile(self.path):
+                raise UsageError(f"{output} is the script. Write the output elsewhere.")
+
     def main(self, leaving_out: Collection[str] = ()) -> str:
         """The stream that is picked, or else the variable `query`, or else the only one that no other builds on."""
         from temporal import hosting

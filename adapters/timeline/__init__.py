@@ -3,7 +3,8 @@
 import html
 import json
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,26 @@ import temporal as tp
 import udm
 from adapters.files.replacing import replacing
 from adapters.timeline.recording import Recorder
+from temporal.hosting import tracing
 from temporal.typing import Emit
 
 __all__ = ["Timeline", "trace"]
 
+_SCRIPTS = ("model", "times", "behind", "panels", "verdicts", "page")
+"""They share one scope, in this order."""
+
 
 class Timeline:
-    """One self-contained page. A notebook shows it."""
+    """One self-contained page. A notebook shows it.
 
-    def __init__(self, html: str) -> None:
-        self.html = html
+    `html` is its text, `notes` what it says of the run, and `error` the failure at which it ends, if any.
+    """
+
+    def __init__(self, html: str, notes: Sequence[str] = (), error: Exception | None = None) -> None:
+        self.html, self.notes, self.error = html, list(notes), error
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the page to `path`, whole or not at all."""
         with replacing(Path(path).expanduser()) as file:
             file.write(self.html.encode())
 
@@ -38,27 +47,40 @@ class Timeline:
 def trace(
     stream: tp.Stream,
     inputs: Any,
-    emit: Emit = "speculative",
+    emit: Emit = "final",
     *,
+    live: bool = False,
     key: Mapping[str, Any] | None = None,
     since: Any = None,
     until: Any = None,
     max_events: int = 1000,
     repository: udm.Repository | None = None,
 ) -> Timeline:
-    """Feeds the rows to the query one by one, in their order, and records every operator's output.
+    """Runs the query over all of `inputs`, and records what each operator gives as the rows arrive.
 
-    Only rows are fed that have the values of `key`, such as `{"zone": "Soho"}`, and overlap `[since, until)`, and
-    only the first `max_events` of them. `inputs`, `emit` and `repository` are as for `tp.run`.
+    The rows are a whole history, as for `tp.evaluate`. With `live`, or an `emit` other than "final", they are a feed,
+    as for `tp.run`. `key`, such as `{"zone": ["Soho", None]}`, and the range from `since` to `until` choose the rows
+    and results that are shown, and change none. The first `max_events` such rows get a step each. `repository`
+    resolves modules that are given by name. If the data or a module fails, the page ends at that step.
     """
     if not isinstance(max_events, int) or max_events < 1:
         raise tp.QueryError(f"max_events must be a whole number, at least 1, not {max_events!r}.")
     if not isinstance(key, Mapping | None):
         raise tp.QueryError(f"key is a dict of columns and values, such as {{'zone': 'Soho'}}, not {key!r}.")
-    recording = Recorder(stream, emit, repository).record(inputs, key or {}, since, until, max_events)
-    page, style, script = (
-        (resources.files(__name__) / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    )
+    recorder = Recorder(stream, emit, repository, tracing.Excerpt(key or {}, since, until), live=live)
+    recording = recorder.record(inputs, max_events)
+    if error := recorder.replay.error:
+        warnings.warn(f"The trace ends at a failure, which is its error: {error}", tp.TemporalWarning, stacklevel=2)
+    return Timeline(_page(recording), [recording["mode"], *recording["notes"]], error)
+
+
+def _page(recording: Mapping[str, Any]) -> str:
+    def text(name: str) -> str:
+        return (resources.files(__name__) / name).read_text("utf-8")
+
+    script = "\n".join(text(f"{name}.js") for name in _SCRIPTS)
     # Inside a script element only "<" can end the JSON. It goes in last, so that users' text is never searched.
     data = json.dumps(recording, separators=(",", ":")).replace("<", "\\u003c")
-    return Timeline(page.replace("/*style*/", style).replace("/*script*/", script).replace("/*data*/", data))
+    return (
+        text("page.html").replace("/*style*/", text("page.css")).replace("/*script*/", script).replace("/*data*/", data)
+    )

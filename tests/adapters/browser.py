@@ -57,8 +57,10 @@ if __name__ == "__main__":
     sample = ROOT / "samples" / "first_steps"
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         path = Path(folder) / "trace.html"
-        timeline.trace(runpy.run_path(sample / "busy.py")["busy"], files.read(sample / "trips.csv")).save(path)
+        timeline.trace(
+            runpy.run_path(sample / "busy.py")["busy"], files.read(sample / "trips.csv"), "speculative"
+        ).save(path)
         page = Page(browser, path)
         page.go_to(8)
-        page.click(3, "09:45:00)  zone=Soho")
+        page.click(3, "09:45:00)  trips=2, zone=Soho")
         browser.save_screenshot(ROOT / "docs" / "timeline.png")

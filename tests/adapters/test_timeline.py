@@ -37,7 +37,7 @@ def traced(driver, tmp_path):
 
 
 def test_the_slider_shows_inserts_retractions_and_results_turning_final(traced):
-    page = traced(counted(CLICKS), at(1, 12, 8, 21, 2))
+    page = traced(counted(CLICKS), at(1, 12, 8, 21, 2), "speculative")
     page.go_to(2)
     assert page.bars(2, ".fresh.tentative") == ["[0, 10)  n=1"]
     page.go_to(3)
@@ -56,7 +56,7 @@ def test_the_slider_shows_inserts_retractions_and_results_turning_final(traced):
         (counted(INTERVALS), "[10, 20)", [1, 2]),
         (counted(INTERVALS, members="start"), "[10, 20)", [2]),
         (counted(INTERVALS, timestamps="end"), "n=2", [0, 1]),
-        (counted(INTERVALS.shift_time(5).select(j="k").group_by("j")), "[10, 20)  j=x", [1]),
+        (counted(INTERVALS.shift_time(5).select(j="k").group_by("j")), "[10, 20)  n=1, j=x", [1]),
         (INTERVALS.where(col("k") == "x").join(INTERVALS.where(col("k") == "y")), "[12, 13)", [1, 2]),
         (INTERVALS.to_points("end").select("k"), "k=y", [2]),
     ],
@@ -90,8 +90,8 @@ def test_large_input_is_traced_for_a_key_and_a_range(traced):
     data = pa.table({"t": range(500_000), "k": [n % 5 for n in range(500_000)]})
     query = CLICKS.group_by("k").window(tp.Tumbling(10)).aggregate(n=agg.count())
     page = traced(query, data, key={"k": "3"}, since=400_000, until=400_015)
-    assert page.bars(2) == ["[400000, 400010)  k=3, n=2"]  # the range cuts the next window off
-    assert "stops after 20 arrivals" in traced(query, data, max_events=20).text("notes")
+    assert page.bars(2) == ["[400000, 400010)  n=2, k=3", "[400010, 400020)  n=2, k=3"]
+    assert "stops after 20 rows" in traced(query, data, max_events=20).text("notes")
     with refused(tp.QueryError, "Did you mean 'k'"):
         timeline.trace(query, data, key={"kk": 1}, max_events=2)
 

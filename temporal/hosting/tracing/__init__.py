@@ -1,6 +1,9 @@
-"""For a debugger, which runs each part of a query as a query of its own, over a part of the data."""
+"""For a debugger, which runs each part of a query as a query of its own, and keeps an excerpt of what they give."""
 
-from temporal.hosting.tracing.excerpts import excerpt
+from temporal.hosting.tracing.excerpts import Excerpt
+from temporal.hosting.tracing.portions import feed
 from temporal.hosting.tracing.probes import Link, Probe, probes
+from temporal.hosting.tracing.replaying import Replay
+from temporal.hosting.tracing.tracks import Track
 
-__all__ = ["Link", "Probe", "excerpt", "probes"]
+__all__ = ["Excerpt", "Link", "Probe", "Replay", "Track", "feed", "probes"]

@@ -47,6 +47,10 @@ class Probe:
         return self._node.name if isinstance(self._node, nodes.Source) else None
 
     @property
+    def is_table(self) -> bool:
+        return self._node.is_static
+
+    @property
     def keys(self) -> tuple[str, ...]:
         return self._node.keys if isinstance(self._node, nodes.Keyed) else ()
 
@@ -128,5 +132,5 @@ class Probe:
 def probes(stream: Stream, repository: udm.Repository | None) -> list[Probe]:
     """A probe for each operator of the query, inputs first."""
     plan = optimizer.resolve(plan_of(stream), repository)
-    numbers = {node: number for number, node in enumerate(each for each in plan.walk() if not each.is_static)}
+    numbers = {node: number for number, node in enumerate(plan.walk())}
     return [Probe(node, tuple(map(numbers.get, node.inputs))) for node in numbers]

@@ -54,6 +54,8 @@ class Arrivals:
     kinds: Ints | None = None
     unfitted: Columns = _NO_COLUMNS
     """Columns that no query reads and that are null in `rows`, as they came, for the report of a rejected row."""
+    numbers: Ints | None = None
+    """Each row's place in its feed, if a debugger follows the rows."""
 
     @property
     def is_event(self) -> Bools:
@@ -63,8 +65,8 @@ class Arrivals:
         return (start > BEGINNING) & (start < INFINITY - 1) & (end > start) & is_insert
 
     def take(self, rows: Ints) -> "Arrivals":
-        kinds = None if self.kinds is None else self.kinds[rows]
-        return Arrivals(self.rows.take(rows), kinds, columns.take(self.unfitted, rows))
+        kinds, numbers = (None if each is None else each[rows] for each in (self.kinds, self.numbers))
+        return Arrivals(self.rows.take(rows), kinds, columns.take(self.unfitted, rows), numbers)
 
     def on_one_side(self, time: int, *, before: bool, moves_events: bool = False) -> "Arrivals":
         """The changes whose sync time is before `time`, without CTIs, or the rest. Both have those with no time.
@@ -94,12 +96,14 @@ class Arrivals:
         schema = columns.schema_of(parts[-1].rows.payload)
         batches = [_padded(part.rows, schema) for part in parts]
         kinds = [part.kinds for part in parts if part.kinds is not None]
+        numbers = [part.numbers for part in parts if part.numbers is not None]
         unfitted = [part.unfitted for part in parts]
         is_alike = len(set(map(columns.schema_of, unfitted))) == 1
         return cls(
             Batch.concatenate(batches),
             np.concatenate(kinds) if kinds else None,
             columns.concatenate(unfitted) if is_alike else {},
+            np.concatenate(numbers) if numbers else None,
         )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import attrs
 
 from temporal.model.batch import Batch, Progress
-from temporal.model.compiled import Ints
+from temporal.model.compiled import Bytes, Ints
 from temporal.model.time import BEGINNING, Clock
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import Arrivals, Decoder
@@ -55,6 +55,8 @@ class Push:
     born: list[Ints | None] = attrs.field(factory=list)
     withdrawn: list[Batch] = attrs.field(factory=list)
     rejected: list[Rejected] = attrs.field(factory=list)
+    verdicts: list[tuple[Arrivals, Bytes]] = attrs.field(factory=list)
+    """Rows with a verdict for each, where not all were plain."""
     counts: dict[str, int] = attrs.field(factory=NO_COUNTS.copy)
     commits: list[Callable[[], None]] = attrs.field(factory=list)
     live: LiveEvents | None = None

@@ -40,7 +40,7 @@ def rejections(source: Source, arrivals: Arrivals, verdicts: Bytes, clock: Clock
     rejected = []
     for verdict in (each for each in found[np.argsort(first_rows)].tolist() if each in REJECTIONS):
         (reason, detail), rows = REJECTIONS[verdict], np.flatnonzero(verdicts == verdict)
-        table = _as_they_came(source, arrivals, rows, clock)
+        table = as_they_came(source, arrivals, rows, clock)
         # A row that jumped may have come in an earlier push, which can no longer be refused.
         if getattr(source, reason) == "error" and verdict != JUMP:
             error, mend = _REFUSALS[reason]
@@ -52,7 +52,7 @@ def rejections(source: Source, arrivals: Arrivals, verdicts: Bytes, clock: Clock
     return rejected
 
 
-def _as_they_came(source: Source, arrivals: Arrivals, numbers: Ints, clock: Clock) -> pa.Table:
+def as_they_came(source: Source, arrivals: Arrivals, numbers: Ints, clock: Clock) -> pa.Table:
     rows = owned(arrivals.rows.take(numbers))  # `take` shares dictionaries
     payload = {name: rows.payload[name] for name in columns.visible(rows.payload)}
     payload |= owned(rows.with_payload(columns.take(arrivals.unfitted, numbers))).payload

@@ -81,6 +81,14 @@ class Ingress:
         push = self._begin()
         return self._taking(push, self._decoded(push, data), number, backfill=backfill)
 
+    def prepare_types(self, data: Any) -> tuple[Push, list[Arrivals | int]]:
+        """Takes only the types of the data. Its rows and CTIs can then go to `prepare_decoded` in any portions."""
+        push = self._begin()
+        return push, self._decoded(push, data)
+
+    def prepare_decoded(self, part: Arrivals | int, number: int) -> Push:
+        return self._taking(self._begin(), [part], number, backfill=False)
+
     def prepare_history(self, data: Any, number: int, before: Any) -> Push:
         """Takes the changes before a time, in any order, and leaves the CTI where it is."""
         push = self._begin()
@@ -447,6 +455,7 @@ class Ingress:
         return admitted
 
     def _reject(self, push: Push, arrivals: Arrivals, verdicts: Bytes) -> None:
+        push.verdicts.append((arrivals, verdicts))
         push.counts["adjusted"] += int(np.count_nonzero(verdicts == ADJUSTED))
         for rejected in rejections(self.source, arrivals, verdicts, push.decoder.clock or Clock()):
             for name in (rejected.reason, "rejected"):
