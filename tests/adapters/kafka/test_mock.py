@@ -11,6 +11,7 @@ import temporal as tp
 from adapters import kafka
 from adapters.cli.commands import app
 from adapters.runner import FileSink, Runner
+from tests.adapters import test_upserts
 from tests.adapters.runner.support import TOTALS, clicks, lines, multiset
 
 pytestmark = pytest.mark.filterwarnings("ignore::temporal.TemporalWarning")
@@ -52,6 +53,15 @@ def test_the_command_reads_a_topic_to_its_end(cluster, tmp_path):
     arguments = ["run", f"{tmp_path}/q.py", f"kafka://{cluster.servers}/in", "-o", f"{tmp_path}/out.jsonl"]
     assert CliRunner().invoke(app, arguments).exit_code == 0
     assert multiset(lines(tmp_path / "out.jsonl")) == multiset(tp.evaluate(TOTALS, clicks(40)))
+
+
+def test_upserts_come_through_the_partitions_of_their_ids(cluster, tmp_path):
+    reports, query = test_upserts.reports(), test_upserts.VOLUMES
+    for partition in range(4):
+        rows = (row for row in reports.to_pylist() if row["id"] % 4 == partition)
+        cluster.send(partition, [{name: value for name, value in row.items() if value is not None} for row in rows])
+    run(cluster, tmp_path, "end", query)
+    assert multiset(lines(tmp_path / "out.jsonl")) == multiset(tp.evaluate(query, reports))
 
 
 def test_a_partition_that_is_far_behind_makes_no_row_late(cluster, tmp_path):
