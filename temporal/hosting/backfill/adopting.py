@@ -103,21 +103,16 @@ def _backfilled(query: Saved, plans: Mapping[str, Node]) -> str:
 
 def _comparable(query: list[Description], plan: Node) -> list[Description]:
     """Without what may change at the handover: sources' screening, and the versions of aggregates, UDOs and scans."""
-    free = {
-        each.name
-        for node in plan.walk()
-        for each in parts_of(node)
-        if isinstance(each, ModuleRef) and isinstance(each.module, Aggregate | Operator | Fold)
-    }
+    modules = (each for node in plan.walk() for each in parts_of(node) if isinstance(each, ModuleRef))
+    free = {each.name for each in modules if isinstance(each.module, Aggregate | Operator | Fold)}
+
+    def unversioned(module: Saved) -> Saved:
+        return module | {"declares": module["declares"] | {"version": ""}} if module["name"] in free else module
 
     def plain(operator: Description) -> Description:
-        options = {
-            k: v for k, v in operator["options"].items() if operator["operator"] != "source" or k not in SCREENING
-        }
-        modules = [
-            m | {"declares": m["declares"] | {"version": ""}} if m["name"] in free else m for m in operator["modules"]
-        ]
-        return operator | {"options": options, "modules": modules}
+        ignored = SCREENING if operator["operator"] == "source" else ()
+        options = {name: text for name, text in operator["options"].items() if name not in ignored}
+        return operator | {"options": options, "modules": list(map(unversioned, operator["modules"]))}
 
     return list(map(plain, query))
 
