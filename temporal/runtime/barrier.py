@@ -85,6 +85,7 @@ class Barrier(Outlet):
             final.append(Batch(changes.start, changes.new_ends, None, changes.payload).where(is_final))
         released = self._withheld.pop_settled(cti, EVENTS_AT_ONCE)
         self.busy = released is not None and len(released) >= EVENTS_AT_ONCE
+        frontier.settle()
         if released is not None:
             final.insert(0, released)
         return final, progress.with_cti(min(cti, self._withheld.earliest_start))

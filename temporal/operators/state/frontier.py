@@ -99,7 +99,8 @@ class KeyedFrontier(Frontier):
 
     @property
     def nbytes(self) -> int:  # type: ignore[override]
-        return self._values.nbytes + self._own.of_id.nbytes + self._settled.nbytes * (2 + 3 * len(self._inputs))
+        arrays = [self._own.of_id, *self._unsettled, *(each for queue in self._queues for each in queue.pending)]
+        return self._values.nbytes + self._settled.nbytes * (2 + 3 * len(self._inputs)) + sum(a.nbytes for a in arrays)
 
     def timers(self, lag: int = 0) -> TimerQueue:
         self._queues.add(queue := KeyedTimers(self._own, lag, []))
@@ -130,7 +131,8 @@ class KeyedFrontier(Frontier):
                 self._waiting[name].set(values, np.where(is_held & (times <= ctis), ctis, INFINITY))
         self.greatest = max(self.greatest, int(ctis.max()))
         for queue in self._queues:
-            queue.pending.append(values)
+            if queue.earliest != INFINITY:  # one that is never used is never read
+                queue.pending.append(values)
         self._unsettled += [*named, values[ctis > before]]
 
     def of(self, ids: Ints, least: int, lag: int = 0) -> Ints:

@@ -1,6 +1,8 @@
 """`per_key=True`: what the property tests cannot show."""
 
+import contextlib
 import random
+import sqlite3
 from unittest import mock
 
 import numpy as np
@@ -8,12 +10,15 @@ import pyarrow as pa
 import pytest
 
 import temporal as tp
+from adapters.runner import GrowingFile, Runner
+from adapters.sql import SqlSink
 from temporal import agg, col
 from temporal.model.time import INFINITY
 from temporal.operators.state import keyed_timers
 from temporal.operators.state.keyed_timers import KeyedTimers, ValueCtis
 from tests.adapters.micro_batches import Host
 from tests.properties import modules
+from tests.properties.window_types import Frames
 from tests.temporal.support import at, counted, output_cti, quiet, refused, rows, started, state
 
 PER_KEY = {"progress_by": "k", "per_key": True}
@@ -136,6 +141,31 @@ def test_a_quick_value_frees_its_state_while_another_is_silent(step):
             pa.table({"_start": times, "_end": times + 1, "t": times, "v": times, "n": times, "k": ["quick"] * 3_000}),
         )
     assert state(engine) < 30_000
+
+
+@pytest.mark.parametrize("build", [lambda s: s.to_edges("k"), lambda s: counted(s.group_by("k"), Frames)])
+def test_state_grows_no_more_than_for_one_key_alone(build):
+    def growth(source):
+        (engine, _), sizes = started(build(source)), []
+        for time in range(60):
+            engine.push("s", at(time, k="quick", v=time % 2 * 9, n=time % 2))
+            sizes.append(state(engine, "state_bytes"))
+        return sizes[-1] - sizes[19]
+
+    assert growth(READINGS) <= growth(tp.points("s", time="t", lateness=0))
+
+
+def test_a_runner_writes_rows_that_are_ahead_of_the_cti_once(tmp_path):
+    def written(lines):
+        with (tmp_path / "s.csv").open("a") as file:
+            file.write(lines)
+        sink = SqlSink(f"sqlite:///{tmp_path}/out.db", "counts")
+        Runner(COUNTS, GrowingFile(tmp_path / "s.csv"), sink, tmp_path / "state").run("idle")
+        with contextlib.closing(sqlite3.connect(tmp_path / "out.db")) as database:
+            return database.execute("select k, _start, n from counts order by 1, 2").fetchall()
+
+    assert written("t,k\n2,quick\n15,quick\n") == [("quick", 0, 1)]
+    assert written("1,slow\n5,slow\n12,slow\n21,quick\n") == [("quick", 0, 1), ("quick", 10, 1), ("slow", 0, 2)]
 
 
 def edited(old, new, first, second, **options):
