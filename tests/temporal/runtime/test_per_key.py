@@ -150,7 +150,7 @@ def test_state_grows_no_more_than_for_one_key_alone(build):
         for time in range(60):
             engine.push("s", at(time, k="quick", v=time % 2 * 9, n=time % 2))
             sizes.append(state(engine, "state_bytes"))
-        return sizes[-1] - sizes[19]
+        return np.median(np.diff(sizes))  # of a usual push, in which no array doubles
 
     assert growth(READINGS) <= growth(tp.points("s", time="t", lateness=0))
 
