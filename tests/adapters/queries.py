@@ -70,6 +70,7 @@ QUERIES = {
         last_value(tp.points("s", time="t", order_by="seq").select("k", "v").to_edges(["k", "v"]).group_by("k")),
         3,
     ),
+    "timers up to one horizon": (POINTS.select("k", v=col("t")).group_by("k").scan(Pulse), 2),
     "merged panes": (
         POINTS.group_by("k")
         .window(tp.Hopping(12, 8))

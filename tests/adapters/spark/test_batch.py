@@ -46,6 +46,7 @@ def assert_as_in_process(query, frame, data, **options):
         "context-aware type",
         "snapshots of edges",
         "sequence across cuts",
+        "timers up to one horizon",
         "merged panes",
         "horizon before the filter",
     ],
