@@ -27,31 +27,30 @@ class Figure(Term):
 
 
 @attrs.frozen
-class Shifted(Figure):
-    """The operand of the event that is `by` places later, or earlier if that is negative."""
-
+class _OfOperand(Figure):
     operand: Term
-    by: int
 
     @property
     def arguments(self) -> tuple[Term, ...]:
         return (self.operand,)
+
+
+@attrs.frozen
+class Shifted(_OfOperand):
+    """The operand of the event that is `by` places later, or earlier if that is negative."""
+
+    by: int
 
     def __str__(self) -> str:
         return f"{'lead' if self.by > 0 else 'lag'}({self.operand}, {abs(self.by)})"
 
 
 @attrs.frozen
-class Smoothed(Figure):
+class Smoothed(_OfOperand):
     """An exponentially weighted mean, which decays by `alpha` for each event or else with time."""
 
-    operand: Term
     alpha: float | None = None
     half_life: Duration | None = None
-
-    @property
-    def arguments(self) -> tuple[Term, ...]:
-        return (self.operand,)
 
     def __str__(self) -> str:
         decay = f"half_life={self.half_life}" if self.half_life else f"alpha={self.alpha:g}"

@@ -10,7 +10,7 @@ class SlotPool:
 
     def __init__(self) -> None:
         self._is_used = np.zeros(0, np.bool_)
-        self._used = self._next = 0
+        self._used = self._next = self._ring = 0
 
     @property
     def capacity(self) -> int:
@@ -18,9 +18,12 @@ class SlotPool:
 
     def take(self, count: int) -> Ints:
         self._used += count
-        # A fifth stays free, so that finding a slot costs a constant.
-        self._is_used = grown(self._is_used, self._used + self._used // 4, False)
-        slots, self._next = _take(self._is_used, self._next, count)
+        # A fifth of the ring stays free, so that finding a slot costs a constant.
+        self._ring = max(self._ring, self._used + self._used // 4)
+        if self._ring > self.capacity:
+            # By much, since the calculators then copy their tables, and what lies beyond the ring is never touched.
+            self._is_used = grown(self._is_used, 3 * self._ring, False)
+        slots, self._next = _take(self._is_used[: self._ring], self._next, count)
         return slots
 
     def release(self, slot_of: Ints, first: Ints, stop: Ints) -> Ints:

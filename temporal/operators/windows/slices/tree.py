@@ -33,20 +33,19 @@ def _join(steps: MutableIntTable, count: int, target: int, left: int, right: int
 @helper
 def _node(slices: Ints, nodes: int, at: int, size: int) -> int:
     """The slot for the `size` slices from `at`. A node is filed under the first slice of its later half."""
-    return int(slices[np.uint64(at + size // 2)] + (nodes if size > 1 else 0))
+    return int(slices[np.uint64(at + (size >> 1))] + (nodes if size > 1 else 0))
 
 
 @helper
 def _make(steps: MutableIntTable, count: int, slices: Ints, made: MutableBools, first: int, size: int) -> int:
-    half = 1
+    half, nodes = 1, len(made)
     while half < size:
         for at in range(first, first + size, 2 * half):
-            if not made[slices[at + half]]:
-                made[slices[at + half]] = True
-                steps[count, 0] = _node(slices, len(made), at, 2 * half)
-                steps[count, 1] = _node(slices, len(made), at, half)
-                steps[count, 2] = _node(slices, len(made), at + half, half)
-                count += 1
+            filed = slices[np.uint64(at + half)]
+            if not made[np.uint64(filed)]:
+                made[np.uint64(filed)] = True
+                earlier, later = _node(slices, nodes, at, half), _node(slices, nodes, at + half, half)
+                count = _step(steps, count, filed + nodes, earlier, later)[0]
         half *= 2
     return count
 
@@ -86,6 +85,13 @@ def _overlap_until(group: Ints, low: Ints, high: Ints, first: int, shares: bool)
             break
         stop += 1
     return stop
+
+
+@helper
+def _dense_edges(low: Ints, high: Ints, first: int, stop: int) -> int:
+    """The slices that only some of these overlapping runs have, or -1 if they are many for each run."""
+    edges = low[stop - 1] - low[first] + high[stop - 1] - high[first]
+    return int(edges) if stop - first >= _MANY_RUNS and edges <= 3 * (stop - first) else -1
 
 
 @helper
@@ -140,15 +146,15 @@ def combine_ranges(
         stop = _overlap_until(group, low, high, first, shares)
         span = high[stop - 1] - low[first]
         tiles = 2 * int(np.log2(span + 1)) + 2  # the most nodes for one range
-        most += min(span, 2 * tiles * (stop - first)) + stop - first
+        edges = _dense_edges(low, high, first, stop)
+        most += (edges + tiles if edges >= 0 else min(span, 2 * tiles * (stop - first))) + stop - first
         first, spanned = stop, spanned + span
     steps, results = np.empty((most + min(spanned, rows), 3), np.int64), np.empty(len(low), np.int64)
     # Each run is combined in a slot of its own, unless the run before it starts alike, and so reads that slot too.
     count, first, scratch, unused = 0, 0, 2 * len(made), 2 * len(made) + len(low)
     while first < len(low):
         stop, origin = _overlap_until(group, low, high, first, shares), origins[group[first]]
-        edges = low[stop - 1] - low[first] + high[stop - 1] - high[first]
-        if stop - first >= _MANY_RUNS and edges <= 3 * (stop - first):
+        if _dense_edges(low, high, first, stop) >= 0:
             # The first run's own slot is free, since that run ends with what is shared.
             count, total = _range(
                 steps, count, slices, made, origin, low[stop - 1], high[first], NO_SLOT, scratch + first
