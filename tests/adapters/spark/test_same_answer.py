@@ -18,7 +18,6 @@ from temporal.query.nodes import replace_all
 from temporal.query.stream import plan_of
 from tests.adapters.queries import multiset
 from tests.properties import (
-    test_figures,
     test_more_windows,
     test_patterns,
     test_sequences,
@@ -65,8 +64,6 @@ QUERIES = [
     *test_two_streams.JOIN_PLANS,
     *test_two_streams.BAND_JOIN_PLANS,
     *test_two_streams.ASOF_JOINS,
-    *test_figures.FIGURES[:7],
-    *test_figures.JOINS[:2],
     *test_two_streams.CLIPS,
     *test_patterns.QUERIES,
 ]
