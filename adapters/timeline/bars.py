@@ -1,5 +1,6 @@
 """A track's changes as the bars that the page draws, and values as the text that it shows."""
 
+import itertools
 from typing import Any
 
 import pyarrow as pa
@@ -38,15 +39,20 @@ def _is_retraction(row: pa.Table) -> bool:
 
 
 def bars_of(track: tracing.Track) -> list[Json]:
-    """Each has a `start`, its `values`, and `ends`: pairs of a step and the end after it. An open end is None."""
+    """Each has a `start`, its `values`, and `ends`: pairs of a step and the end after it. An open end is None.
+
+    Its `row` is the place of its first change among all the track's.
+    """
     bars, alive = list[Json](), dict[tuple[Any, ...], list[Json]]()
+    rows = itertools.count()
     for step, changes in track.changes:
         values = (texts(column) for column in changes.payload.values())
         for start, was, end, *row in zip(*(t.tolist() for t in (changes.start, changes.was, changes.end)), *values):  # noqa: B905
+            number = next(rows)
             if same := alive.get((start, was, *row)) if was != start else None:
                 bar = same.pop()
             else:  # an insert, or a change that brings an event into the excerpt
-                bars.append(bar := {"start": start, "values": list(map(_shortened, row)), "ends": {}})
+                bars.append(bar := {"start": start, "values": list(map(_shortened, row)), "ends": {}, "row": number})
             bar["ends"][step] = end
             alive.setdefault((start, end, *row), []).append(bar)
     return [
@@ -65,7 +71,7 @@ def as_json(track: tracing.Track, bars: list[Json], origin: int) -> Json:
     own = [[_shortened(texts(value)[0]), moved(ctis.items())] for value, ctis in track.own_ctis()]
     return {
         "columns": track.columns,
-        "bars": [bar | {"start": bar["start"] - origin, "ends": moved(bar["ends"])} for bar in bars],
+        "bars": [{"start": b["start"] - origin, "values": b["values"], "ends": moved(b["ends"])} for b in bars],
         "ctis": moved(track.ctis.items()),
         "keyColumn": track.key_column,
         "ownCtis": own,

@@ -1,42 +1,64 @@
-// The events behind a result.
+// The events behind a result, by the lineage that was recorded. lineage.py describes its form.
 
-function sharing(pairs, track, bar, other) {
-  const places = pairs.map(([own, theirs]) => [track.columns.indexOf(own), other.columns.indexOf(theirs)]);
-  return alive(other).filter((each) => places.every(([own, theirs]) => bar.values[own] === each.values[theirs]));
-}
+const LEFT_OUT = 0;
 
-function spansOf(operator, bar) {
-  if (!operator.windows) return [[bar.start, endAt(bar)]];
-  const windows = sharing(operator.keys.map((key) => [key, key]), operator, bar, operator.windows);
-  const spans = windows.map((each) => [each.start, endAt(each)]).filter(([a, b]) => a <= bar.start && bar.start <= b);
-  const ending = spans.filter(([, end]) => end === endAt(bar) || end === bar.start);
-  return ending.length && endAt(bar) - bar.start === 1 ? ending : spans.filter(([, end]) => bar.start < end);
-}
-
-const RELATIONS = {
-  "same start": (start, _end, from, _to, [earlier, later]) => from - earlier <= start && start <= from + later,
-  "same end": (_start, end, from, to) => end === to || end === from,
-  "ends it": (start, _end, _from, to) => start === to,
-  overlap: (start, end, from, to) => start < to && from < end,
-  start: (start, _end, from, to) => from <= start && start < to,
-  end: (_start, end, from, to) => from < end && end <= to,
-  before: (start, _end, from) => start <= from,
-  "last before": (start, _end, from) => start <= from,
-  "first after": (start, _end, from) => start >= from,
-};
-
-function collectBehind(operator, bar, found) {
-  const spans = spansOf(operator, bar);
-  for (const link of operator.links) {
-    const input = trace.operators[link.input];
-    const isRelated = (each) => spans.some((span) => RELATIONS[link.time](each.start, endAt(each), ...span, link.reach));
-    let events = sharing(link.columns, operator, bar, input).filter(isRelated);
-    if (link.time === "last before") events = events.sort((a, b) => a.start - b.start).slice(-1);
-    if (link.time === "first after") events = events.sort((a, b) => a.start - b.start).slice(0, 1);
-    // Of events that look alike, one that came with the result is its cause.
-    const together = events.filter((each) => each.ends[0][0] === bar.ends[0][0]);
-    if (link.time === "same start" && !link.reach[0] && together.length) events = together;
-    for (const each of events.filter((event) => !found.has(event))) collectBehind(input, each, found.add(each));
+// Sets of tags are bit masks, which are worked out when one of an operator's is first needed.
+function maskOf(lineage, number) {
+  if (!lineage.masks) {
+    lineage.masks = [];
+    for (const [base, ...tags] of lineage.sets) {
+      lineage.masks.push(tags.reduce((mask, tag) => mask ^ (1n << BigInt(tag)), lineage.masks[base] ?? 0n));
+    }
   }
-  return found;
+  return lineage.masks[number];
 }
+
+// Adds to `found` the tags of one input that are directly behind these.
+function addCauses(lineage, tags, port, step, found) {
+  let mask = 0n;
+  for (const [input, given, since, until] of [...tags].flatMap((tag) => lineage.causes[tag] ?? [])) {
+    if (input !== port || step < since || step >= (until ?? Infinity)) continue;
+    if (given < 0) mask |= maskOf(lineage, ~given);
+    else found.add(given);
+  }
+  [...mask.toString(2)].reverse().forEach((bit, tag) => bit === "1" && found.add(tag));
+}
+
+// The bars behind a bar at a step, back to the sources, as `bars` and by operator. `isWhole` unless some are not shown.
+function barsBehind(chosen, bar, step) {
+  const tagOf = (operator, place) => {
+    const each = operator.bars[place];
+    return endAt(each, step) > each.start ? valueAt(operator.lineage.tags[place], step) : undefined;
+  };
+  const tags = trace.operators.map((operator) => new Set(operator === chosen ? [tagOf(chosen, chosen.bars.indexOf(bar))] : []));
+  const byOperator = new Map();
+  let isWhole = true;
+  for (const [number, operator] of [...trace.operators.entries()].reverse()) {
+    const own = tags[number];
+    operator.inputs.forEach((input, port) => addCauses(operator.lineage, own, port, step, tags[input]));
+    if (operator === chosen || !own.size) continue;
+    const bars = operator.bars.filter((_, place) => own.has(tagOf(operator, place)));
+    if (bars.length) byOperator.set(operator, bars.sort((a, b) => a.start - b.start));
+    isWhole &&= operator.source === null ? !own.has(LEFT_OUT) : bars.length === own.size;
+  }
+  return { bars: new Set([...byOperator.values()].flat()), byOperator, isWhole };
+}
+
+// Counts the sources' events, and while the list is open fills it with each operator's, sources first.
+function listBehind({ byOperator, isWhole }) {
+  const details = byId("behind"), [summary, list] = details.children;
+  const groups = trace.operators.filter((operator) => byOperator.has(operator));
+  const sources = groups.filter((operator) => operator.source !== null);
+  const sizeOf = (operator) => counted(byOperator.get(operator).length, operator.isTable ? "row" : "event");
+  const counts = sources.map((operator) => `${sizeOf(operator)} of ${operator.source}`);
+  if (!isWhole) counts.push(`${counts.length ? "others" : "events"} that this trace does not show`);
+  summary.textContent = `Behind it: ${new Intl.ListFormat("en").format(counts)}.`;
+  details.hidden = !counts.length;
+  list.replaceChildren();
+  for (const operator of new Set(details.open ? [...sources, ...groups] : [])) {
+    add(list, "dt", {}, `${trace.operators.indexOf(operator) + 1}. ${operator.label}: ${sizeOf(operator)}`);
+    for (const bar of byOperator.get(operator)) add(list, "dd", {}, describe(operator, bar));
+  }
+}
+
+byId("behind").addEventListener("toggle", () => show());

@@ -21,8 +21,7 @@ function showChosen({ operator, bar }) {
 function show(changes = {}) {
   Object.assign(view, changes);
   view.step = Math.min(Math.max(view.step, 0), lastStep);
-  const { chosen, step } = view, isAlive = chosen && endAt(chosen.bar) > chosen.bar.start;
-  const behind = isAlive ? collectBehind(chosen.operator, chosen.bar, new Set()) : new Set();
+  const { chosen, step } = view, behind = barsBehind(chosen?.operator, chosen?.bar, step);
   byId("slider").value = step;
   byId("position").textContent = `step ${step} of ${lastStep}`;
   byId("arrived").textContent = trace.steps[step];
@@ -30,9 +29,10 @@ function show(changes = {}) {
   byId("rejected").textContent = verdicts.length > 1 ? `${counted(verdicts.length, "row")} rejected or adjusted.` : verdicts[0]?.reason ?? "";
   byId("chosen").hidden = !chosen;
   if (chosen) showChosen(chosen);
+  listBehind(behind);
   const axis = scale();
   drawAxis(axis);
-  for (const panel of panels) drawPanel(panel, behind, axis);
+  for (const panel of panels) drawPanel(panel, behind.bars, axis);
 }
 
 // Zooms about the chosen bar if it is in sight, or else about the middle.

@@ -120,7 +120,7 @@ function onPanelKey({ drawn }, event) {
 }
 
 const panels = trace.operators.map((operator, number) => {
-  const section = add(byId("operators"), "section"), inputs = [...new Set(operator.links.map((link) => link.input + 1))];
+  const section = add(byId("operators"), "section"), inputs = [...new Set(operator.inputs.map((input) => input + 1))];
   const origin = inputs.some((input) => input !== number) ? ` ← ${inputs.join(", ")}` : "";
   const status = add(add(section, "h2", {}, `${number + 1}. ${operator.label}${origin} `), "small");
   const failure = add(section, "p", { class: "failure" });

@@ -1,11 +1,10 @@
 """Runs every part of a query, and keeps what each said at each step as plain JSON for the page."""
 
-import math
 from typing import Any
 
 import temporal as tp
 import udm
-from adapters.timeline import bars, notes
+from adapters.timeline import bars, lineage, notes
 from adapters.timeline.bars import Json
 from temporal import hosting
 from temporal.hosting import tracing
@@ -43,10 +42,7 @@ class Recorder:
         per_ms = {"us": 10**3, "ns": 10**6}.get(clock.unit or "") if clock else None
         # The median, so that a stray time costs no other its precision.
         origin = sorted(starts)[len(starts) // 2] // (per_ms or 1) * (per_ms or 1) if starts else 0
-        all_columns, operators = [track.columns for track in self._tracks], []
-
-        def ticks(duration: Any) -> int:
-            return 0 if duration is None else math.trunc(duration.amount / (10**6 // per_ms if per_ms else 1))
+        lineages, operators = lineage.as_json(replay, {track: bars_of[track] for track in self._tracks}), []
 
         def moved(time: int | None) -> int | None:
             return None if time is None else time - origin
@@ -54,17 +50,14 @@ class Recorder:
         def drawn(track: tracing.Track) -> Json:
             return bars.as_json(track, bars_of[track], origin)
 
-        for probe, track, mode in zip(self._probes, self._tracks, self._modes, strict=True):
-            links = [
-                {"input": k.input, "time": k.time, "columns": k.columns, "reach": [ticks(k.earlier), ticks(k.later)]}
-                for k in probe.links(track.columns, all_columns)
-            ]
+        for probe, track, mode, behind in zip(self._probes, self._tracks, self._modes, lineages, strict=True):
             about = {
                 "label": probe.label,
                 "source": probe.source,
                 "keys": probe.keys,
                 "revisions": probe.revisions(mode),
-                "links": links,
+                "inputs": probe.inputs,
+                "lineage": behind,
                 "isWindow": probe.is_window,
                 "isTable": probe.is_table,
                 "isSampled": track.is_sampled,

@@ -73,8 +73,8 @@ def test_every_operator_shows_its_results_and_where_they_are_from(traced, name):
     page = traced(query, data, "eager")
     last = len(page.driver.find_elements("tag name", "section"))
     assert len(page.bars(last, ":not(.retracted)")) == len(tp.evaluate(query, data))
-    orphans = """const last = trace.operators.at(-1);
-        return alive(last).filter((bar) => !collectBehind(last, bar, new Set()).size).length"""
+    orphans = """const last = trace.operators.at(-1), found = alive(last).map((bar) => barsBehind(last, bar, lastStep));
+        return found.filter(({ isWhole, byOperator }) => !isWhole || !byOperator.size).length"""
     assert page.driver.execute_script(orphans) == 0
 
 

@@ -1,7 +1,7 @@
 """Events, their order and their groups, and the history that one operator hands to the next."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 OPEN = math.inf
@@ -30,6 +30,8 @@ class Event:
     due: Due = Due.YES
     # Without `order_by`, a row's place among the inputs of the unions that it has passed, and in its source.
     number: tuple | None = None
+    # The sources' events that went into it, each as (source, place in it, start, end, rank of its payload).
+    behind: frozenset = field(default=frozenset(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,15 @@ class History:
 
     def has_open_event(self):
         return any(event.end == OPEN for event in self.events)
+
+
+def behind_all(events):
+    return frozenset().union(*(event.behind for event in events))
+
+
+def also_from(event, causes):
+    """The event, with these others behind it too."""
+    return replace(event, behind=event.behind | behind_all(causes))
 
 
 def rank(value):

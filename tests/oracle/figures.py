@@ -4,14 +4,14 @@ from collections import namedtuple
 from dataclasses import dataclass, replace
 
 from tests.oracle import statistics
-from tests.oracle.events import Event, groups, in_event_order
+from tests.oracle.events import Event, also_from, groups, in_event_order
 from tests.oracle.expressions import Expression
 from tests.oracle.more_windows import Rows
 from tests.oracle.records import plain
 from tests.oracle.two_streams import Pairing, _combined
 
 Span = namedtuple("Span", "start end")
-Needs = namedtuple("Needs", "order_by lead is_unbounded")
+Needs = namedtuple("Needs", "order_by lead is_unbounded frame")
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Placed(Event):
 
 
 def lag(x, n=1, order_by=None):
-    return _shifted(x, -n, Needs(order_by, 0, True))
+    return _shifted(x, -n, order_by)
 
 
 def lead(x, n=1, order_by=None):
-    return _shifted(x, n, Needs(order_by, n, False))
+    return _shifted(x, n, order_by)
 
 
 def ewm_mean(x, alpha=None, half_life=None, order_by=None):
@@ -36,8 +36,11 @@ def ewm_mean(x, alpha=None, half_life=None, order_by=None):
             return 1 - 0.5 ** (elapsed / int(half_life.removesuffix("i")))
         return alpha or 1 - 0.5 ** (1 / half_life)
 
+    def frame(event):
+        return event.group[: event.place + 1]
+
     def value_of(event):
-        values = [(each.start, x.value_of(each)) for each in event.group[: event.place + 1]]
+        values = [(each.start, x.value_of(each)) for each in frame(event)]
         values = [(time, float(value)) for time, value in values if value is not None]
         if not values:
             return None
@@ -47,20 +50,24 @@ def ewm_mean(x, alpha=None, half_life=None, order_by=None):
             mean = value if weight == 1 else mean if weight == 0 else (1 - weight) * mean + weight * value
         return statistics.Approximate(mean, size)
 
-    return _figure(value_of, x, Needs(order_by, 0, True))
+    return _figure(value_of, x, Needs(order_by, 0, True, frame))
 
 
 def over(aggregate, size=None, closed="right", order_by=None):
-    def value_of(event):
+    def frame(event):
         if isinstance(size, int):
-            members = [each for each in event.group if _is_within(each.start, event.start - size, event.start, closed)]
+            return [each for each in event.group if _is_within(each.start, event.start - size, event.start, closed)]
+        earliest = event.place - size.size if isinstance(size, Rows) else -1
+        return [each for each in event.group if _is_within(each.place, earliest, event.place, closed)]
+
+    def value_of(event):
+        members = frame(event)
+        if isinstance(size, int):
             span = Span(event.start - size + (closed in ("right", "none")), event.start + (closed in ("right", "both")))
             return _aggregated(aggregate, members, span)
-        earliest = event.place - size.size if isinstance(size, Rows) else -1
-        members = [each for each in event.group if _is_within(each.place, earliest, event.place, closed)]
         return _aggregated(aggregate, members, members and Span(members[0].start, members[-1].start + 1))
 
-    figure = _figure(value_of, aggregate, Needs(order_by, 0, not isinstance(size, int)))
+    figure = _figure(value_of, aggregate, Needs(order_by, 0, not isinstance(size, int), frame))
     figure.reads_end |= aggregate.is_time_sensitive
     return figure
 
@@ -76,7 +83,7 @@ def with_figures(history, step, keys, expire, /, *arguments, **options):
     for run in runs:
         group = []
         group += [Placed(**vars(event), group=group, place=place) for place, event in enumerate(run)]
-        placed += group
+        placed += [also_from(event, [each for need in needs for each in need.frame(event)]) for event in group]
     result = step(replace(history, events=placed), *arguments, **options)
     cti = result.cti
     for need in needs:
@@ -104,18 +111,21 @@ def window_join(left, right, aggregates, on=None, before=0, after=0, closed="bot
         span = Span(low + (closed in ("right", "none")), high + (closed in ("right", "both")))
         points = [Span(other.start, other.start + 1) for other in members]
         results = {name: plain(each.of(members, points, span)) for name, each in aggregates.items()}
-        events.append(replace(event, payload=event.payload | results))
+        events.append(also_from(replace(event, payload=event.payload | results), members))
     known = right.settled_until() if any(each.reads_end for each in aggregates.values()) else right.cti
     waiting = [event.start for event in left.events if event.start + after - (closed in ("left", "none")) >= known]
     columns = tuple(dict.fromkeys([*left.columns, *aggregates]))
     return _combined(left, right, events=events, columns=columns, cti=min([left.cti, *waiting]))
 
 
-def _shifted(x, by, needs):
-    def value_of(event):
-        return x.value_of(event.group[event.place + by]) if 0 <= event.place + by < len(event.group) else None
+def _shifted(x, by, order_by):
+    def frame(event):
+        return [event.group[event.place + by]] if 0 <= event.place + by < len(event.group) else []
 
-    return _figure(value_of, x, needs)
+    def value_of(event):
+        return next(map(x.value_of, frame(event)), None)
+
+    return _figure(value_of, x, Needs(order_by, max(by, 0), by <= 0, frame))
 
 
 def _figure(value_of, x, needs):

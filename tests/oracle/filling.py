@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.oracle.events import OPEN, Event, groups, in_event_order
+from tests.oracle.events import OPEN, Event, also_from, groups, in_event_order
 
 
 def fill(history, windowing, value, limit):
@@ -26,7 +26,8 @@ def fill(history, windowing, value, limit):
                         )
                     elif given.get(name) != "forward":
                         payload[name] = given.get(name)
-                events.append(Event(result.start + shift, result.end + shift, payload))
+                neighbours = [result, after] if is_near and "linear" in given.values() else [result]
+                events.append(also_from(Event(result.start + shift, result.end + shift, payload), neighbours))
     linear = [name for name, each in given.items() if each == "linear"]
     events = [replace(each, payload=each.payload | _as_floats(each.payload, linear)) for each in events]
     # Nothing is promised about progress, nor about when speculative output shows a filled row.

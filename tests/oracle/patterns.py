@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tests.oracle.events import Event, RefusedError
+from tests.oracle.events import Event, RefusedError, also_from
 from tests.oracle.expressions import Expression, as_expression
 from tests.oracle.pattern_syntax import Absence, Choice, Repeat, Sequence, Variable, leaves, names, parse
 
@@ -85,7 +85,8 @@ class Pattern:
     def result(self, group, match, window_end):
         cursor = Cursor(group, match.bound)
         row = {name: measure.value_of(cursor) for name, measure in self.measures.items()}
-        return Event(group[match.bound[0].place].start, window_end if match.covers_window else cursor.start + 1, row)
+        bound = [group[each.place] for each in match.bound]
+        return also_from(Event(bound[0].start, window_end if match.covers_window else cursor.start + 1, row), bound)
 
 
 @dataclass(frozen=True)

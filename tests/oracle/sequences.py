@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import udm
-from tests.oracle.events import OPEN, Due, Event, as_names, groups, in_event_order, joined_up, rank
+from tests.oracle.events import OPEN, Due, Event, also_from, as_names, groups, in_event_order, joined_up, rank
 from tests.oracle.expressions import as_expression
 from tests.oracle.records import column_names, rows_of
 
@@ -12,7 +12,7 @@ def distinct(history, on=None, within=None):
     assert (on is None) == (within is None), "the oracle takes `on` and `within` only together"
     if on is None:
         twins = _alike(history.events, lambda event: [event.start, event.payload])
-        longest = [max(group, key=lambda event: event.end) for group in twins]
+        longest = [also_from(max(group, key=lambda event: event.end), group) for group in twins]
         return _related(history, longest).without_sequence()
     events = [
         event
@@ -25,7 +25,7 @@ def distinct(history, on=None, within=None):
 
 def merge_adjacent(history):
     events = [
-        Event(start, end, group[0].payload)
+        also_from(Event(start, end, group[0].payload), [event for event in group if start <= event.start < end])
         for group in _alike(history.events, lambda event: event.payload)
         for start, end in joined_up((event.start, event.end) for event in group)
     ]
@@ -56,10 +56,10 @@ def scan(history, module, keys, expire, order_by):
     for group in groups(in_event_order(history.events, order_by), keys, expire):
         key = {name: group[0].payload[name] for name in keys}
         state = module.create_state()
-        for event in group:
+        for seen, event in enumerate(group, 1):
             state, rows = module.step(state, dict(event.payload))
             payloads = [key | {name: row.get(name) for name in column_names(module.output)} for row in rows_of(rows)]
-            events += [Event(event.start, event.start + 1, payload) for payload in payloads]
+            events += [also_from(Event(event.start, event.start + 1, payload), group[:seen]) for payload in payloads]
     return _related(
         history,
         events,
@@ -76,11 +76,11 @@ def timed_scan(history, module, keys, expire, order_by):
     for group in groups(in_event_order(history.events, order_by), keys, expire):
         key = {name: group[0].payload[name] for name in keys}
         last = min(history.horizon, OPEN if expire is None else group[-1].start + expire)
-        for cause, (start, end, row) in _with_timers(module, group, last):
+        for cause, seen, (start, end, row) in _with_timers(module, group, last):
             due = Due.YES if cause <= max(group[-1].start, history.least_watermark) else Due.NO
             due = Due.EITHER if due is Due.NO and cause <= history.watermark else due
             payload = key | {name: row.get(name) for name in module.output}
-            events.append(Event(start, OPEN if end == udm.INFINITY else end, payload, due=due))
+            events.append(also_from(Event(start, OPEN if end == udm.INFINITY else end, payload, due=due), group[:seen]))
     fields = {"ends_are_fixed": True, "has_sequence": False, "has_numbers": False, "has_timers": True}
     fields |= {"keeps_state": history.keeps_state or expire is None, "is_windowed": True}
     return _related(
@@ -89,18 +89,21 @@ def timed_scan(history, module, keys, expire, order_by):
 
 
 def _with_timers(module, group, last):
-    """Each event that a group gives, with the time of its cause. Of the timers after `last`, only a first one fires."""
+    """Each event that a group gives, with the time of its cause and how many events the scan has seen by then.
+
+    Of the timers after `last`, only a first one fires.
+    """
     state, now, clock = module.create_state(), None, udm.Clock()
-    for event, following in zip(group, [*group[1:], None], strict=True):
+    for count, (event, following) in enumerate(zip(group, [*group[1:], None], strict=True), 1):
         seen = udm.Event(event.start, udm.INFINITY if event.end == OPEN else event.end, dict(event.payload))
         state, given = module.step(state, seen, clock)
         now, until = event.start, following.start if following else OPEN
-        yield from ((now, each) for each in given)
+        yield from ((now, count, each) for each in given)
         while (timer := module.next_timer(state)) is not None and timer <= until:
             now = max(timer, now)
             until = following.start if following else max(last, now)
             state, given = module.on_timer(state, now, clock)
-            yield from ((now, each) for each in given)
+            yield from ((now, count, each) for each in given)
 
 
 def _alike(events, value_of):

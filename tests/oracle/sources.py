@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tests.oracle import spans
 from tests.oracle.changes import Cancel, Insert
-from tests.oracle.events import OPEN, Event, History
+from tests.oracle.events import OPEN, Event, History, rank
 from tests.oracle.expressions import as_expression
 from tests.oracle.ingress import Policy
 from tests.oracle.streams import Stream
@@ -61,6 +61,7 @@ def _source(name, as_change, ends_are_fixed, schema=None, order_by=None, **polic
 
     def laid_out(number, event):
         payload = {column: event.payload.get(column) for column in schema or event.payload}
+        event = replace(event, behind=frozenset({(name, number, event.start, event.end, rank(payload))}))
         if order_by:
             return replace(event, payload=payload, sequence=payload[order_by])
         return replace(event, payload=payload, number=(number,) if is_numbered else None)

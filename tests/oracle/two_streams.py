@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.oracle.events import OPEN, RefusedError, as_names, in_event_order, joined_up, rank
+from tests.oracle.events import OPEN, RefusedError, also_from, as_names, in_event_order, joined_up, rank
 from tests.oracle.expressions import as_expression, lit
 
 
@@ -44,7 +44,7 @@ class Pairing:
             start, end = lifetime_of(event, other)
             if start < end and self.has_equal_keys(event, other):
                 added = {new: other.payload[old] for old, new in self.new_names.items()}
-                pairs.append(replace(event, start=start, end=end, payload=event.payload | added))
+                pairs.append(also_from(replace(event, start=start, end=end, payload=event.payload | added), [other]))
         return [pair for pair in pairs if self.condition.value_of(pair) is True]
 
     def results(self, event, pairs, with_partner, without_partner):
@@ -57,7 +57,15 @@ class Pairing:
             return pairs
         if self.how == "left":
             return pairs + pieces(without_partner, event.payload | dict.fromkeys(self.new_names.values()))
-        return pieces(with_partner if self.how == "semi" else without_partner, event.payload)
+        if self.how == "anti":
+            return pieces(without_partner, event.payload)
+        # A left event has several pieces only in an overlap join, where each pair lies within one.
+        return [
+            also_from(
+                piece, [pair for pair in pairs if len(with_partner) == 1 or piece.start <= pair.start < piece.end]
+            )
+            for piece in pieces(with_partner, event.payload)
+        ]
 
     def partners_of(self, other, events, lifetime_of):
         """The pairs that a right event is in."""
@@ -162,8 +170,9 @@ def clip_by(left, right, on=None):
     pairing = Pairing(left, right, on)
 
     def clipped(event):
-        starts = [other.start for other in right.events if pairing.has_equal_keys(event, other)]
-        return replace(event, end=min([event.end] + [start for start in starts if start > event.start]))
+        later = [other for other in right.events if pairing.has_equal_keys(event, other) and other.start > event.start]
+        end = min([event.end] + [other.start for other in later])
+        return also_from(replace(event, end=end), [other for other in later if other.start == end])
 
     return _combined(left, right, events=[clipped(event) for event in left.events], ends_are_fixed=False)
 

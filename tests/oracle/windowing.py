@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tests.oracle.events import OPEN, Due, Event, RefusedError, groups, in_event_order
+from tests.oracle.events import OPEN, Due, Event, RefusedError, also_from, groups, in_event_order
 from tests.oracle.modules import Aggregation, Application
 from tests.oracle.windows import Hopping, Span, WindowType, has_expired
 
@@ -32,7 +32,7 @@ class Windowing:
             key = {name: group[0].payload[name] for name in self.keys}
             for span, result in self._spans_and_results(group, history.horizon):
                 due = self._due(result, span, group, history)
-                events.append(Event(result.start, result.end, key | result.payload, due=due))
+                events.append(Event(result.start, result.end, key | result.payload, due=due, behind=result.behind))
         long_after = max((event.start for event in history.events), default=0) + 10**5
         return replace(
             history,
@@ -54,7 +54,8 @@ class Windowing:
     def _spans_and_results(self, group, horizon):
         for span, members in self.spec.windows(group, self.members, horizon):
             for result in self._results(span, members) if members else []:
-                yield span, result
+                known_until = result.start if self.timestamps == "time_bound" else OPEN
+                yield span, also_from(result, [event for event in members if event.start <= known_until])
 
     def _results(self, span, members):
         if self.timestamps == "time_bound" and not self.body.gives_lifetimes:

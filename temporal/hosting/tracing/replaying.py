@@ -8,6 +8,7 @@ import pyarrow as pa
 
 import udm
 from temporal.hosting.tracing.excerpts import Excerpt
+from temporal.hosting.tracing.lineage import Lineage
 from temporal.hosting.tracing.tracks import Track, TrackLog
 from temporal.hosting.tracing.verdicts import Verdict
 from temporal.model.errors import QueryError, require_choice
@@ -42,6 +43,7 @@ class Replay:
         self.dispatcher, self._repository = self._engine._dispatcher, repository
         plan = optimizer.resolve(plan_of(stream), repository)
         self._demands = Demand.of_plan(plan, Planner(optimize=False).prepare(plan, emit))
+        self.lineage = Lineage(plan, emit, self.dispatcher)
         self._running: dict[Track, Query] = {}
         self._result: Track | None = None
         self.steps = [Step("Nothing has arrived yet.")]
@@ -72,6 +74,7 @@ class Replay:
         """Raises what stops the result."""
         push.rejected = []  # the record has them, so they need no warning
         self.dispatcher.dispatch(source, push)
+        self.lineage.note_push(self.log.step, source, push)
         self.log.excerpt.take_clock(push.decoder)
         self.note_failures()
 

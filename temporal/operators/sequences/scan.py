@@ -52,7 +52,7 @@ class ScanOperator(AnnotatingOperator):
         self._reader = RowReader(node.module, upstream.schema, self._feed.names, node.keys)
         fields = [*map(keys.schema.field, columns.visible(node.keys)), *self._reader.schema]
         super().__init__(Shape(pa.schema(fields), upstream.clock), keys, upstream.schema, emit, settling_column(node))
-        self._order = EventOrder.of(upstream.schema, node.order_by)
+        self._names, self._order = self.shape.schema.names, EventOrder.of(upstream.schema, node.order_by)
         self._ties = TieWarning(f"the scan {node.module.name!r}", self._order)
         self._expire = INFINITY if node.expire is None else upstream.clock.ticks(node.expire, "expire")
         self._steps = np.zeros((1, 3), np.int64)
@@ -78,7 +78,7 @@ class ScanOperator(AnnotatingOperator):
             self._lifetimes(start, self._rows_between(first, stop)),
         )
         payload = payload | self._reader.columns(output, payload, lambda row: self._place(keys[row], start[row]))
-        return Batch(own_start, end, None, {name: payload[name] for name in self.shape.schema.names})
+        return Batch(own_start, end, None, {name: payload[name] for name in self._names})
 
     def last_use(self, rows: RunRows) -> Ints:
         return next_start(rows, self._expire)
