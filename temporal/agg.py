@@ -44,39 +44,42 @@ def count(x: Expr | str | None = None) -> Expr:
 
 
 def sum(x: Expr | str) -> Expr:
-    """A sum of integers, decimals or durations is exact, or an error if it does not fit."""
+    """The sum of `x`. That of integers, decimals or durations is exact, or an error if it does not fit."""
     return _builtin("sum", x)
 
 
 def mean(x: Expr | str) -> Expr:
+    """The arithmetic mean of `x`."""
     return _builtin("mean", x)
 
 
 def min(x: Expr | str) -> Expr:
+    """The least value of `x`."""
     return _builtin("min", x)
 
 
 def max(x: Expr | str) -> Expr:
+    """The greatest value of `x`."""
     return _builtin("max", x)
 
 
 def variance(x: Expr | str) -> Expr:
-    """The sample variance, which is null for a single value."""
+    """The sample variance of `x`, which is null for a single value."""
     return _builtin("variance", x)
 
 
 def stddev(x: Expr | str) -> Expr:
-    """The square root of `variance`."""
+    """The sample standard deviation of `x`, which is null for a single value."""
     return _builtin("stddev", x)
 
 
 def first(x: Expr | str) -> Expr:
-    """The first value in event order."""
+    """The first value of `x` in event order."""
     return _builtin("first", x)
 
 
 def last(x: Expr | str) -> Expr:
-    """The last value in event order."""
+    """The last value of `x` in event order."""
     return _builtin("last", x)
 
 
@@ -91,22 +94,24 @@ def arg_max(x: Expr | str, by: Expr | str) -> Expr:
 
 
 def count_distinct(x: Expr | str) -> Expr:
+    """The exact number of distinct values of `x`. The library's `approx_count_distinct` needs less state."""
     return _builtin("count_distinct", x)
 
 
 def median(x: Expr | str) -> Expr:
+    """The middle value of `x`, or the mean of the two middle ones. It is exact."""
     return _builtin("median", x)
 
 
 def quantile(x: Expr | str, q: float) -> Expr:
-    """Exact, with linear interpolation between the two nearest values."""
+    """The exact quantile `q`, from 0 to 1, of `x`, with linear interpolation between the two nearest values."""
     if not isinstance(q, int | float) or not 0 <= q <= 1:
         raise QueryError(f"A quantile lies between 0 and 1, not at {q!r}.")
     return Expr(Aggregated(Aggregate("quantile", (as_term(x),), quantile=float(q))))
 
 
 def collect(x: Expr | str) -> Expr:
-    """A list of the values in event order."""
+    """A list of the values of `x` in event order."""
     return _builtin("collect", x)
 
 

@@ -12,12 +12,12 @@ from udm.modules import AlgebraicUDA, Operator
 
 
 def batched(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Marks a `compute_result`, `lift` or `add` that takes many groups of values, and returns a result for each.
+    """Decorates a `method` that takes many groups of values in one call, and returns a result for each.
 
-    It is called as `method(self, values, bounds)`, or `method(self, events, bounds, windows)` if time-sensitive,
-    with arrays in place of each value or field. Group g has the rows from `bounds[g]` up to `bounds[g + 1]`.
-    A `MergeableUDA`'s is called as `add(self, states, values, bounds)`, and returns the states.
-    Callers and subclasses still see the usual method, for one window or value.
+    It is for `compute_result`, `lift` and a `MergeableUDA`'s `add`. The call is `method(self, values, bounds)`, or
+    `method(self, events, bounds, windows)` if time-sensitive, with arrays in place of each value or field. Group g has
+    the rows from `bounds[g]` up to `bounds[g + 1]`. `add` is called as `add(self, states, values, bounds)`, and returns
+    the states. Callers and subclasses still see the usual method, for one window or value.
     """
     if method.__name__ not in ("compute_result", "lift", "add"):
         raise ModuleError(
@@ -39,7 +39,7 @@ def batched(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def batched_arrow(method: Callable[..., Any]) -> Callable[..., Any]:
-    """As `batched`, for a method that takes its values as Arrow arrays, so that none becomes a Python object."""
+    """As `batched`, for a `method` that takes its values as Arrow arrays, so that none becomes a Python object."""
     vars(method)["_takes_arrow"] = True
     return batched(method)
 

@@ -13,14 +13,17 @@ _MICROSECOND = timedelta(microseconds=1)
 
 @attrs.frozen
 class Clock:
-    """Converts between ticks and times as people write them. On an integer clock both fields are `None`."""
+    """Converts between a stream's ticks and times as people write them.
+
+    `ticks_per_second` is the clock's rate, and `timezone` the stream's zone, if its timestamps have one. On an integer
+    clock both are `None`.
+    """
 
     ticks_per_second: int | None = None
     timezone: tzinfo | None = None
-    """The stream's zone, if its timestamps have one."""
 
     def ticks(self, duration: int | str | timedelta) -> int:
-        """Return the length of a duration such as `"8h"`. On an integer clock it is a whole number."""
+        """Return the number of ticks in a `duration` such as `"8h"`. On an integer clock, give a whole number."""
         if not isinstance(duration, str | timedelta):
             if duration and self.ticks_per_second:
                 raise ModuleError(f"Mixed clocks: the stream counts timestamps, so {duration!r} needs a unit.")
@@ -31,12 +34,12 @@ class Clock:
         return ticks
 
     def to_datetime(self, tick: int) -> datetime:
-        """Return the time of a tick in the stream's zone, rounded down to a microsecond."""
+        """Return the time of `tick` in the stream's zone, rounded down to a microsecond."""
         time = _EPOCH + int(tick) * 10**6 // self._rate("a datetime") * _MICROSECOND
         return time if self.timezone is None else time.replace(tzinfo=UTC).astimezone(self.timezone)
 
     def to_tick(self, time: datetime) -> int:
-        """Return the tick of a time. One without a zone is read on the stream's wall clock."""
+        """Return the tick of `time`. One without a zone is read on the stream's wall clock."""
         rate = self._rate(time)
         if time.tzinfo is None:
             time = time.replace(tzinfo=self.timezone or UTC)

@@ -18,12 +18,16 @@ _VERSION = re.compile(r"[0-9]+(\.[0-9]+)*")
 
 @attrs.frozen
 class Entry:
-    """A registered module. `target` is its class or function."""
+    """A registered module, as a `Repository` lists it."""
 
     name: str
+    """The name that queries know it by."""
     version: str | None
+    """Numbers and dots, or None if it was registered without a version."""
     description: str
+    """What `register` was given, or else the first paragraph of the module's docstring."""
     target: Callable[..., Any]
+    """The module's class or function."""
 
     @property
     def reference(self) -> str:

@@ -15,10 +15,14 @@ Clip: TypeAlias = Literal["full", "left", "right", "none"]
 """Which ends of a lifetime are trimmed to the window."""
 
 Payload = TypeVar("Payload", covariant=True, default=Any)
+"""What an event carries: a value, a tuple or a dict."""
 
 
 class Event(NamedTuple, Generic[Payload]):
-    """A payload that holds over the ticks `[start, end)`. A point lasts one tick."""
+    """A `payload` that holds from the tick `start` until just before `end`, as a named tuple.
+
+    A point lasts one tick, and an open event ends at `INFINITY`.
+    """
 
     start: int
     end: int
@@ -32,9 +36,13 @@ class _Ticks(NamedTuple):
 
 
 class Window(_Ticks):
-    """The ticks `[start, end)`. `ticks_per_second` is `None` on an integer clock.
+    """A window's bounds and its stream's clock, as a named tuple.
 
-    The stream's `timezone` is no item of the tuple, which unpacks and compares as three.
+    Args:
+        start: The first tick.
+        end: The tick after the last, or `INFINITY` if the window is open.
+        ticks_per_second: `None` on an integer clock.
+        timezone: The stream's zone, if it has one. It is no item of the tuple, which unpacks and compares as three.
     """
 
     timezone: tzinfo | None = None

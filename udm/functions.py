@@ -10,12 +10,14 @@ from udm.errors import ModuleError
 from udm.modules import Module, Result
 
 Target = TypeVar("Target", bound=Callable[..., Any])
+"""The function or class that is decorated."""
 
 
 class UDF(Module, Generic[Result]):
     """A function of one event that has parameters, or needs a model or a look-up table. Use it in `tp.call`.
 
-    `__init__` only keeps the parameters. The function is deterministic, and may be `vectorized`.
+    `__init__` only keeps the parameters. Define `__call__` as the function, which gets the query's arguments by
+    position. It is deterministic, and may be `vectorized`.
     """
 
     def setup(self) -> None:
@@ -40,10 +42,12 @@ def function(target: Target, /) -> Target: ...
 @overload
 def function(*, output: Any = None, vectorized: bool | None = None) -> Callable[[Target], Target]: ...
 def function(target: Any = None, /, *, output: Any = None, vectorized: bool | None = None) -> Any:
-    """Declare a UDF's properties without registering it.
+    """Declare a function's properties without registering it, as a decorator with or without arguments.
 
-    `output` is the result's Python or Arrow type (default: the return annotation, else `float`).
-    A `vectorized` function takes and returns columns, a batch at a time.
+    Args:
+        target: The function.
+        output: The result's Python or Arrow type. The default is the return annotation, or else `float`.
+        vectorized: Whether it takes and returns columns, a batch at a time.
     """
 
     def decorate(target: Target) -> Target:

@@ -26,12 +26,12 @@ class MergeableUDA(Aggregate, Generic[State, Input, Result]):
 
     @abstractmethod
     def add(self, state: State, values: Input, /) -> State:
-        """Return the state with a list of values added. It may be `state` itself, changed."""
+        """Return `state` with the list of `values` added. It may be changed in place."""
 
     @abstractmethod
     def merge(self, state: State, other: State, /) -> State:
-        """Return a state that holds the values of both. It may be `state` itself, changed."""
+        """Return a state that holds the values of `state` and of `other`. Only `state` may be changed in place."""
 
     @abstractmethod
     def compute_result(self, state: State, /) -> Result:
-        """Return the result, leaving the state fit for further calls."""
+        """Return the result for the values in `state`, and leave it fit for further calls."""

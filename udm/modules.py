@@ -17,9 +17,13 @@ from udm.clocks import Clock
 from udm.events import Event, Window
 
 State = TypeVar("State", default=Any)
+"""What a module keeps between calls, or a partial result."""
 Input = TypeVar("Input", default=Any)
+"""All that a module's method is handed, such as `list[float]`, `list[Event[float]]` or an array."""
 Result = TypeVar("Result", default=Any)
+"""The value of an aggregate or a function."""
 Row = TypeVar("Row", default=Any)
+"""One row of an operator's or a scan's output."""
 
 MOST_TIMERS_AT_ONCE = 100_000
 """A scan's timer that fires more often than this at one time is taken to do so for ever."""
@@ -75,7 +79,10 @@ class Aggregate(Module):
     """Any UDA: one value for each window."""
 
     def output_for(self, inputs: Sequence[Any], /) -> Any:
-        """Override it if the result's type depends on the Arrow types of the `inputs`. None leaves it to `output`."""
+        """Override it if the result's type depends on `inputs`, the Arrow types of the arguments.
+
+        Return a type as for `output`, or None to leave it to that property.
+        """
         return None
 
 
@@ -88,7 +95,7 @@ class UDA(Aggregate, Generic[Input, Result]):
 
     @abstractmethod
     def compute_result(self, values: Input, /) -> Result:
-        """Return the result for a list of values, which is in event order unless `commutative`."""
+        """Return the result for a window's list of `values`, which is in event order unless `commutative`."""
 
 
 class TimeSensitiveUDA(Aggregate, Generic[Input, Result]):
@@ -98,7 +105,7 @@ class TimeSensitiveUDA(Aggregate, Generic[Input, Result]):
 
     @abstractmethod
     def compute_result(self, events: Input, window: Window, /) -> Result:
-        """Return the result for events in event order, their lifetimes trimmed by the query's `clip`."""
+        """Return the result for the `events` of `window`, which are in event order and trimmed by `clip`."""
 
 
 class UDO(Operator, Generic[Input, Row]):
@@ -106,7 +113,7 @@ class UDO(Operator, Generic[Input, Row]):
 
     @abstractmethod
     def compute_result(self, values: Input, /) -> Iterable[Row]:
-        """Return or yield rows for a list of payloads, which is in event order unless `commutative`."""
+        """Return or yield rows for `values`, a window's payloads, which are in event order unless `commutative`."""
 
 
 class TimeSensitiveUDO(Operator, Generic[Input, Row]):
@@ -119,7 +126,7 @@ class TimeSensitiveUDO(Operator, Generic[Input, Row]):
 
     @abstractmethod
     def compute_result(self, events: Input, window: Window, /) -> Iterable[Event[Row]]:
-        """Return or yield events for events in event order, trimmed by the query's `clip`."""
+        """Return or yield events for the `events` of `window`, which are in event order and trimmed by `clip`."""
 
 
 class _Incremental(Module, Generic[State, Input]):
@@ -131,11 +138,11 @@ class _Incremental(Module, Generic[State, Input]):
 
     @abstractmethod
     def add(self, state: State, values: Input, /) -> State:
-        """Return the state with a list of values added. It may be `state` itself, changed."""
+        """Return `state` with the list of `values` added. It may be changed in place."""
 
     @abstractmethod
     def remove(self, state: State, values: Input, /) -> State:
-        """Return the state without a list of values, each equal to one that was added."""
+        """Return `state` without the list of `values`, each equal to one that was added. It may be changed in place."""
 
 
 class _IncrementalTimeSensitive(Module, Generic[State, Input]):
@@ -144,15 +151,15 @@ class _IncrementalTimeSensitive(Module, Generic[State, Input]):
 
     @abstractmethod
     def create_state(self, window: Window, /) -> State:
-        """Return a new state for the window, which holds nothing."""
+        """Return a new state for `window`, which holds nothing."""
 
     @abstractmethod
     def add(self, state: State, events: Input, window: Window, /) -> State:
-        """Return the state with the events added. It may be `state` itself, changed."""
+        """Return `state`, which is that of `window`, with the list of `events` added. It may be changed in place."""
 
     @abstractmethod
     def remove(self, state: State, events: Input, window: Window, /) -> State:
-        """Return the state without the events, each equal to one that was added."""
+        """Return `state`, which is that of `window`, without the `events`, each equal to one that was added."""
 
 
 class IncrementalUDA(_Incremental[State, Input], Aggregate, Generic[State, Input, Result]):
@@ -166,7 +173,7 @@ class IncrementalUDA(_Incremental[State, Input], Aggregate, Generic[State, Input
 
     @abstractmethod
     def compute_result(self, state: State, /) -> Result:
-        """Return the result, leaving the state fit for further calls."""
+        """Return the result for the values in `state`, and leave it fit for further calls."""
 
 
 class IncrementalTimeSensitiveUDA(_IncrementalTimeSensitive[State, Input], Aggregate, Generic[State, Input, Result]):
@@ -178,7 +185,7 @@ class IncrementalTimeSensitiveUDA(_IncrementalTimeSensitive[State, Input], Aggre
 
     @abstractmethod
     def compute_result(self, state: State, window: Window, /) -> Result:
-        """Return the result, leaving the state fit for further calls."""
+        """Return the result of `window` from its `state`, and leave that fit for further calls."""
 
 
 class IncrementalUDO(_Incremental[State, Input], Operator, Generic[State, Input, Row]):
@@ -186,7 +193,7 @@ class IncrementalUDO(_Incremental[State, Input], Operator, Generic[State, Input,
 
     @abstractmethod
     def compute_result(self, state: State, /) -> Iterable[Row]:
-        """Return or yield all the window's rows, leaving the state fit for further calls."""
+        """Return or yield all the rows for the payloads in `state`, and leave it fit for further calls."""
 
 
 class IncrementalTimeSensitiveUDO(_IncrementalTimeSensitive[State, Input], Operator, Generic[State, Input, Row]):
@@ -194,7 +201,7 @@ class IncrementalTimeSensitiveUDO(_IncrementalTimeSensitive[State, Input], Opera
 
     @abstractmethod
     def compute_result(self, state: State, window: Window, /) -> Iterable[Event[Row]]:
-        """Return or yield all the window's events, leaving the state fit for further calls."""
+        """Return or yield all the events of `window` from its `state`, and leave that fit for further calls."""
 
 
 class AlgebraicUDA(Aggregate, Generic[State, Input, Result]):
@@ -217,18 +224,19 @@ class AlgebraicUDA(Aggregate, Generic[State, Input, Result]):
     `invert`, and if the module is commutative, retractions need no stored events. Otherwise it is never called."""
 
     invert: Callable[..., Any] | None = None
+    """The optional method `invert(whole, first)` returns the partial `whole` without its earlier part `first`."""
 
     @abstractmethod
     def lift(self, value: Input, /) -> State:
-        """Return the partial for one value."""
+        """Return the partial result for one `value`."""
 
     @abstractmethod
     def combine(self, a: State, b: State, /) -> State:
-        """Return the partial for the values of `a` followed by those of `b`."""
+        """Return the partial result for the values of the partial `a` followed by those of `b`."""
 
     @abstractmethod
     def lower(self, partial: State, /) -> Result:
-        """Return the result that a partial stands for."""
+        """Return the result that `partial` stands for."""
 
 
 class Fold(Module):
@@ -248,7 +256,10 @@ class Scan(Fold, Generic[State, Input, Row]):
 
     @abstractmethod
     def step(self, state: State, payload: Input, /) -> tuple[State, Iterable[Row]]:
-        """Return the next state, and the rows to emit as points at this event's start."""
+        """Return the state that follows `state` after an event with this `payload`, and the rows to emit.
+
+        The payload is a dict. Each row becomes a point at the event's start.
+        """
 
 
 class TimeSensitiveScan(Fold, Generic[State, Input, Row]):
@@ -268,12 +279,18 @@ class TimeSensitiveScan(Fold, Generic[State, Input, Row]):
 
     @abstractmethod
     def step(self, state: State, event: Input, clock: Clock, /) -> tuple[State, Iterable[Event[Row]]]:
-        """Return the next state, and the events to emit. `event` is an `Event` whose payload is a dict."""
+        """Return the state that follows `state` after `event`, and the events to emit.
+
+        `event` is an `Event` whose payload is a dict. `clock` converts durations and local times to ticks.
+        """
 
     def next_timer(self, state: State, /) -> int | None:
-        """Return the tick at which `on_timer` is due unless an event comes first, or None for never."""
+        """Return the tick at which `on_timer` is due for `state` unless an event comes first, or None for never."""
         return None
 
     def on_timer(self, state: State, time: int, clock: Clock, /) -> tuple[State, Iterable[Event[Row]]]:
-        """Return the next state, whose timer is later or None, and the events to emit."""
+        """Return the state that follows `state` when its timer fires at the tick `time`, and the events to emit.
+
+        The new state's timer should be later, or None. `clock` converts durations and local times to ticks.
+        """
         raise NotImplementedError("a scan that sets a timer must define on_timer(state, time, clock)")

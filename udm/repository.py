@@ -38,11 +38,14 @@ class Repository:
         output: Any = None,
         vectorized: bool | None = None,
     ) -> Callable[[Target], Target]:
-        """Return a decorator that adds a class or function to this repository. See `udm.register`."""
+        """Return a decorator that adds a class or function to this repository under `name`.
+
+        `version`, `description`, `output` and `vectorized` are as for `udm.register`.
+        """
         return registrar(self._add, name, version, description, output=output, vectorized=vectorized)
 
     def get(self, reference: str) -> Entry:
-        """Return the entry for `"name"` or `"name@version"`, or raise a `RepositoryError`."""
+        """Return the entry for a `reference`, which is `"name"` or `"name@version"`, or raise a `RepositoryError`."""
         name, pinned, version = reference.partition("@")
         for layer in self._layers():
             versions = layer._entries.get(name, {})
@@ -52,7 +55,7 @@ class Repository:
         raise RepositoryError(self._explain_miss(name, version))
 
     def versions(self, name: str) -> list[Entry]:
-        """Return the entries of a name in the order in which they were added, if it has any."""
+        """Return the entries for `name`, if it has any, in the order in which they were added."""
         return next((list(layer._entries[name].values()) for layer in self._layers() if name in layer._entries), [])
 
     def __contains__(self, reference: str) -> bool:
@@ -74,14 +77,14 @@ class Repository:
         return sorted({entry.name for entry in self})
 
     def load_file(self, path: str | os.PathLike[str]) -> list[Entry]:
-        """Run a Python file, and add and return the modules that it registers with `udm.register`.
+        """Run the Python file at `path`, and add and return the modules that it registers with `udm.register`.
 
         Loading it again picks up edits. If it fails, nothing is added.
         """
         return self._add_all(discovery.from_file(Path(path)))
 
     def load_package(self, name: str) -> list[Entry]:
-        """Import a package and its public submodules, and add and return the modules that they register."""
+        """Import the package `name` and its public submodules, and add and return the modules that they register."""
         return self._add_all(discovery.from_package(name))
 
     def load_entry_points(self) -> list[Entry]:
@@ -158,8 +161,13 @@ def register(
     """Return a decorator that gives a module class or a function a name for queries to use.
 
     It goes into the repository that is loading this file or package, else into the default one.
-    `version` is numbers and dots, such as `"1.2"`. `description` defaults to the docstring's first
-    paragraph. `output` and `vectorized` set the attributes of those names.
+
+    Args:
+        name: Text without a space or an `@`.
+        version: Numbers and dots, such as `"1.2"`.
+        description: What listings show. The default is the docstring's first paragraph.
+        output: Sets the module's `output`, the type of its result.
+        vectorized: Sets the module's `vectorized`, which says that it takes arrays.
     """
     origin = sys._getframe(1).f_globals.get("__name__", "")
 

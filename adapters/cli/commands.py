@@ -36,9 +36,11 @@ Inputs = Annotated[
         "Write SOURCE=INPUT if the query has several sources.",
     ),
 ]
-Mode = Annotated[Emit, typer.Option(help="How early results are given.")]
 Live = Annotated[bool, typer.Option("--live", help="Take the rows as a feed, in their order: some may be late.")]
-Load = Annotated[list[str] | None, typer.Option(metavar="FILE|PACKAGE", help="Load the modules in it first.")]
+Mode = Annotated[Emit, typer.Option(metavar="MODE", help="How early results are given: final, speculative or eager.")]
+Load = Annotated[
+    list[str] | None, typer.Option(metavar="FILE|PACKAGE", help="Load the modules in this file or package first.")
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -72,7 +74,10 @@ def run(
     kafka_config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="librdkafka's settings, such as TLS and SASL, as name=value.")
     ] = None,
-    format: Annotated[Format | None, typer.Option(help="Default: a table on a terminal, and CSV in a pipe.")] = None,
+    format: Annotated[
+        Format | None,
+        typer.Option(help=f"One of {', '.join(Format)}. Default: a table on a terminal, and CSV in a pipe."),
+    ] = None,
     emit: Annotated[
         list[str] | None,
         typer.Option(
@@ -96,12 +101,14 @@ def run(
     metrics_port: Annotated[
         int | None, typer.Option(metavar="PORT", min=0, max=65535, help="Serve Prometheus metrics here.")
     ] = None,
-    metrics_host: Annotated[str, typer.Option(metavar="HOST", help="The address to serve them on.")] = "127.0.0.1",
+    metrics_host: Annotated[str, typer.Option(metavar="HOST", help="The address to serve metrics on.")] = "127.0.0.1",
     allow_gap: Annotated[
         bool, typer.Option("--allow-gap", help="Go on with a table that has lost earlier results.")
     ] = False,
     spark: Annotated[str | None, typer.Option(metavar="MASTER", help="Run on Spark, such as 'local[*]'.")] = None,
-    rejects: Annotated[Path | None, typer.Option(help="Write rejected rows here, as JSON Lines.")] = None,
+    rejects: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write rejected rows here, as JSON Lines.")
+    ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if any row is rejected.")] = False,
     raw: Annotated[bool, typer.Option("--raw", help="In CSV, put no ' before text that looks like a formula.")] = False,
     load: Load = None,
@@ -185,7 +192,9 @@ def list_modules(load: Load = None) -> None:
 
 
 @modules_app.command()
-def describe(name: str, load: Load = None) -> None:
+def describe(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A registered name, or NAME@VERSION.")], load: Load = None
+) -> None:
     """Show a module's parameters, properties and documentation."""
     with reported():
         from adapters.cli import catalogue
@@ -196,7 +205,9 @@ def describe(name: str, load: Load = None) -> None:
 @modules_app.command()
 def check(
     names: Annotated[list[str], typer.Argument(metavar="NAME|FILE.py", help="Modules, or files of them.")],
-    param: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For the module's __init__.")] = None,
+    param: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="An argument for the module's constructor.")
+    ] = None,
     load: Load = None,
 ) -> None:
     """Try modules' laws on generated input."""

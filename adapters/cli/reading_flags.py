@@ -13,20 +13,20 @@ def _flag(kind: Any, help: str, metavar: str | None, *names: str) -> Any:
 
 
 _FLAGS = {
-    "input_format": _flag(str, "csv, tsv, jsonl, parquet, arrow or xlsx.", "FORMAT"),
-    "delimiter": _flag(str, "Between fields; 'tab' for a tab.", "CHAR"),
-    "quote": _flag(str, "Around fields; '' for none.", "CHAR"),
-    "encoding": _flag(str, "Such as cp1251.", "NAME"),
+    "input_format": _flag(str, "The input's format: csv, tsv, jsonl, parquet, arrow or xlsx.", "FORMAT"),
+    "delimiter": _flag(str, "The character between fields; 'tab' for a tab.", "CHAR"),
+    "quote": _flag(str, "The character that quotes fields; '' for none.", "CHAR"),
+    "encoding": _flag(str, "The text's encoding, such as cp1251.", "NAME"),
     "decimal": _flag(str, "The decimal mark: . or ,", "CHAR"),
-    "day_first": _flag(bool, "What 01/02/2024 means.", None, "--day-first/--month-first"),
-    "time_format": _flag(str, "Such as %d/%b/%Y, in strptime's codes.", "FORMAT"),
-    "timezone": _flag(str, "Of times without an offset.", "ZONE"),
+    "day_first": _flag(bool, "Which comes first in a date such as 01/02/2024.", None, "--day-first/--month-first"),
+    "time_format": _flag(str, "How times are written, in strptime's codes, such as %d/%b/%Y.", "FORMAT"),
+    "timezone": _flag(str, "The zone of times without an offset.", "ZONE"),
     "repeated_hour": _flag(str, "Which pass of the autumn hour is meant.", "first|second"),
     "missing": _flag(list[str], "Another spelling of null.", "TEXT"),
-    "types": _flag(list[str], "str, int, float, bool or datetime.", "COLUMN=TYPE", "--type"),
-    "skip_rows": _flag(int, "The lines above the header.", "N"),
+    "types": _flag(list[str], "A column's type: str, int, float, bool or datetime.", "COLUMN=TYPE", "--type"),
+    "skip_rows": _flag(int, "The number of lines above the header.", "N"),
     "names": _flag(str, "The columns of a table without a header.", "A,B,C"),
-    "sheet": _flag(str, "Of a workbook.", "TITLE"),
+    "sheet": _flag(str, "The sheet to read from a workbook.", "TITLE"),
 }
 
 

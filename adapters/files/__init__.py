@@ -14,13 +14,15 @@ __all__ = ["read", "write"]
 
 
 def read(path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], **options: Unpack[ReadOptions]) -> BatchData:
-    """The rows of a file, a folder, a glob or a list of these, as data for a query.
+    """The rows of files, as data for a query.
 
-    It can be iterated any number of times, for Arrow batches that all have the same `schema`. A text file
-    is first read through, to find the types that fit all of its rows. A query that takes this data also finds its
-    columns in it whatever their case, and its times as epoch numbers, as local times or inside lists.
+    It can be iterated any number of times, for Arrow batches that all have the same `schema`. A text file is first read
+    through, to find the types that fit all of its rows. A query that takes this data also finds its columns in it
+    whatever their case, and its times as epoch numbers, as local times or inside lists.
 
-    Few files need any of the options, which `ReadOptions` lists.
+    Args:
+        path: A file, a folder, a glob, a Delta table or a URL, or a list of these.
+        options: The keys of `ReadOptions`. Few files need any.
     """
     checked = read_options(options)
     return FileData(locate(path, checked.format), checked)
@@ -34,10 +36,15 @@ def write(
     delimiter: str | None = None,
     escape_formulas: bool = True,
 ) -> None:
-    """Writes a CHT, `Changes` or an iterable of them, batch by batch, in the format of the path's extension.
+    """Writes a query's results to a file, batch by batch. Times are in their zone, with its offset.
 
-    The file appears whole or not at all: after an error, what was there before is still there. Times are in
-    their zone, with its offset. In CSV and TSV, text that a spreadsheet would run gets a `'` before it, which `read`
-    takes off again, unless `escape_formulas` is false.
+    The file appears whole or not at all: after an error, what was there before is still there.
+
+    Args:
+        result: A table from `tp.evaluate`, `Changes`, or an iterable of them such as `tp.run(...)`.
+        path: A local file. `.gz` after a text format's extension compresses it.
+        format: The format, in place of the one that the extension names.
+        delimiter: The character between fields, in place of CSV's comma or TSV's tab.
+        escape_formulas: In CSV and TSV, puts a `'` before text that a spreadsheet would run. `read` takes it off again.
     """
     write_file(result, layout_of(path, format, delimiter, escape_formulas=escape_formulas))

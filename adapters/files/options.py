@@ -12,13 +12,17 @@ import temporal as tp
 from temporal import hosting
 
 WrittenFormat: TypeAlias = Literal["csv", "tsv", "jsonl", "parquet", "arrow"]
+"""A format that can be written."""
 Format: TypeAlias = Literal[WrittenFormat, "xlsx"]
+"""A format that can be read."""
 FORMATS = get_args(Format)
 
 
 class ReadOptions(TypedDict, total=False):
+    """The keyword options of `files.read`."""
+
     format: Format | None
-    """Without it, the extension decides, and then the first bytes."""
+    """The files' format. Without it, the extension decides, and then the first bytes."""
     columns: Sequence[str] | None
     """The only columns to read, in this order."""
     names: Sequence[str] | None
@@ -26,27 +30,27 @@ class ReadOptions(TypedDict, total=False):
     schema: Mapping[str, Any] | pa.Schema | None
     """The types of some or all columns. The others are inferred."""
     batch_size: int | None
-    """The most rows in a batch."""
+    """The most rows in a batch, 65,536 by default."""
     encoding: str | None
-    """Of a text file. Without it: Unicode or a European code page of Windows, whichever it is."""
+    """A text file's encoding. Without it, Unicode and the European code pages of Windows are recognised."""
     delimiter: str | None
-    """Without it, a comma, a semicolon, a tab or a bar, whichever divides the first rows evenly."""
+    """The character between fields. Without it, the comma, semicolon, tab or bar that divides the first rows evenly."""
     quote: str | None
     """The character that quotes a field, or "" if none does."""
     missing: Sequence[str] | None
     """More spellings of null, in columns of any type."""
     skip_rows: int | None
-    """The lines above the header, where it is not found without."""
+    """The number of lines above the header, if it is not found by itself."""
     decimal: Literal[".", ","] | None
-    """Either "." or ",", for a column that leaves it open."""
+    """The decimal mark, for a column whose values leave it open."""
     day_first: bool | None
-    """For dates that leave it open."""
+    """Whether a date such as 01/02/2024 has its day first, for a column whose values leave it open."""
     time_format: str | None
-    """How times are written, in the codes of `datetime.strptime`, where that is not found without."""
+    """How times are written, in the codes of `datetime.strptime`, if they are not recognised."""
     timezone: str | None
-    """Of the times that have no offset. A query's source can give it instead."""
+    """The zone of the times that have no offset. A query's source can give it instead."""
     repeated_hour: Literal["first", "second"] | None
-    """Either "first" or "second", for all local times that come twice. Without it, the rows' order must tell."""
+    """Which pass of the autumn hour is meant by local times that come twice. Without it, the rows' order must tell."""
     sheet: str | None
     """The title of a workbook's sheet."""
     explode: str | None

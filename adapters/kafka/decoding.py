@@ -16,6 +16,7 @@ from adapters.kafka.cursor import Fetched
 from temporal import hosting
 
 Decode: TypeAlias = Callable[[bytes], Mapping[str, Any] | None]
+"""Turns a message's bytes into a row, or into None to skip it."""
 
 _MISFITS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 

@@ -34,11 +34,18 @@ _RIGHTS = (
 
 
 class TopicSink(BatchSink):
-    """Sends each result as a JSON message, exactly once for those who read committed messages.
+    """A sink that sends each result as a JSON message, exactly once for those who read committed messages.
 
-    The column `key` keys the messages. Output that is not final is a log of changes, whose order matters. Without a
-    key it all goes to partition 0, CTIs included. With one, the CTIs are left out. `exactly_once=False` needs no
-    transactions, and may send the last batch again after a crash.
+    Output that is not final is a log of changes, whose order matters. Without a key it all goes to partition 0, CTIs
+    included. With one, the CTIs are left out.
+
+    Args:
+        servers: The bootstrap brokers, as `host:port` with commas between them.
+        topic: The topic's name.
+        key: The column that keys the messages.
+        exactly_once: False needs no transactions, and may send the last batch again after a crash.
+        config: librdkafka's settings, such as those from `read_config`.
+        timeout: How long to wait for a broker. Then the runner stops, and sends the batch at its next start.
     """
 
     def __init__(

@@ -10,6 +10,7 @@ from adapters.runner.ports import Position
 from temporal import hosting
 
 Start: TypeAlias = str | int | datetime.date
+""""earliest", "latest", or a time: a `datetime`, ISO 8601 text, or a number in the source's unit or milliseconds."""
 
 _ENDS = ("earliest", "latest")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)

@@ -30,14 +30,21 @@ _WORK_FOR_EACH_SURVEY = 10
 
 
 class Topic(Feed):
-    """All partitions of a topic, from `start` on a first run, and after that from the checkpoint.
+    """A feed of the committed messages in all partitions of a Kafka topic.
 
-    `start` is "earliest", "latest" or a time, which is compared with the messages' Kafka timestamps. Under a source
-    with `lateness`, time is only as far as the slowest partition. `idle` leaves out one that is read to its end and is
-    further behind than this, in event time. Offsets are also committed to `group`, for lag tools. `decode` takes a
-    message's bytes and returns a row, or None to skip it; the default reads a JSON object. Where unread messages are
-    gone, or the topic is another one, `on_loss="warn"` goes on with what there is. `config` is for librdkafka.
-    `timeout` is how long to wait for a broker.
+    Under a source with `lateness`, time is only as far as the slowest partition.
+
+    Args:
+        servers: The bootstrap brokers, as `host:port` with commas between them.
+        topic: The topic's name.
+        start: Where a first run begins: "earliest", "latest", or a time, which is compared with the messages' Kafka
+            timestamps. Later runs go on from the checkpoint.
+        idle: Time does not wait for a partition that is read to its end and is further behind than this, in event time.
+        group: A consumer group to which offsets are also committed, for lag tools.
+        decode: Takes a message's bytes and returns a row, or None to skip it. The default reads a JSON object.
+        on_loss: Where unread messages are gone, or the topic is another one, "warn" goes on with what there is.
+        config: librdkafka's settings, such as those from `read_config`.
+        timeout: How long to wait for a broker when opening, and in a run that is to end.
     """
 
     def __init__(

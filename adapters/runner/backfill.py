@@ -15,9 +15,12 @@ from temporal import hosting
 
 
 class Backfill(Feed):
-    """The rows of `history` that start before `at`, in any order, and then those of the feed `then` from `at` on.
+    """A feed that gives a history first, in any order, and then a live feed. The two may overlap.
 
-    `history` is a path, or data that can be read again, such as `files.read(path)` or a table. The two may overlap.
+    Args:
+        history: A path, or data that can be read again, such as `files.read(path)` or a table.
+        then: A `GrowingFile`, a `Folder` or a `kafka.Topic`.
+        at: The time at which the live feed takes over. Rows that start before it come from the history.
     """
 
     def __init__(self, history: Any, then: Feed, at: Any) -> None:

@@ -18,11 +18,11 @@ from adapters.runner.ports import Sink, Staged
 
 
 class FileSink(Sink):
-    """CSV, TSV or JSON Lines in one growing file. For Parquet or Arrow, `path` is a folder of numbered files.
+    """A sink that appends each result exactly once to the CSV, TSV or JSON Lines file at `path`.
 
-    The options are those of `files.write`. Final output is written as a CHT, and any other as changes. When a
-    source widens, so do the types of the numbered files from then on. A file that is moved away or emptied begins
-    afresh.
+    For Parquet or Arrow, `path` is a folder of numbered files, whose types widen when a source's do. Final output is
+    written as a CHT, and any other as changes. A file that is moved away or emptied begins afresh. `format`,
+    `delimiter` and `escape_formulas` are as for `files.write`.
     """
 
     def __init__(

@@ -34,10 +34,15 @@ _TEXT_FORMATS = ("csv", "tsv", "jsonl")
 
 
 class Folder(Feed):
-    """Reads each file once it is still, as `files.read` does with these options. The first by name is next.
+    """A feed of the files that arrive in a folder. It reads each once it has stopped changing, the first by name next.
 
-    `pattern` is a glob that their paths must end in. A file is known by its content: one that is renamed, compressed
-    or put back is not read again, and of one that has grown only the rest is read.
+    A file is known by its content: one that is renamed, compressed or put back is not read again, and of one that has
+    grown only the rest is read.
+
+    Args:
+        path: A local folder.
+        pattern: A glob that the files' paths must end in.
+        options: Those of `files.read`.
     """
 
     def __init__(self, path: str | os.PathLike[str], pattern: str = "*", **options: Unpack[ReadOptions]) -> None:

@@ -28,7 +28,10 @@ class _Read(NamedTuple):
 
 
 class GrowingFile(Feed):
-    """Reads whole records as they are added, as `files.read` does with these options. It follows a rotation."""
+    """A feed of the records that are appended to the CSV, TSV or JSON Lines file at `path`, through its rotations.
+
+    The `options` are those of `files.read`, except `timezone`, `repeated_hour` and `sheet`.
+    """
 
     def __init__(self, path: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> None:
         self._path, self._options = local_path(path), feed_options(options, "A growing file")

@@ -86,7 +86,10 @@ class Staged(NamedTuple):
 
 
 class Sink(abc.ABC):
-    """Takes output in two phases: `stage` puts it into a checkpoint, and `publish` follows once that is safe."""
+    """Where a runner writes results, such as a `FileSink`.
+
+    It takes output in two phases: `stage` puts it into a checkpoint, and `publish` follows once that is safe.
+    """
 
     @abc.abstractmethod
     def open(self, staged: Staged | None, emit: str) -> None:

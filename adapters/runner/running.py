@@ -26,29 +26,42 @@ from temporal import hosting
 from temporal.typing import Emit
 
 SinkLike: TypeAlias = Sink | Callable[[tp.Changes], object]
+"""One of the runner's sinks, or a function that takes `Changes`."""
 
 _NAP_SECONDS = 0.05
 
 
 @attrs.frozen
 class Summary:
-    """Counts since the checkpoint folder was empty."""
+    """A runner's counts since its checkpoint folder was empty."""
 
     read: int = 0
+    """The rows that the feeds have given."""
     rejected: int = 0
+    """The dead letters."""
     written: int = 0
+    """The results or changes that went to the sinks."""
 
 
 class Runner:
-    """Runs queries from feeds to sinks, and takes up from its `checkpoint` folder if that has one.
+    """Runs queries from feeds to sinks, and after a stop or a crash takes up from its last checkpoint.
 
-    `stream` is a query, or `{name: query}`, and `sink` likewise: a `FileSink`, a `SqlSink`, a `DeltaSink`, a
-    `kafka.TopicSink`, or a function that takes `Changes`. `emit` is one output mode, or `{name: mode}` for the queries
-    that are not final. `inputs` is `{source name: feed}`, or just the feed where there is one source; a table takes
-    ordinary data. `dead_letters` defaults to a file in the checkpoint folder. `every` is the time between checkpoints.
-    With `heartbeat`, a source that has been silent for so long follows the wall clock, as under `tp.Heartbeat`.
-    `evolve` allows edits that mix old state with new. Prometheus finds metrics at `metrics_host` and `metrics_port`.
-    The other options are those of `tp.Engine`.
+    `repository`, `max_windows` and `workers` are as for `tp.Engine`.
+
+    Args:
+        stream: A query, or `{name: query}`.
+        inputs: `{source name: feed}`, or just the feed where there is one source. A feed is a `GrowingFile`, a
+            `Folder`, a `kafka.Topic` or a `Backfill`. A `table` source takes ordinary data.
+        sink: A `FileSink`, a `SqlSink`, a `DeltaSink`, a `kafka.TopicSink` or a function that takes `Changes`, or
+            `{name: sink}` for several queries.
+        checkpoint: A local folder for the checkpoints. On the first run it must be new or empty.
+        emit: One output mode, or `{name: mode}` for the queries that are not final.
+        dead_letters: The file for rejected rows. The default is `dead_letters.jsonl` in the checkpoint folder.
+        every: The time between checkpoints. A sink gets its rows only once a checkpoint holds them.
+        heartbeat: A source that has been silent for this long follows the wall clock, as under `tp.Heartbeat`.
+        evolve: Allows edits of the queries that mix old state with new.
+        metrics_port: The port on which to serve metrics for Prometheus. Without it none are served.
+        metrics_host: The address on which to serve them.
     """
 
     def __init__(
@@ -95,7 +108,7 @@ class Runner:
 
     @property
     def summary(self) -> Summary:
-        """So far. Another thread may read it."""
+        """The counts so far. Another thread may read them."""
         if (pipeline := self._pipeline) is None:
             return Summary()
         written = sum(outbox.written for outbox in pipeline.outboxes.values())
@@ -122,10 +135,14 @@ class Runner:
         self._is_stopping = True
 
     def run(self, until: Literal["stopped", "idle", "end"] = "stopped") -> Summary:
-        """Runs until it is "stopped", until the feeds are "idle", or to their "end", which also flushes every window.
+        """Runs the queries, from the last checkpoint if there is one, and returns the counts.
 
         In the main thread, SIGTERM and Ctrl-C stop it. After an error, the last checkpoint stands. The error of one
         query among several stops only that one, with a warning, and the next run tries it again.
+
+        Args:
+            until: "stopped" runs until `stop` or a signal, and "idle" until the feeds have nothing more. "end" then
+                also flushes every window, after which the checkpoint takes no more input.
         """
         if until not in [each.value for each in Until]:
             raise hosting.unknown_name("until value", until, [each.value for each in Until])

@@ -53,10 +53,16 @@ def evaluate(
 ) -> "DataFrame":
     """The query's result over a whole history, as a lazy DataFrame: `_start`, `_end`, then the payload.
 
-    `inputs` is `{source name: DataFrame}`, or just the DataFrame where there is one source. The query is
-    checked against their schemas now; the engine and the modules run in the executors, when an action asks.
-    `partitions` is how many engines share the keys, and `split_keys` how many share the hopping windows of one
-    key. `on_reject` is called in the executors. `until` and the other options are those of `tp.evaluate`.
+    The query is checked against the inputs' schemas now. The engine and the modules run in the executors, when an
+    action asks. `until`, `repository`, `optimize` and `max_windows` are as for `tp.evaluate`.
+
+    Args:
+        stream: The query.
+        inputs: `{source name: DataFrame}`, or just the DataFrame where there is one source. A `TopicInput` will do too.
+        partitions: How many engines share the keys. The default is `spark.sql.shuffle.partitions` if you have set it,
+            or else the number of cores.
+        split_keys: How many engines share the hopping windows of one key, for keys that are hot.
+        on_reject: Is called in the executors with rejected rows, and again if a task is retried.
     """
     from adapters.spark import pipeline
     from adapters.spark.executor import Settings
@@ -78,10 +84,14 @@ def backfill(
     on_reject: Callable[[tp.Rejected], object] | None = None,
     max_windows: int | None = None,
 ) -> "DataFrame":
-    """Runs the rows before `until` now, and returns the results that a CTI there makes final.
+    """Runs a history now, leaves a checkpoint for a `Runner`, and returns the results that are final by then.
 
-    `checkpoint` is a new or empty folder on the driver. A `Runner` of the same query carries on from it with all other
-    results, and passes over its feeds' rows before `until`. The other options are those of `evaluate`.
+    A runner of the same query carries on from the checkpoint with all other results. `stream`, `inputs`, `repository`,
+    `partitions`, `on_reject` and `max_windows` are as for `evaluate`, but each input must be a DataFrame.
+
+    Args:
+        until: Where the history ends. Spark takes the rows that start before it, and the runner passes over those.
+        checkpoint: A new or empty folder on the driver.
     """
     from adapters.spark import handover, pipeline
     from adapters.spark.executor import Settings
@@ -110,12 +120,19 @@ def run(
 ) -> "DataFrame":
     """A continuous query over streaming DataFrames, as a streaming DataFrame laid out like `Changes.table`.
 
-    A `table` source takes a static DataFrame, which is read now. A row whose column `_kind` is "cti" is a CTI, and
-    with a null time it ends its source. `buckets` is how many engines share the keys, for the life of a checkpoint.
-    `evolve` allows the edits that mix old state with new. With `rejected`, the stream also has the rejected rows, for
-    a `SplitSink`. With `backlog`, files that wait now are history, and none of their rows makes another late.
-    `cache_bytes` bounds the state that each Python worker keeps between micro-batches. `on_reject` is called in the
-    executors. The other options are those of `tp.run`.
+    A row whose column `_kind` is "cti" is a CTI, and with a null time it ends its source. `emit`, `repository`,
+    `optimize` and `max_windows` are as for `tp.run`.
+
+    Args:
+        stream: The query.
+        inputs: `{source name: DataFrame or TopicInput}`, or just that where there is one source. A `table` source takes
+            a static DataFrame, which is read now.
+        buckets: How many engines share the keys, for the life of a checkpoint.
+        evolve: Allows edits of the query that mix old state with new.
+        rejected: Adds the rejected rows to the stream, for a `SplitSink`.
+        backlog: Takes the files that wait now as history, so that none of their rows makes another late.
+        cache_bytes: The most state that each Python worker keeps between micro-batches.
+        on_reject: Is called in the executors with rejected rows.
     """
     from adapters.spark import streaming
     from adapters.spark.executor import LiveSettings, Settings
@@ -126,7 +143,10 @@ def run(
 
 
 def rejected(stream: tp.Stream, inputs: "DataFrame | Mapping[str, DataFrame]") -> "DataFrame":
-    """The rows that `evaluate` drops, as a lazy DataFrame: `source`, `reason`, `detail`, and the `row` as JSON."""
+    """The rows of `inputs` that `evaluate` drops for the query `stream`, as a lazy DataFrame.
+
+    Its columns are `source`, `reason`, `detail`, and the `row` as JSON.
+    """
     from adapters.spark import screening
 
     return screening.rejected_rows(*_bound(stream, inputs, is_streaming=False))
@@ -142,7 +162,11 @@ def explain(
     buckets: int = _BUCKETS,
     optimize: bool = True,
 ) -> str:
-    """The stages that `evaluate` would run, or `run` if an input is streaming, and which have only one partition."""
+    """The stages in which Spark would run the query `stream` over `inputs`, and which have only one partition.
+
+    They are those of `evaluate`, with its `partitions`, `split_keys` and `optimize`. If an input is streaming, they are
+    those of `run`, with its `buckets`. `repository` is as for both.
+    """
     from adapters.spark import pipeline, streaming
 
     stream, frames = _bound(stream, inputs, is_streaming=True)
@@ -154,10 +178,15 @@ def explain(
 
 
 class TopicInput:
-    """A `kafka.Topic` as an input, which Spark's Kafka connector reads and the executors decode as the runner would.
+    """A Kafka topic as an input, which Spark's connector reads and the executors decode as the runner would.
 
-    Types are those of the source's `schema`, or else of the first messages. `folder` is a local one in which they are
-    kept for later runs, with the topic's id. `options` go to the connector.
+    Types are those of the source's `schema`, or else of the first messages.
+
+    Args:
+        session: A session that has Spark's Kafka connector.
+        topic: The topic and how to read it. It may have no `group`, since Spark commits no offsets.
+        folder: A local folder that keeps the types for later runs, with the topic's id.
+        options: For the connector, such as `maxOffsetsPerTrigger`.
     """
 
     def __init__(
@@ -183,10 +212,11 @@ def _bound(stream: tp.Stream, inputs: Any, *, is_streaming: bool) -> tuple[tp.St
 
 
 class SinkWriter:
-    """For `foreachBatch`: hands the changes from `run` to one of the runner's sinks, once each even if replayed.
+    """For `foreachBatch`: hands the changes from `run` to `sink`, one of the runner's, once each even if replayed.
 
     A `DeltaSink` or `SqlSink` takes each micro-batch in one commit. Any other needs `emit`, the query's output mode,
-    and a `folder` on the driver's disk that lasts as long as the checkpoint. `written` counts the changes so far.
+    and a `folder` on the driver's disk that lasts as long as the checkpoint. `written` counts the changes so far, and
+    `close()` closes the sink.
     """
 
     def __init__(self, sink: "Sink", emit: Emit | None = None, folder: str | os.PathLike[str] | None = None) -> None:
@@ -205,7 +235,10 @@ class SinkWriter:
 
 
 class TableSink:
-    """For `foreachBatch`: applies the changes from `run` to a table of Parquet files, once each even if replayed."""
+    """For `foreachBatch`: applies the changes from `run` to a table, once each even if replayed.
+
+    `path` is the table's folder, which gets a subfolder of Parquet files for each micro-batch.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.fspath(path).rstrip("/")
@@ -220,7 +253,7 @@ class TableSink:
         self._next = batch_id + 1
 
     def read(self, session: "SparkSession") -> "DataFrame":
-        """The table as it stands: `_start`, `_end`, then the payload."""
+        """The table as it stands, as a DataFrame of `session`: `_start`, `_end`, then the payload."""
         from adapters.spark import sink
 
         return sink.history(session, self._path)
@@ -229,7 +262,9 @@ class TableSink:
 class SplitSink:
     """For `foreachBatch` after `run(..., rejected=True)`: hands the changes and the rejected rows to a sink each.
 
-    A sink is what `foreachBatch` takes. `rejected` may also be a folder, which gets each row once, as Parquet.
+    Args:
+        changes: The sink for the changes, which is anything that `foreachBatch` takes.
+        rejected: Such a sink for the rejected rows, or a folder, which gets each row once, as Parquet.
     """
 
     def __init__(self, changes: "BatchSink", rejected: "BatchSink | str | os.PathLike[str]") -> None:
@@ -244,9 +279,9 @@ class SplitSink:
 
 
 def read(frame: "DataFrame", order_by: str | Sequence[str] | None = None) -> BatchData:
-    """A DataFrame as data for an in-process engine, fetched a bounded amount at a time.
+    """The rows of `frame` as data for an in-process engine, fetched a bounded amount at a time.
 
-    `order_by` has Spark sort the rows first, as a continuous query with `lateness` needs.
+    `order_by` has Spark sort them by these columns first, as a continuous query with `lateness` needs.
     """
     from adapters.spark.transfer import FrameData
 
@@ -254,7 +289,10 @@ def read(frame: "DataFrame", order_by: str | Sequence[str] | None = None) -> Bat
 
 
 def write(result: Any, session: "SparkSession") -> "DataFrame":
-    """A DataFrame of a CHT, of `Changes`, or of an iterable of them."""
+    """A DataFrame of `session` with the rows of `result`, all of which it holds in memory.
+
+    `result` is a table from `tp.evaluate`, `Changes`, or an iterable of them.
+    """
     from adapters.spark.transfer import to_frame
 
     return to_frame(result, session)

@@ -13,6 +13,7 @@ LETTER = pa.field("_rejected", pa.string())
 """It comes first, so that a sink of changes refuses a stream that still has rejected rows in it."""
 
 BatchSink = Callable[[DataFrame, int], object]
+"""What `foreachBatch` takes: a function of a micro-batch and its number."""
 
 
 def with_letters(part: pa.RecordBatch | tp.Rejected, changes: pa.Schema) -> pa.RecordBatch:

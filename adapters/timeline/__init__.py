@@ -56,12 +56,21 @@ def trace(
     max_events: int = 1000,
     repository: udm.Repository | None = None,
 ) -> Timeline:
-    """Runs the query over all of `inputs`, and records what each operator gives as the rows arrive.
+    """Runs a query over all of its input, and records what each operator gives as the rows arrive.
 
-    The rows are a whole history, as for `tp.evaluate`. With `live`, or an `emit` other than "final", they are a feed,
-    as for `tp.run`. `key`, such as `{"zone": ["Soho", None]}`, and the range from `since` to `until` choose the rows
-    and results that are shown, and change none. The first `max_events` such rows get a step each. `repository`
-    resolves modules that are given by name. If the data or a module fails, the page ends at that step.
+    `key`, `since` and `until` choose the rows and results that are shown, and change none. If the data or a module
+    fails, the page ends at that step.
+
+    Args:
+        stream: The query.
+        inputs: Its data, as for `tp.evaluate`. By default the rows are a whole history, so none is late.
+        emit: The output mode. Any but "final" implies `live`.
+        live: Takes the rows as a feed, as `tp.run` does.
+        key: The values to show, by column, such as `{"zone": ["Soho", None]}`.
+        since: The start of the range of time to show.
+        until: The end of that range.
+        max_events: How many of the shown rows get a step each, from the first on.
+        repository: Where modules that are given by name are looked up.
     """
     if not isinstance(max_events, int) or max_events < 1:
         raise tp.QueryError(f"max_events must be a whole number, at least 1, not {max_events!r}.")

@@ -20,7 +20,7 @@ _KIND_TEXTS = [int.from_bytes(kind.encode(), "little") for kind in KINDS[:2]]
 
 @attrs.frozen
 class Insert:
-    """A new event that lives over `[start, end)`. An `end` of None is open."""
+    """A new event with the columns in `payload`, which lives from `start` until `end`. An end of None is open."""
 
     start: Any
     end: Any
@@ -29,7 +29,14 @@ class Insert:
 
 @attrs.frozen
 class Retract:
-    """Gives the live event `[start, end)` with this payload a new end. None is open, and its start deletes it."""
+    """Gives a live event a new end.
+
+    Args:
+        start: The event's start.
+        end: Its end so far, or None if it is open.
+        new_end: Its end from now on. None is open, and the event's start deletes it.
+        payload: Its columns. A source with `id=` needs only the id here, and neither `start` nor `end`.
+    """
 
     start: Any
     end: Any
@@ -39,7 +46,7 @@ class Retract:
 
 @attrs.frozen
 class Cancel:
-    """Deletes the event that has the id in this payload. It is input for a `changes` source with `id=`."""
+    """Deletes the event whose id is in `payload`. It is input for a `changes` source with `id=`."""
 
     payload: Mapping[str, Any]
 
@@ -89,7 +96,10 @@ class Changes:
 
     @cached_property
     def table(self) -> pa.Table:
-        """`_kind`, `_start` (a CTI's time), `_end`, `_new_end`, then the payload. Open ends are null."""
+        """The changes in Arrow: `_kind`, `_start` (or a CTI's time), `_end`, `_new_end`, then the payload.
+
+        Open ends are null.
+        """
         schema, time, (cti, *nulls) = _layout(self._shape)
         batches = []
         for part in self._parts:

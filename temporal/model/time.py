@@ -27,6 +27,7 @@ _UNITS = {"d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9, **NANOSECOND
 _NUMPY_UNITS = {"W": 7 * _UNITS["d"], "D": _UNITS["d"], **_UNITS}
 
 DurationLike: TypeAlias = int | str | datetime.timedelta
+"""A whole number on an integer clock. On a timestamp clock, a `timedelta` or text such as "250ms" or "1h30m"."""
 
 
 def moved(time: int, ticks: int) -> int:

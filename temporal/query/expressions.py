@@ -38,7 +38,11 @@ def _constant(option: Any) -> Any:
 
 
 class Expr(PointsToSpellings):
-    """A value computed from each event. Start one with `col`, `lit`, `when` or `call`."""
+    """A value computed from each event. Start one with `col`, `lit`, `when`, `call` or an aggregate.
+
+    Expressions combine with each other and with constants through `+ - * / // % **`, the comparisons, and `&`, `|` and
+    `~` for and, or and not. Nulls behave as in SQL, and integer overflow is an error.
+    """
 
     def __init__(self, term: Term) -> None:
         self._term = term
@@ -78,7 +82,7 @@ class Expr(PointsToSpellings):
         return self.field(name)
 
     def field(self, name: str) -> "Expr":
-        """A field of a struct. `expr["name"]` is the same."""
+        """The field `name` of a struct. `expr["name"]` is the same."""
         if not isinstance(name, str):
             raise QueryError(f"A struct's field is named by text, not by {name!r}.")
         return self._apply("field", name)
@@ -93,18 +97,23 @@ class Expr(PointsToSpellings):
         return Expr(Aggregated(self._term.aggregate.where(condition_term(condition))))
 
     def is_null(self) -> "Expr":
+        """True where the value is null, and else false. NaN is not null."""
         return self._apply("is_null")
 
     def is_not_null(self) -> "Expr":
+        """False where the value is null, and else true."""
         return ~self.is_null()
 
     def is_nan(self) -> "Expr":
+        """Whether a number is NaN. A null gives null."""
         return self._apply("is_nan")
 
     def fill_null(self, value: Any) -> "Expr":
+        """Replaces each null with `value`, an expression or a constant. Text is a constant."""
         return Expr(Builtin((self._term, as_value(value)), "fill_null"))
 
     def is_in(self, values: Iterable[Any]) -> "Expr":
+        """Whether the value is among the constants `values`. As in SQL, a miss is null if either side has a null."""
         if isinstance(values, str):
             raise QueryError(f"is_in takes a list of values. Write is_in([{values!r}]).")
         if not isinstance(values, Iterable) or isinstance(values, Expr):
@@ -113,35 +122,43 @@ class Expr(PointsToSpellings):
         return self._apply("is_in", tuple(sorted(map(_constant, options), key=repr)))
 
     def is_between(self, least: Any, most: Any) -> "Expr":
-        """Both bounds are included."""
+        """Whether the value lies from `least` to `most`, both included. Each is an expression or a constant."""
         both: Expr = (self >= least) & (self <= most)
         return both
 
     def cast(self, type: Any) -> "Expr":
-        """To a Python or Arrow type. A float is cut toward zero, and a value that doesn't fit is an error."""
+        """Converts to `type`, a Python or Arrow type. A value that doesn't fit is an error.
+
+        A float that becomes an integer is cut toward zero.
+        """
         return self._apply("cast", arrow_type(type, "cast"))
 
     def abs(self) -> "Expr":
+        """The absolute value."""
         return self._apply("abs")
 
     def round(self, digits: int = 0) -> "Expr":
-        """Halves go away from zero, as in SQL."""
+        """Rounds to `digits` decimal places, or with -1 to tens, and so on. Halves go away from zero, as in SQL."""
         return self._apply("round", digits)
 
     def floor(self) -> "Expr":
+        """Rounds down to a whole number. A float stays a float."""
         return self._apply("floor")
 
     def ceil(self) -> "Expr":
+        """Rounds up to a whole number. A float stays a float."""
         return self._apply("ceil")
 
     def sqrt(self) -> "Expr":
+        """The square root, as a float. That of a negative number is NaN."""
         return self._apply("sqrt")
 
     def exp(self) -> "Expr":
+        """Euler's number to the power of the value, as a float."""
         return self._apply("exp")
 
     def log(self) -> "Expr":
-        """The natural logarithm."""
+        """The natural logarithm, as a float. That of zero is minus infinity, and that of a negative number NaN."""
         return self._apply("log")
 
     def lag(self, n: int = 1, *, order_by: str | None = None) -> "Expr":
@@ -150,7 +167,10 @@ class Expr(PointsToSpellings):
         return Expr(Shifted(self._term, -int(n), order_by=optional_name(order_by, "order_by")))
 
     def lead(self, n: int = 1, *, order_by: str | None = None) -> "Expr":
-        """The value `n` events later in the group, or null. Final output waits for that event."""
+        """The value `n` events later in the group, or null. `order_by` orders events with equal starts.
+
+        Final output waits for that later event.
+        """
         require_count(n, "lead's n")
         return Expr(Shifted(self._term, int(n), order_by=optional_name(order_by, "order_by")))
 
@@ -167,10 +187,13 @@ class Expr(PointsToSpellings):
     def over(
         self, size: "DurationLike | Rows | None" = None, closed: Closed = "right", *, order_by: str | None = None
     ) -> "Expr":
-        """An aggregate for each event: over its group's events so far, or the last `tp.Rows(n)` of them.
+        """Turns an aggregate into a value for each event, computed over the events of its group up to it.
 
-        With a duration it is over those that start in `(start - size, start]`, ties included. `closed` says which
-        ends of the span are in, so "left" leaves the event itself out. `order_by` orders events with equal starts.
+        Args:
+            size: None for all the events so far, `tp.Rows(n)` for the last n, or a duration for those that start in
+                `(start - size, start]`, later ties included.
+            closed: Which ends of that span are in it, so "left" leaves the event itself out.
+            order_by: A column that orders events with equal starts.
         """
         from temporal.query.windows import Rows  # which is built on expressions
 
@@ -184,140 +207,168 @@ class Expr(PointsToSpellings):
 
     @property
     def dt(self) -> "TimeFunctions":
+        """The functions of times and durations, such as `col("time").dt.hour()`."""
         return TimeFunctions(self)
 
     @property
     def str(self) -> "TextFunctions":
+        """The functions of text, such as `col("name").str.lower()`."""
         return TextFunctions(self)
 
 
 class TextFunctions:
-    """`col("name").str`. Patterns are plain text unless `regex=True`, which takes RE2's syntax."""
+    """What `Expr.str` gives: the functions of text. Positions and lengths count code points."""
 
     def __init__(self, text: Expr) -> None:
         self._apply = text._apply
 
     def lower(self) -> Expr:
+        """The text in lower case."""
         return self._apply("lower")
 
     def upper(self) -> Expr:
+        """The text in upper case."""
         return self._apply("upper")
 
     def strip(self) -> Expr:
+        """The text without white space at either end."""
         return self._apply("strip")
 
     def len(self) -> Expr:
+        """The number of code points."""
         return self._apply("length")
 
     def contains(self, pattern: str, *, regex: bool = False) -> Expr:
+        """Whether `pattern` occurs in the text. With `regex` it is a regular expression, in RE2's syntax."""
         return self._apply("matches" if regex else "contains", pattern)
 
     def starts_with(self, prefix: str) -> Expr:
+        """Whether the text begins with `prefix`."""
         return self._apply("starts_with", prefix)
 
     def ends_with(self, suffix: str) -> Expr:
+        """Whether the text ends with `suffix`."""
         return self._apply("ends_with", suffix)
 
     def replace(self, pattern: str, replacement: str, *, regex: bool = False) -> Expr:
+        """Replaces every occurrence of `pattern` with `replacement`.
+
+        With `regex`, the pattern is a regular expression in RE2's syntax, and the replacement can refer to its groups
+        by a backslash and their number.
+        """
         return self._apply("replace_matches" if regex else "replace", pattern, replacement)
 
     def slice(self, start: int, stop: int | None = None) -> Expr:
-        """Like `text[start:stop]`."""
+        """The part from `start` up to `stop`, as in a Python slice: counted from 0, or from the end if negative."""
         return self._apply("slice", start, stop)
 
     def split(self, separator: str | None = None) -> Expr:
-        """A list of parts, to `explode`. Without a separator, splits at white space."""
+        """A list of the parts between each `separator`, or without one between runs of white space."""
         return self._apply("split_words") if separator is None else self._apply("split", separator)
 
     def to_datetime(self, format: str) -> Expr:
+        """Parses a timestamp by `format`, in the codes of C's `strptime`, which has no `%f`.
+
+        With `%z` the result is in UTC, and else it has no zone. Text that doesn't fit is an error.
+        """
         return self._apply("to_datetime", format)
 
 
 class TimeFunctions:
-    """`col("time").dt`. Parts are read in the timestamp's own time zone."""
+    """What `Expr.dt` gives: the functions of times. Parts are read in the timestamp's own time zone."""
 
     def __init__(self, time: Expr) -> None:
         self._apply = time._apply
 
     def year(self) -> Expr:
+        """The calendar year, such as 2025."""
         return self._apply("year")
 
     def month(self) -> Expr:
+        """The month, from 1 to 12."""
         return self._apply("month")
 
     def day(self) -> Expr:
+        """The day of the month, from 1."""
         return self._apply("day")
 
     def weekday(self) -> Expr:
-        """Monday is 0."""
+        """The day of the week, from 0 for Monday to 6 for Sunday."""
         return self._apply("weekday")
 
     def hour(self) -> Expr:
+        """The hour, from 0 to 23."""
         return self._apply("hour")
 
     def minute(self) -> Expr:
+        """The minute, from 0 to 59."""
         return self._apply("minute")
 
     def second(self) -> Expr:
+        """The whole seconds, from 0 to 59."""
         return self._apply("second")
 
     def date(self) -> Expr:
+        """The date, without the time of day."""
         return self._apply("cast", pa.date32())
 
     def truncate(self, unit: TruncationUnit) -> Expr:
-        """To the start of the "second", "minute", "hour", "day", "week", "month", "quarter" or "year"."""
+        """The start of the `unit`, such as "hour" or "month", in which the time lies. Weeks begin on Monday."""
         require_choice("unit", unit, get_args(TruncationUnit))
         return self._apply("truncate", unit)
 
     def in_timezone(self, timezone: str) -> Expr:
-        """The same instant, read in another zone."""
+        """The same instant, read in `timezone`, such as "Europe/Berlin". The timestamp must have a zone."""
         return self._apply("in_timezone", timezone_name(timezone))
 
     def strftime(self, format: str) -> Expr:
-        """As in Python. Fractions of a second are written as "%S.%f"."""
+        """The time as text, by a `format` in the codes of `strftime`. Write "%S.%f" for fractions of a second."""
         return self._apply("strftime", format)
 
     def total_seconds(self) -> Expr:
-        """A duration, such as `col("_end") - col("_start")`, as a float."""
+        """The length of a duration, such as `col("_end") - col("_start")`, in seconds as a float."""
         return self._apply("total_seconds")
 
 
 class When:
-    """A condition that waits for its value."""
+    """What `when` returns: a condition that needs a value from `then`."""
 
     def __init__(self, branches: tuple[Term, ...]) -> None:
         self._branches = branches
 
     def then(self, value: Any) -> "Cases":
+        """Gives the condition its `value`, an expression or a constant. Text is a constant."""
         return Cases((*self._branches, as_value(value)))
 
 
 class Cases(Expr):
-    """The value of the first condition that holds. Without `otherwise`, null if none does."""
+    """What `then` returns: the value of the first condition that is true. Without `otherwise`, null if none is."""
 
     def __init__(self, branches: tuple[Term, ...]) -> None:
         super().__init__(Builtin((*branches, Literal(None)), "when"))
         self._branches = branches
 
     def when(self, condition: Expr | str) -> When:
+        """Adds a `condition`, which is tried if none of the earlier ones is true. Follow it with `then`."""
         return When((*self._branches, condition_term(condition)))
 
     def otherwise(self, value: Any) -> Expr:
+        """Ends the cases with the `value` for events where no condition is true. Text is a constant."""
         return Expr(Builtin((*self._branches, as_value(value)), "when"))
 
 
 def col(name: str) -> Expr:
-    """A payload column. `col("_start")` and `col("_end")` read the lifetime; an open end is null."""
+    """The payload column `name`. `col("_start")` and `col("_end")` read the lifetime; an open end is null."""
     return Expr(Column(column_name(name, "col")))
 
 
 def lit(value: Any) -> Expr:
-    """A constant."""
+    """The constant `value`. Use it where bare text would name a column, and for a list."""
     return Expr(as_value(value))
 
 
 def when(condition: Expr | str) -> When:
-    """Starts `when(a).then(x).when(b).then(y).otherwise(z)`. Text given as a value is a constant."""
+    """Starts `when(a).then(x).when(b).then(y).otherwise(z)` with its first `condition`, an expression or a column."""
     return When((condition_term(condition),))
 
 

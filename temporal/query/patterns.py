@@ -227,7 +227,10 @@ def _over_one_variable(term: Aggregated) -> Aggregated:
 
 
 def prev(column: Expr | str) -> Expr:
-    """In `match`: the value for the group's previous event, consumed or not. It is null for the first."""
+    """In `match`: the value of `column`, a name or an expression, for the group's previous event, consumed or not.
+
+    It is null for the group's first event.
+    """
     term = as_term(column)
     if isinstance(term, Reference):
         return Expr(Reference((PreviousValue(term.operands),), term.variable))
@@ -235,7 +238,10 @@ def prev(column: Expr | str) -> Expr:
 
 
 def ref(variable: str, column: Expr | str) -> Expr:
-    """In `match`: the value for the last event bound to a variable, or in an aggregate for all of them."""
+    """In `match`: the value of `column`, a name or an expression, for the last event bound to `variable`.
+
+    It is null if there is none. Inside an aggregate, it stands for all the events that are bound to the variable.
+    """
     if not isinstance(variable, str):
         raise QueryError(f"ref takes a variable's name first, as in ref('a', 'price'), not {variable!r}.")
     return Expr(Reference((_of_one_event(as_term(column), "ref"),), variable))

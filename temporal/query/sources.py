@@ -20,7 +20,9 @@ _CLOCKS = {"int": "int", "integer": "int", "timestamp": "timestamp", "datetime":
 
 
 Schema: TypeAlias = Mapping[str, Any] | pa.Schema
+"""Columns and their types: `{name: Python or Arrow type}`, or an Arrow schema."""
 Time: TypeAlias = str | Sequence[str]
+"""The column that holds a time, or a pair of columns for its date and its time of day."""
 
 
 @takes_options
@@ -75,8 +77,8 @@ def intervals(
 
     Args:
         name: What the data is bound to when the query runs.
-        start: A column, or a date and a time column.
-        end: The same. A null end is open.
+        start: The column of the starts, or a date and a time column.
+        end: The column or columns of the ends. A null end is open.
     """
     return Stream(_source(name, "intervals", locals(), **_times(start=start, end=end)))
 

@@ -48,26 +48,32 @@ from udm.modules import Fold, Operator
 from udm.windows import WindowType
 
 On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
-"""Keys: a name, a list of names, or `{left: right}`."""
+"""A join's keys: a column's name, a list of names, or `{left name: right name}`."""
 
 
 class Groups(PointsToSpellings):
-    """A stream that is split by key. Keys lead the columns of results, and null is a key like any other."""
+    """What `Stream.group_by` returns: a stream that is split by key.
+
+    The keys come first in the payload of results, and null is a key like any other.
+    """
 
     def __init__(self, plan: nodes.Node, keys: tuple[str, ...] = (), expire: Duration | None = None) -> None:
         self._plan, self._keys, self._expire = plan, keys, expire
 
     def where(self, condition: Expr | str) -> "Stream":
-        """Keeps the events for which the condition is true; null is not."""
+        """Keeps the events for which `condition`, an expression or a column's name, is true. Null is not true."""
         return self._step(steps.Where(condition_term(condition)))
 
     def select(self, /, *names: Expr | str, **exprs: Any) -> "Stream":
-        """Keeps the named columns and adds the computed ones. The lifetime always stays."""
+        """Keeps only the columns in `names`, and adds one for each `name=expression` in `exprs`.
+
+        The lifetime always stays. In `exprs`, text names a column, and any other plain value is a constant.
+        """
         kept = {name: Column(name) for name in column_names(names, "select") if name not in LIFETIME}
         return self._step(steps.Project(tuple((kept | _computed(exprs)).items()), keeps_others=False))
 
     def with_columns(self, /, **exprs: Any) -> "Stream":
-        """Adds or replaces columns. Each expression reads the columns as they were before.
+        """Adds or replaces a column for each `name=expression` in `exprs`. Each reads the columns as they were before.
 
         Here, and in `where` and `select`, `lag`, `lead`, `ewm_mean` and `over` read the other events of the group.
         """
@@ -84,10 +90,16 @@ class Groups(PointsToSpellings):
     ) -> "Windows":
         """Cuts time into windows. Follow it with `aggregate`, `apply` or `match`.
 
-        `spec` is a built-in window, or a user's window type by instance, class or registered name, with `params`.
-        An event is a member of every window that it overlaps, or with `members="start"` or `"end"` only of
-        those that hold its first or last tick. `clip` trims the lifetimes that a time-sensitive module
-        sees, `timestamps` sets those of the output, and `order_by` orders events with equal starts.
+        Args:
+            spec: A built-in window such as `tp.Tumbling("1m")`, or a window type by instance, class or registered name.
+            members: By default ("overlap"), an event is in every window that it overlaps. With "start" or "end" it is
+                only in those that hold its first or last tick. `Count`, `Rows` and `LastRows` take none.
+            clip: Which ends of the members' lifetimes are trimmed to the window for a time-sensitive module.
+            timestamps: The results' lifetimes: the "window", a point at its "end", those that a time-sensitive UDO
+                gives ("keep", or "clip" to cut them to the window), or "time_bound" for running results. The default is
+                "window", or for a time-sensitive UDO "keep", unless it declares `time_bound`.
+            order_by: A column that orders events with equal starts, in place of the source's order.
+            params: The arguments for a window type's `__init__`.
         """
         spec = as_spec(spec, params)
         if spec.sets_members and members is not None:
@@ -131,13 +143,21 @@ class Groups(PointsToSpellings):
         *,
         budget: int = BUDGET,
     ) -> "Stream":
-        """One event for each match of a pattern such as "a b+ !c", with a column for each of the `measures`.
+        """One event for each match of a row pattern, from its first event's start to just after its last one's.
 
-        `define` gives the variables their conditions. Each event opens a window, as long as `within`, in which a match
-        may begin with it. `contiguity` is "strict" or "skip". A variable in `each` gives a match for every event that
-        it could take. The events of the variables in `consume` are hidden from later matches. `budget` is the most
-        steps that the search of one window may take, where it could take exponentially many. With `timestamps="end"` a
-        match is a point at its last tick, and `order_by` orders events with equal starts.
+        Args:
+            pattern: Variables in SQL's row-pattern syntax, such as `"a b+ !c"`, where `!c` is an absence.
+            define: Each variable's condition. One without a condition matches any event.
+            measures: The result's columns, as `{name: expression}`. They may use `tp.ref` and aggregates.
+            within: A match takes only events that start less than this after its first, or the `tp.Rows(n)` from it.
+            contiguity: Must be given. "strict" offers a variable only the next event, and "skip" the first later one
+                that satisfies it.
+            each: Under "skip", the variables that give a match for every event that they could take.
+            consume: The variables whose events are hidden from later matches: "all", "none" or a list.
+            timestamps: "end" makes a match a point at its last tick.
+            order_by: A column that orders events with equal starts.
+            budget: The most steps that the search of one window may take, where it could take exponentially many. More
+                is a `LimitError`.
         """
         checked = Pattern.of(pattern, define, measures, within, contiguity, each, consume, timestamps, budget)
         _check_measures(checked, self._keys)
@@ -151,17 +171,20 @@ class Groups(PointsToSpellings):
 
 
 class Windows(PointsToSpellings):
-    """Windows that wait to be told what to compute."""
+    """What `window` returns. Call one of its methods to get a stream."""
 
     def __init__(self, window: Window) -> None:
         self._window = window
 
     def aggregate(self, /, **aggs: Expr) -> "Stream":
-        """One event for each window that has members, with a column for each aggregate."""
+        """One event for each window that has members, with a column for each `name=aggregate` in `aggs`."""
         return Stream(attrs.evolve(self._window, aggregates=_aggregates(aggs, self._window.keys)))
 
     def apply(self, udo: Operator | type[Operator] | str, /, **params: Any) -> "Stream":
-        """The events that `udo` yields for each window. It is an instance, or a class or its name with `params`."""
+        """The events that a user-defined operator gives for each window.
+
+        `udo` is an instance, or a class or its registered name with `params` for its `__init__`.
+        """
         return Stream(attrs.evolve(self._window, udo=ModuleRef(udo, params)))
 
     def match(
@@ -178,7 +201,11 @@ class Windows(PointsToSpellings):
         *,
         budget: int = BUDGET,
     ) -> "Stream":
-        """As on a stream, but it searches these windows in order, and a match may begin anywhere in one."""
+        """As `Stream.match`, but it searches these windows in order, and a match may begin at any member.
+
+        What one window consumes is hidden from the next. `pattern`, `define`, `measures`, `within`, `contiguity`,
+        `each`, `consume`, `timestamps`, `order_by` and `budget` are as for `Stream.match`.
+        """
         checked, window = (
             Pattern.of(pattern, define, measures, within, contiguity, each, consume, timestamps, budget),
             self._window,
@@ -194,21 +221,27 @@ class Windows(PointsToSpellings):
 
 
 class JoinedWindows(PointsToSpellings):
-    """The windows of a `window_join`, which wait to be told what to compute."""
+    """What `Stream.window_join` returns. Call `aggregate` to get a stream."""
 
     def __init__(self, join: figures.WindowJoin) -> None:
         self._join = join
 
     def aggregate(self, /, **aggs: Expr) -> "Stream":
-        """Each left event, with a column for each aggregate of its right events. With none, counts are 0."""
+        """Each left event, with a column for each `name=aggregate` in `aggs`, computed over its right events.
+
+        Where it has no right events, counts are 0 and the other aggregates are null.
+        """
         return Stream(attrs.evolve(self._join, figures=_aggregates(aggs, self._join.left_keys)))
 
 
 class Stream(Groups):
-    """An immutable plan over named sources. It holds no data, and is bound to data when it runs."""
+    """An immutable plan over named sources. It holds no data, and is bound to data when it runs.
+
+    A source such as `tp.points` starts one, and each method returns a new plan with one more step.
+    """
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> "Stream":
-        """Takes `{"old": "new"}` or `old="new"`."""
+        """Renames columns. Give `names` as `{"old": "new"}`, or `more` as `old="new"`, or both."""
         if not isinstance(names, Mapping | None):
             raise QueryError(f"rename takes {{'old': 'new'}} or old='new', not {names!r}.")
         pairs = {**(names or {}), **more}.items()
@@ -219,24 +252,24 @@ class Stream(Groups):
         return self._step(steps.Drop(column_names(names, "drop")))
 
     def explode(self, column: Expr | str) -> "Stream":
-        """One event for each item of a list column. An empty or null list gives none."""
+        """One event for each item of the list in `column`. An empty or null list gives none."""
         return self._step(steps.Explode(column_name(column, "explode")))
 
     def unnest(self, column: Expr | str, *, prefix: str = "") -> "Stream":
-        """Replaces a struct column with its fields, with `prefix` before their names. A null struct gives nulls."""
+        """Replaces the struct `column` with its fields, with `prefix` before their names. A null struct gives nulls."""
         if not isinstance(prefix, str):
             raise QueryError(f"unnest's prefix is text, not {prefix!r}.")
         return self._step(steps.Unnest(column_name(column, "unnest"), prefix))
 
     def shift_time(self, duration: DurationLike) -> "Stream":
-        """Moves every lifetime, back in time if the duration is negative."""
+        """Moves every lifetime and CTI later by `duration`, or earlier if that is negative."""
         return Stream(nodes.ShiftTime(self._plan, Duration.of(duration, "shift_time's duration")))
 
     def with_duration(self, duration: DurationLike | Expr | None) -> "Stream":
-        """Ends each event this long after its start. None leaves it open.
+        """Ends each event `duration` after its start. None leaves it open.
 
-        An expression may give each event its own duration; where that is null or not positive, the event is
-        dropped. Text that does not begin like a number names a column.
+        An expression may give each event its own duration; where that is null or not positive, the event is dropped.
+        Text that does not begin like a number names a column.
         """
         names_column = isinstance(duration, str) and duration.strip()[:1] not in "-.0123456789"
         length: Duration | Term | None = None
@@ -247,19 +280,23 @@ class Stream(Groups):
         return Stream(nodes.WithDuration(self._plan, length))
 
     def to_points(self, at: Endpoint = "start") -> "Stream":
-        """A point at each event's first tick, or with `at="end"` at its last, which an open event lacks."""
+        """A point at each event's first tick, or with `at="end"` at its last, which drops open events."""
         require_choice("at", at, get_args(Endpoint))
         return Stream(nodes.ToPoints(self._plan, at))
 
     def to_edges(self, by: str | Sequence[str] | None = None, order_by: str | None = None) -> "Stream":
-        """Each event lasts until the next with the same `by` starts. Of a tie only the last by `order_by` holds."""
+        """Has each event last until the next one starts that has the same values in the columns `by`.
+
+        Of such events with equal starts only the last remains, going by the column `order_by` if it is given.
+        """
         points = nodes.ToPoints(self._plan, "start")
         return Stream(nodes.ToEdges(points, column_names(by, "by"), optional_name(order_by, "order_by")))
 
     def distinct(self, on: str | Sequence[str] | None = None, within: DurationLike | None = None) -> "Stream":
-        """Of events with the same start and payload, keeps the longest.
+        """Drops repeats. Of events with the same start and payload, it keeps the longest.
 
-        With `on` and `within`, drops each event that starts less than `within` after another with its key.
+        With `on` and `within`, it instead drops each event that starts less than `within` after another, kept or not,
+        that has the same values in the columns `on`.
         """
         if on is None and within is None:
             return Stream(sequences.Merge(self._plan, same_start=True))
@@ -274,7 +311,10 @@ class Stream(Groups):
         return Stream(sequences.Merge(self._plan))
 
     def sustained(self, duration: DurationLike) -> "Stream":
-        """Of each merged event, the part after it has lasted this long. Add `to_points()` for an alert."""
+        """Does `merge_adjacent`, and keeps of each event the part from `duration` after its start.
+
+        Add `to_points()` for an alert that a condition has held for that long.
+        """
         length = Duration.of(duration, "sustained's duration", least=0)
         return Stream(sequences.SkipFirst(sequences.Merge(self._plan), length))
 
@@ -285,9 +325,14 @@ class Stream(Groups):
         per: str | Sequence[str] | None = None,
         rank: str | None = None,
     ) -> "Stream":
-        """Of the events with one lifetime and one value of `per`, the `k` greatest by `by`. Nulls rank last.
+        """The `k` greatest events, among those that have the same lifetime and the same values of `per`.
 
-        If `by` is a list, each item settles the ties of those before it. `rank` names a column for the place, from 1.
+        Args:
+            k: How many to keep.
+            by: The column or expression to rank by. In a list, each settles the ties of those before it. Nulls rank
+                last.
+            per: The columns whose values are ranked separately.
+            rank: The name of a new column for the place, from 1.
         """
         require_count(k, "top's k")
         terms = tuple(map(as_term, by if isinstance(by, list | tuple) else [by]))
@@ -300,21 +345,29 @@ class Stream(Groups):
         """After a hopping or calendar aggregate: a row for each empty window that follows a group's result.
 
         `value` is a constant, "forward" for the last result, "linear" to interpolate, or a dict of these by column.
-        At most `limit` windows in a row are filled. "linear" fills only such gaps, between two results.
+        At most `limit` windows in a row are filled. "linear" fills only gaps that short, between two results.
         """
         return Stream(fill_after(self._plan, value, limit))
 
     def union(self, other: "Stream", *others: "Stream", diagonal: bool = False) -> "Stream":
-        """The events of all, which must have the same columns. With `diagonal`, one that a side lacks is null there."""
+        """The events of this stream, of `other` and of any `others`, which must all have the same columns.
+
+        With `diagonal` the columns may differ, and one that a stream lacks is null in its events.
+        """
         unite = functools.partial(binary.Union, diagonal=bool(diagonal))
         return Stream(functools.reduce(unite, map(plan_of, (other, *others)), self._plan))
 
     def join(self, other: "Stream", on: On = None, where: Expr | None = None, how: JoinKind = "inner") -> "Stream":
-        """Each overlapping pair with equal keys that passes `where`, for the overlap.
+        """One event for each pair of events that overlap and have equal keys, which lasts as long as the overlap.
 
-        "semi" gives the parts of each left event that have a partner, "anti" those that have none, and "left"
-        is "inner" plus "anti". "right" is its mirror image, and "full" has the unmatched parts of both sides. Keys
-        appear once, and other right columns that clash end in `_right`.
+        Keys appear once, and other right columns whose names clash end in `_right`.
+
+        Args:
+            other: The right side: a stream or a `tp.table`.
+            on: The keys. A null key matches nothing. Without keys, all events share one.
+            where: A further condition on a pair's columns. It cannot read `_start` or `_end`.
+            how: "semi" gives the parts of each left event that have a partner, and "anti" those that have none. "left"
+                is "inner" plus "anti", "right" is its mirror image, and "full" has the unmatched parts of both sides.
         """
         require_choice("how", how, get_args(JoinKind))
         return Stream(binary.Join(self._plan, plan_of(other), *_keys(on), _optional_term(where), how))
@@ -329,9 +382,16 @@ class Stream(Groups):
         time: BandTime = "later",
         how: JoinKind = "inner",
     ) -> "Stream":
-        """Each pair whose right start is from `before` the left start until `after` it, both included.
+        """One point for each pair of events that have equal keys and start near each other. Ends are ignored.
 
-        A pair is a point at the "later", "left" or "right" start. `how` works on whole events.
+        Args:
+            other: The right side.
+            on: The keys, as for `join`.
+            where: A further condition on a pair's columns.
+            before: How long before the left event the right one may start, that instant included.
+            after: How long after the left event it may start, likewise.
+            time: Whether a pair's point lies at the "later", the "left" or the "right" start.
+            how: As for `join`, but an event has a partner or lacks one as a whole.
         """
         require_choice("how", how, get_args(JoinKind))
         require_choice("time", time, get_args(BandTime))
@@ -346,10 +406,15 @@ class Stream(Groups):
     def window_join(
         self, other: "Stream", on: On = None, before: DurationLike = 0, after: DurationLike = 0, closed: Closed = "both"
     ) -> JoinedWindows:
-        """For each event, the events of `other` with its key that start from `before` its start until `after` it.
+        """Gives each event a window of the right events that start near it. Follow it with `aggregate`.
 
-        Follow it with `aggregate`. `closed` says which ends of that span are in: "left" leaves out the last instant,
-        as a feature that must not see the moment of its label does.
+        Args:
+            other: The right side. Only its starts count.
+            on: The keys, as for `join`.
+            before: How long before the left event's start its window begins.
+            after: How long after that start it ends.
+            closed: Which ends of the window are in it. "left" leaves out the last instant, for a feature that must not
+                see the moment of its label.
         """
         require_choice("closed", closed, get_args(Closed))
         back, ahead = Duration.of(before, "before"), Duration.of(after, "after")
@@ -366,13 +431,13 @@ class Stream(Groups):
         strict: bool = False,
         how: AsofKind = "left",
     ) -> "Stream":
-        """Each event once, with its own lifetime, and the columns of the last right event that starts by its start.
+        """Each event once, with its own lifetime, and the columns of the last right event that starts no later.
 
         Args:
             other: The right side. Only its starts count, and event order settles its ties.
             on: The keys, as for `join`. A null key matches nothing.
             tolerance: The most by which the two starts may differ.
-            direction: "forward" takes the first right event that starts at or after it.
+            direction: "forward" takes the first right event that starts no earlier instead.
             strict: Leaves out the right events that have the same start.
             how: Without a partner, "left" gives nulls, and "inner" drops the event.
         """
@@ -383,11 +448,18 @@ class Stream(Groups):
         return Stream(attrs.evolve(join, tolerance=reach, direction=direction, strict=bool(strict)))
 
     def clip_by(self, other: "Stream", on: On = None) -> "Stream":
-        """Each event ends, at the latest, at the first strictly later start in `other` that has its key."""
+        """Ends each event, at the latest, at the first strictly later start in `other` that has the same keys.
+
+        `on` gives the keys, as for `join`.
+        """
         return Stream(binary.ClipBy(self._plan, nodes.ToPoints(plan_of(other), "start"), *_keys(on)))
 
     def group_by(self, *columns: Expr | str | Sequence[str], expire: DurationLike | None = None) -> Groups:
-        """Splits the stream by key. `expire` starts a key afresh after a longer gap between its starts."""
+        """Splits the stream by the values of `columns`, for the window, scan, match or expressions that follow.
+
+        With `expire`, a key starts afresh after a longer gap than that between its starts, so an idle key's state is
+        freed.
+        """
         gap = None if expire is None else Duration.of(expire, "expire", least=0)
         return Groups(self._plan, column_names(columns, "group_by"), gap)
 

@@ -20,7 +20,7 @@ from udm.windows import WindowType
 
 @attrs.frozen
 class WindowSpec:
-    """The base of every window type."""
+    """The base of the built-in windows, such as `Tumbling`."""
 
     sets_members: ClassVar[bool] = False
     """Whether it says itself which events are members, and so takes no `members=`."""
@@ -35,10 +35,10 @@ class WindowSpec:
 
 @attrs.frozen(init=False)
 class Hopping(WindowSpec):
-    """`[offset + k*hop, offset + k*hop + size)` for every integer k. Time zero is the Unix epoch.
+    """Windows of length `size`, one of which starts every `hop`, counting from time zero plus `offset`.
 
-    If size and hop are both spelt in days or weeks, such as "1d" or "2w", those are the stream's local ones, and a
-    hop in weeks counts from a Monday. "24h" and a `timedelta` are fixed lengths.
+    Time zero is the Unix epoch. If size and hop are both spelt in days or weeks, such as "1d" or "2w", those are the
+    stream's local ones, and a hop in weeks counts from a Monday. "24h" and a `timedelta` are fixed lengths.
     """
 
     size: Duration
@@ -102,7 +102,7 @@ def fixed_lengths(spec: Hopping, clock: Clock) -> tuple[int, int, int] | None:
 
 @attrs.frozen(init=False)
 class Tumbling(Hopping):
-    """Hopping windows that neither overlap nor leave gaps."""
+    """Windows of length `size` that neither overlap nor leave gaps, counting from time zero plus `offset`."""
 
     def __init__(self, size: DurationLike, offset: DurationLike = 0) -> None:
         Hopping.__init__(self, size, size, offset)
@@ -110,7 +110,7 @@ class Tumbling(Hopping):
 
 @attrs.frozen
 class Snapshot(WindowSpec):
-    """The spans between consecutive distinct endpoints, in each of which nothing changes."""
+    """A window from each start or end of an event to the next, so that its members are the events that are alive."""
 
     def __str__(self) -> str:
         return "Snapshot()"
@@ -118,7 +118,10 @@ class Snapshot(WindowSpec):
 
 @attrs.frozen
 class Count(WindowSpec):
-    """Each run of `n` consecutive distinct starts, or of last ticks with `by="end"`."""
+    """A window over each run of `n` consecutive distinct starts, whose members are the events that start there.
+
+    With `by="end"` it goes by the events' last ticks, and ignores open events.
+    """
 
     n: int
     by: Endpoint = "start"
@@ -136,10 +139,14 @@ class Count(WindowSpec):
 
 @attrs.frozen(init=False)
 class Calendar(WindowSpec):
-    """Local days, weeks (from Monday), months, quarters or years. `timezone` defaults to the stream's.
+    """A window for each local day, week (from Monday), month, quarter or year.
 
-    `offset` moves each bound on the wall clock. One in a daylight saving gap moves to the gap's end, and a
-    repeated one takes its first occurrence.
+    A bound in a daylight saving gap moves to the gap's end, and a repeated one takes its first occurrence.
+
+    Args:
+        unit: The length of a window.
+        timezone: Whose calendar it follows. The default is the stream's zone.
+        offset: Moves each bound on the wall clock, by at most a year.
     """
 
     unit: CalendarUnit
@@ -160,7 +167,10 @@ class Calendar(WindowSpec):
 
 @attrs.frozen(init=False)
 class Session(WindowSpec):
-    """Runs of events in which each starts at most `gap` after the end of another, or the start of a point."""
+    """A window for each burst of events, from its first start until `gap` after its last end.
+
+    For a point, the gap counts from its start. An event that starts right where the gap ends still joins.
+    """
 
     gap: Duration
 
@@ -173,7 +183,11 @@ class Session(WindowSpec):
 
 @attrs.frozen(init=False)
 class Rows(WindowSpec):
-    """`size` events in event order, every `hop` events. `partial` adds the shorter windows at the beginning."""
+    """Windows of `size` events in event order, one every `hop` events, which by default is `size`.
+
+    `partial` adds the shorter windows at the beginning. It is also a number of events for `Expr.over` and for a
+    pattern's `within`.
+    """
 
     size: int
     hop: int
@@ -194,7 +208,7 @@ class Rows(WindowSpec):
 
 @attrs.frozen(init=False)
 class Trailing(WindowSpec):
-    """For each distinct start, the span of this size whose last tick it is."""
+    """A window of length `size` for each distinct start, which is the window's last tick."""
 
     size: Duration
 
@@ -207,7 +221,7 @@ class Trailing(WindowSpec):
 
 @attrs.frozen(init=False)
 class Delimited(WindowSpec):
-    """From each start at which the condition holds to the next. The last is open."""
+    """Windows from each start of an event for which `condition` is true to the next such start. The last is open."""
 
     condition: Term
 
@@ -223,7 +237,7 @@ class Delimited(WindowSpec):
 
 @attrs.frozen
 class Band(WindowSpec):
-    """The one span `[start, end)`, in the stream's own kind of time."""
+    """One window, from `start` up to but not including `end`. Both are in the stream's own kind of time."""
 
     start: Any
     end: Any
@@ -234,7 +248,10 @@ class Band(WindowSpec):
 
 @attrs.frozen(init=False)
 class LastRows(WindowSpec):
-    """Each tumbling window of `every` in which an event starts, over the last `n` events before its end."""
+    """Tumbling windows of length `every`, whose members are the last `n` events that start before their end.
+
+    Only a window in which an event starts gives a result.
+    """
 
     n: int
     every: Duration

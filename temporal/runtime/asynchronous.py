@@ -27,9 +27,11 @@ def arun(
     max_windows: int = MAX_WINDOWS,
     workers: int | None = None,
 ) -> AsyncIterator[Changes]:
-    """`run` over async iterables, or any other data. A silent feed does not hold up the others.
+    """`run` for asyncio: it runs the query `stream` over `inputs`, whose feeds may also be async iterables.
 
-    The engine works in a thread, so the event loop stays free. Cancelling flushes nothing.
+    A silent feed does not hold up the others. The engine works in a thread, so the event loop stays free. Cancelling
+    flushes nothing. `emit` is as for `Engine.start`, and `repository`, `on_reject`, `optimize`, `max_windows` and
+    `workers` are as for `Engine`.
     """
     engine = OneQueryEngine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     query, bound = engine.start(stream, emit), bind_inputs(stream, inputs)

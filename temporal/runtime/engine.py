@@ -27,10 +27,12 @@ from temporal.typing import Emit
 class Engine:
     """Runs queries over named sources. Every method works synchronously, and may be called from any thread.
 
-    `optimize=False` runs the plan as written. `repository` resolves modules that are given by name.
-    `on_reject` is called with the `Rejected` rows of a push. `max_windows` is the most windows that one
-    event or one advance of time may open for a key. `workers` is the most threads that a pattern's search may use;
-    the default is one for each core.
+    Args:
+        optimize: False runs each plan as written, and computes each window from its events.
+        repository: Where modules that are given by name are looked up, in place of `udm.default_repository`.
+        on_reject: Is called with the `Rejected` rows of a push. If it raises, the push is refused.
+        max_windows: The most windows that one event or one advance of time may open for a key.
+        workers: The most threads that a pattern's search may use. The default is one for each core.
     """
 
     _whole_history = False
@@ -72,9 +74,14 @@ class Engine:
     ) -> Query:
         """Starts a query, which sees the input from now on, the tables, and each key's open edge.
 
-        `emit` is "final" (inserts that never change), "speculative" (results up to the watermark, corrected
-        later) or "eager" (unfinished windows too). A `sink` is called with the `Changes` of each step.
-        With `current`, it keeps the results that are alive, for `Query.current`.
+        Args:
+            stream: The query's plan.
+            emit: "final" gives inserts that never change. "speculative" gives results up to the watermark and corrects
+                them later, and "eager" does so for unfinished windows too.
+            sink: Is called with the `Changes` of each step, inside the push. Without it they wait for `Query.read`.
+            name: What statistics and snapshots know the query by. Only a named one can be added or left out at a
+                restore.
+            current: Keeps the results that are alive, for `Query.current`.
         """
         require_choice("emit", emit, get_args(Emit))
         if sink is not None and not callable(sink):
@@ -98,9 +105,13 @@ class Engine:
             return query
 
     def push(self, source: str, data: Any, *, backfill: bool = False) -> None:
-        """Takes data for a source. If this raises, the engine is as it was, or after Ctrl-C may refuse more input.
+        """Hands rows to the queries. If this raises, the engine is as it was, or after Ctrl-C may refuse more input.
 
-        With `backfill`, rows may come in any order, and `lateness` applies only after the last of them.
+        Args:
+            source: The source's name.
+            data: An Arrow table, a pandas or Polars frame, a list of dicts or of changes such as `Insert` and `Cti`,
+                what `files.read` returns, or an iterable of these.
+            backfill: Takes the rows in any order, and applies `lateness` only after the last of them.
         """
         before = None
         try:
@@ -113,7 +124,7 @@ class Engine:
             raise
 
     def advance(self, source: str, time: Any) -> None:
-        """Promises that nothing more will come for the source before `time`. None ends the source."""
+        """Sends a CTI: the promise that the source named `source` has nothing more before `time`. None ends it."""
         before = None
         try:
             with self._lock:
@@ -124,7 +135,7 @@ class Engine:
             raise
 
     def finish(self) -> None:
-        """Declares the end of time, and flushes every window. Nothing else does."""
+        """Ends every source, which flushes every window. Dropping an engine flushes nothing."""
         with self._lock:
             if not self._finished:
                 self._require_whole()
@@ -138,7 +149,7 @@ class Engine:
                     raise
 
     def snapshot(self) -> bytes:
-        """The state of the sources and of every running query, unread output included."""
+        """The state of the sources and of every running query, unread output included, as bytes for `restore`."""
         with self._lock:
             self._require_whole()
             return container.encode(self._saved())
@@ -146,9 +157,12 @@ class Engine:
     def restore(self, data: bytes, evolve: bool = False, *, tables: Mapping[str, Any] | None = None) -> None:
         """Loads a snapshot into a new engine on which the same queries were started, or edits of them.
 
-        Named queries can be added or left out. An edit that would mix old with new, such as an earlier filter or an
-        added aggregate, needs `evolve`. `tables` gives tables their present rows, which serve the events from now on.
-        A snapshot holds the pickled state of users' modules, so restore only those that you trust.
+        Call it before any push. Named queries can be added or left out.
+
+        Args:
+            data: What `snapshot` returned. It holds the pickled state of modules, so restore only what you trust.
+            evolve: Allows an edit that mixes old state with new, such as an earlier filter or an added aggregate.
+            tables: The present rows of `table` sources, by name. They serve the events from now on.
         """
         version, saved = container.decode(data)
         with self._lock:

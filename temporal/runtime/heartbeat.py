@@ -12,11 +12,17 @@ from temporal.runtime.engine import Engine
 
 
 class Heartbeat:
-    """Once a source has been silent for `delay`, advances it to the wall clock's time less `delay`.
+    """Advances a silent source by the wall clock, so that its last windows close.
 
-    That is a promise made on the source's behalf: a row that turns up later than this is late. Call `beat`
-    yourself, or use `with Heartbeat(...)` to have a thread call it `every` so often. `clock` gives seconds
-    since the epoch, so the source must count timestamps with a time zone, or epoch numbers.
+    That is a promise made on the source's behalf: a row that turns up later is late. Call `beat` yourself, or use
+    `with Heartbeat(...)` to have a thread call it.
+
+    Args:
+        engine: An engine on which a query that reads the source has been started.
+        source: The source's name. It must count timestamps with a time zone, or epoch numbers.
+        delay: How long the source must be silent, and how far behind the wall clock its CTI then stays.
+        every: The time between the thread's beats.
+        clock: Returns the wall clock's time, in seconds since the epoch.
     """
 
     def __init__(
@@ -35,6 +41,7 @@ class Heartbeat:
         self._error: Exception | None = None
 
     def beat(self) -> None:
+        """Advances the source to the wall clock's time less `delay`, if it has been silent for that long."""
         with self._engine._lock:
             if self._engine._finished:
                 return

@@ -15,6 +15,7 @@ from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.runtime.present import CurrentResults
 
 Sink = Callable[[Changes], object]
+"""A function that is handed a query's output as it comes."""
 
 SINK_ROWS = 1 << 16
 """The most changes that a sink is handed at once."""
@@ -106,7 +107,10 @@ def _loaded(saved: list[Saved | int]) -> deque[Part]:
 
 
 class Query:
-    """What `Engine.start` returns."""
+    """A running query, as `Engine.start` returns it.
+
+    It has its `name` and its output mode `emit`. `error` is the exception that stopped it, or None.
+    """
 
     def __init__(
         self, name: str, emit: str, lock: threading.RLock, stop: Callable[["Query"], None], *, current: bool

@@ -23,6 +23,7 @@ from temporal.runtime.query import Query
 from temporal.typing import Emit, Resolution
 
 OnReject = Callable[[Rejected], object] | None
+"""A function that is handed the rows that a source rejects."""
 
 
 class OneQueryEngine(Engine):
@@ -97,11 +98,15 @@ def evaluate(
     max_windows: int = MAX_WINDOWS,
     workers: int | None = None,
 ) -> pa.Table:
-    """The query's result over a whole history: `_start`, `_end` (null when open), then the payload.
+    """The query's result over a whole history, ordered by start: `_start`, `_end` (null when open), then the payload.
 
-    `inputs` is `{source name: data}`, or just the data where there is one source. Rows may be in any
-    order, and none is late. `until` gives only what a CTI at that time would make final. The other options are
-    those of `Engine`.
+    Rows may be in any order, and none is late. `repository`, `on_reject`, `optimize`, `max_windows` and `workers` are
+    as for `Engine`.
+
+    Args:
+        stream: The query.
+        inputs: `{source name: data}`, or just the data where there is one source. Data is as for `Engine.push`.
+        until: Gives only the results that a CTI at this time would make final.
     """
     engine = HistoryEngine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     (table,) = engine.tables(stream, inputs, until, rows_at_once=math.inf)
@@ -119,10 +124,15 @@ def run(
     max_windows: int = MAX_WINDOWS,
     workers: int | None = None,
 ) -> Iterator[Changes]:
-    """Runs a query over feeds, and yields its output as it comes. It finishes when the feeds end.
+    """Runs a query over feeds, and yields its output as it comes. When the feeds end, it flushes every window.
 
-    `inputs` is `{source name: feed}`, or just the feed where there is one source. Of several, the one that is furthest
-    behind is read next. `emit` is as for `Engine.start`, and the other options are those of `Engine`.
+    `repository`, `on_reject`, `optimize`, `max_windows` and `workers` are as for `Engine`.
+
+    Args:
+        stream: The query.
+        inputs: `{source name: feed}`, or just the feed where there is one source. A feed is any data that `Engine.push`
+            takes, such as an iterator of rows. Of several, the one that is furthest behind is read next.
+        emit: The output mode, as for `Engine.start`.
     """
     engine = OneQueryEngine(optimize, repository, on_reject, max_windows=max_windows, workers=workers)
     query = engine.start(stream, emit)
@@ -132,7 +142,10 @@ def run(
 
 
 def history(changes: Any) -> pa.Table:
-    """Folds a physical stream into its CHT. It takes `Changes`, items, tables, or iterables of these."""
+    """Applies inserts and retractions, and returns the events that remain, as a table like that of `evaluate`.
+
+    `changes` is `Changes`, items such as `Insert`, tables laid out like `Changes.table`, or an iterable of these.
+    """
     # Output from before a query knew its columns holds nothing but CTIs.
     given = owned_chunks(changes) if may_refill(changes) else chunks(changes)
     parts = [chunk for chunk in given if isinstance(chunk, list) or not _tells_nothing(chunk)]

@@ -45,11 +45,11 @@ class M4(TimeSensitiveUDO):
 
 @register("double_bottom", version="1.0")
 class DoubleBottom(TimeSensitiveUDO):
-    """A point where the price completes a W, by rising above the peak between two similar lows.
+    """A point where the price in `column` completes a W, by rising above the peak between two similar lows.
 
-    A turn counts once the price has moved back by the fraction `swing`. The second low must be within
-    the fraction `tolerance` of the first, and `within` limits the time from the first low to the breakout.
-    Prices that are null, or not positive and finite, are left out.
+    A turn counts once the price has moved back by the fraction `swing`. The second low must be within the fraction
+    `tolerance` of the first, and `within` limits the time from the first low to the breakout. Prices that are null, or
+    not positive and finite, are left out.
     """
 
     output = {"first_low": float, "peak": float, "second_low": float, "breakout": float, "duration": float}

@@ -31,8 +31,8 @@ _OUT_OF_ORDER, _HLL_8_MODE = 0b10000, 0b1010
 class ApproxCountDistinct(MergeableUDA[Any, Any, int]):
     """About how many distinct values there are, of any type, from at most `2**precision` bytes for each slice.
 
-    The standard error is `1.04 / sqrt(2**precision)`, which is 2.3% by default. Up to `2**precision / 64`
-    values are counted singly, and so almost always exactly.
+    `precision` is from 4 to 21. The standard error is `1.04 / sqrt(2**precision)`, which is 2.3% by default. Up to
+    `2**precision / 64` values are counted singly, and so almost always exactly.
     """
 
     def __init__(self, precision: int = 11) -> None:

@@ -27,9 +27,11 @@ class Rejected:
     """Rows that a source did not take as they were, all for one cause."""
 
     source: str
+    """The source's name."""
     reason: Literal["late", "invalid", "failed"]
     """Either "late" or "invalid", or in a runner's dead letters "failed"."""
     detail: str
+    """The cause in words, such as "is behind the CTI"."""
     rows: pa.Table
     """The rows as they came. For a `changes` source, laid out like `Changes.table`."""
 
