@@ -58,6 +58,7 @@ trace.operators.forEach((operator, number) => {
   const keys = trace.operators.slice(0, operator.source ? 0 : number + 1).flatMap((each) => each.keys);
   const isKey = (place) => keys.includes(operator.columns[place]);
   operator.order = [...operator.columns.keys()].sort((a, b) => isKey(a) - isKey(b));
+  operator.isGrouped = keys.length > 0;
   operator.ownCtis = new Map(operator.ownCtis);
 });
 

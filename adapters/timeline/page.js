@@ -12,7 +12,7 @@ function showChosen({ operator, bar }) {
   byId("state").textContent = state + (own ? ` The CTI of its ${operator.keyColumn} is ${showTime(ctiOf(operator, bar))}.` : "");
   for (const [name, words] of [["given", "Given"], ["final", "Turns final"], ["deleted", "Retracted"]]) {
     const button = byId(name);
-    button.hidden = life[name] === undefined;
+    button.hidden = life[name] === undefined || (name === "final" && life.final === life.given);
     button.textContent = `${words} at step ${life[name]}`;
     button.onclick = () => show({ step: life[name] });
   }
@@ -27,6 +27,7 @@ function show(changes = {}) {
   byId("arrived").textContent = trace.steps[step];
   const verdicts = verdictsAt(step);
   byId("rejected").textContent = verdicts.length > 1 ? `${counted(verdicts.length, "row")} rejected or adjusted.` : verdicts[0]?.reason ?? "";
+  markVerdicts();
   byId("chosen").hidden = !chosen;
   if (chosen) showChosen(chosen);
   listBehind(behind);

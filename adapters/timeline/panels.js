@@ -1,11 +1,13 @@
 // A panel for each operator, whose bars are chosen by mouse or keyboard.
 
-const LANE = 20, LETTER = 6.5, MOST_DRAWN = 1500, MOST_CAPTIONED = 40;
+const LANE = 20, LETTER = 6.3, MOST_DRAWN = 1500, MOST_CAPTIONED = 40;
 
 // As many whole fields as fit, since a number that is cut short reads as another.
 function captionOf(operator, bar, letters) {
-  const isTime = (value) => perMs && /^\d{4}-\d\d-\d\d \d\d:/.test(value);
+  const isTime = (value) => perMs && /^\d{4}-\d\d-\d\d[ T]\d\d:/.test(value);
   const fields = fieldsOf(operator, bar).filter(([, value]) => !isTime(value));
+  // Until the first grouping, the columns that the query names tell most.
+  if (!operator.isGrouped) fields.sort(([a], [b]) => trace.named.includes(b) - trace.named.includes(a));
   const parts = fields.map(([name, value]) => (operator.keys.includes(name) ? value : `${name}=${value}`));
   for (let count = parts.length; count > 0; count--) {
     const text = parts.slice(0, count).join(" ") + (count < parts.length ? " …" : "");
@@ -16,7 +18,7 @@ function captionOf(operator, bar, letters) {
 
 // A caption that does not fit in its bar goes beside it, if the panel has room for that.
 function placedCaption(operator, bar, left, width, room, mayGoBeside) {
-  const inside = { ...captionOf(operator, bar, (width - 8) / LETTER), x: Math.max(left, 0) + 4, from: left, to: left + width };
+  const inside = { ...captionOf(operator, bar, (width - 5) / LETTER), x: Math.max(left, 0) + 4, from: left, to: left + width };
   if (inside.isWhole || !mayGoBeside) return inside;
   const after = room - left - width, isAfter = after >= Math.min(left, 30 * LETTER);
   const { text } = captionOf(operator, bar, Math.min(((isAfter ? after : left) - 8) / LETTER, 44));

@@ -71,11 +71,13 @@ class Recorder:
             | {"source": each.source, "number": each.number + 1, "row": bars.row_text(each.row)}
             for each in sorted(replay.verdicts, key=lambda each: each.step)
         ]
+        declared = hosting.declarations(replay.stream).values()
         return {
             "mode": notes.mode_of(replay, self._emit),
-            "notes": notes.notes_on(replay, has_events=bool(starts)),
+            "notes": notes.notes_on(replay, has_results=bool(bars_of[self._tracks[-1]])),
             "failure": replay.error and str(replay.error),
             "plan": self._plan,
+            "named": sorted({name for each in declared for name in each.named if name not in each.times}),
             "clock": {"origin": str(origin // (per_ms or 1)), "perMs": per_ms, "zone": clock and clock.timezone},
             "range": list(map(moved, replay.log.range)),
             "steps": steps,

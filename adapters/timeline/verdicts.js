@@ -48,6 +48,16 @@ function listVerdicts() {
   });
 }
 
+// The entry of this step shows its whole row, and is scrolled into the list's sight.
+function markVerdicts() {
+  const list = byId("list"), place = trace.verdicts.findIndex((each) => each.step === view.step);
+  const entry = list.children[place], earlier = list.querySelector("[aria-current]");
+  if (entry === earlier) return;
+  earlier?.removeAttribute("aria-current");
+  entry?.setAttribute("aria-current", "step");
+  if (entry) list.scrollTop = entry.offsetTop;
+}
+
 function visitNeighbour(direction) {
   const beyond = trace.verdicts.filter((each) => (each.step - view.step) * direction > 0);
   const verdict = (beyond.length ? beyond : trace.verdicts).at(direction > 0 ? 0 : -1);

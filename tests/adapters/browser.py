@@ -49,6 +49,19 @@ class Page:
         self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", bar)
         webdriver.ActionChains(self.driver, duration=0).click(bar.find_element("tag name", "rect")).perform()
 
+    def press(self, *keys):
+        webdriver.ActionChains(self.driver, duration=0).send_keys(*keys).perform()
+
+    @contextlib.contextmanager
+    def sized(self, width, height):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        try:
+            self.driver.refresh()
+            yield
+        finally:
+            self.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
     def text(self, name):
         return self.driver.find_element("id", name).get_attribute("textContent")
 
@@ -61,6 +74,7 @@ if __name__ == "__main__":
             runpy.run_path(sample / "busy.py")["busy"], files.read(sample / "trips.csv"), "speculative"
         ).save(path)
         page = Page(browser, path)
-        page.go_to(8)
-        page.click(3, "09:45:00)  trips=2, zone=Soho")
-        browser.save_screenshot(ROOT / "docs" / "timeline.png")
+        with page.sized(1100, 800):
+            page.go_to(8)
+            page.click(3, "09:45:00)  trips=2, zone=Soho")
+            browser.find_element("tag name", "body").screenshot(str(ROOT / "docs" / "timeline.png"))

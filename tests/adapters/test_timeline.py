@@ -4,6 +4,7 @@ import shutil
 import pyarrow as pa
 import pytest
 from selenium import webdriver
+from selenium.webdriver import Keys
 
 import temporal as tp
 from adapters import timeline
@@ -112,3 +113,67 @@ def test_a_notebook_shows_it_in_a_frame(driver, tmp_path):
     driver.switch_to.frame(0)
     assert page.bars(1) == ["[1, 2)  t=1"]
     driver.switch_to.default_content()
+
+
+def test_rejected_rows_are_counted_listed_and_marked(traced):
+    page = traced(CLICKS, [*at(1000, 993, 1001), {"t": None}, *at(0)], live=True)
+    assert (page.text("count"), "live feed" in page.text("mode")) == ("3 rejected rows (2 late, 1 invalid)", True)
+    marks, entries = (page.driver.find_elements("css selector", each) for each in ("#marks span", "#list button"))
+    marks[1].click()
+    assert (page.text("arrived"), "null time" in page.text("rejected")) == ("s, row 4: t=null", True)
+    entries[2].click()
+    assert "it came 996 ticks too late" in page.text("rejected")
+    page.press("n")
+    assert page.text("arrived") == "s, row 2: t=993"
+    assert page.driver.find_element("css selector", "#list [aria-current] code").text == "t=993"
+    assert page.driver.find_element("css selector", ".verdict").text == "row 2: late"
+
+
+def test_a_chosen_result_is_seen_turning_final_by_the_cti_of_its_key(traced):
+    source = tp.points("s", time="t", progress_by="k", per_key=True)
+    page = traced(counted(source.group_by("k")), [*at(1, k="a"), *at(2, 5, 12, k="b"), *at(11, k="a")], "eager")
+    page.go_to(3)
+    page.click(2, "n=2, k=b")
+    assert (page.bars(2, ".chosen.tentative"), page.text("final")) == (["[0, 10)  n=2, k=b"], "Turns final at step 4")
+    fill = "return getComputedStyle(document.querySelector('.chosen rect')).fill"
+    before = page.driver.execute_script(fill)
+    page.press(".")
+    assert (page.bars(2, ".final"), page.text("state")[:6]) == (["[0, 10)  n=2, k=b"], "Final.")
+    assert page.driver.execute_script(fill) != before
+    page.go_to(1)
+    assert page.text("state") == "Not given yet."
+
+
+def test_choosing_zooming_and_clearing_work_by_keyboard(traced):
+    page = traced(CLICKS, at(0, 50, 100))
+    page.driver.execute_script("document.getElementById('whole').focus()")
+    page.press(Keys.TAB, Keys.ARROW_RIGHT, Keys.ARROW_RIGHT, Keys.ENTER)
+    assert page.bars(1, ".chosen") == ["[100, 101)  t=100"]
+    page.press("+", "+")
+    assert page.bars(1) == page.bars(1, ":focus") == ["[100, 101)  t=100"]
+    page.press(Keys.ESCAPE, *"[" * 3)
+    assert (page.bars(1), page.driver.find_element("id", "chosen").is_displayed()) == (["[50, 51)  t=50"], False)
+    page.press(Keys.ESCAPE, Keys.HOME, " ")
+    assert (len(page.bars(1)), page.bars(1, ".chosen")) == (3, ["[0, 1)  t=0"])
+
+
+def test_a_table_gets_a_panel_and_values_come_before_keys(traced):
+    query = CLICKS.join(tp.table("names"), on="k").group_by("name").window(tp.Tumbling(10)).aggregate(x=agg.sum("x"))
+    page = traced(
+        query, {"s": at(1, k=1, x=1234567.891234), "names": [{"k": 1, "name": "one"}, {"k": 2, "name": "two"}]}
+    )
+    page.click(4, "x=")
+    assert (page.bars(2), page.bars(2, ".behind")) == (["k=1, name=one", "k=2, name=two"], ["k=1, name=one"])
+    assert page.driver.find_element("css selector", ".chosen text").text == "x=1234567.891234 one"
+
+
+def test_the_page_fits_a_phone(traced):
+    long = "word" * 60
+    query = tp.points(long, time="t", lateness=0).group_by(long).window(tp.Tumbling(10)).aggregate(n=agg.count())
+    page = traced(query, at(5, 1, 25, **{long: long}), "eager")
+    with page.sized(375, 700):
+        page.driver.execute_script("document.querySelector('section:last-child .bar').focus()")
+        page.press(Keys.ENTER, "n")
+        page.driver.execute_script("for (const each of document.querySelectorAll('details')) each.open = true")
+        edges = "[...document.querySelectorAll('button, input, .lanes')].map((e) => e.getBoundingClientRect().right)"
+        assert page.driver.execute_script(f"return Math.max(document.documentElement.scrollWidth, ...{edges})") <= 375

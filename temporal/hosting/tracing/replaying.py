@@ -81,7 +81,7 @@ class Replay:
     def note_failures(self) -> None:
         for track in [track for track, query in self._running.items() if query.error]:
             track.error, track.failed_at = self._running.pop(track).error, self.log.step
-        if self._result and self._result.error:
+        if self._result is not None and self._result.error:
             raise self._result.error
 
     def note_batch(self, source: str, count: int) -> None:

@@ -1,5 +1,6 @@
 """The rows that a source rejected or adjusted, and why, in plain words."""
 
+import re
 from typing import Literal
 
 import attrs
@@ -9,7 +10,7 @@ from temporal.model.batch import Progress
 from temporal.model.time import INFINITY, NANOSECONDS, Clock
 from temporal.query.nodes import Source
 from temporal.runtime.ingress.decoder import INSERT, RETRACT, Arrivals
-from temporal.runtime.ingress.screening import ADJUSTED, REJECTIONS
+from temporal.runtime.ingress.screening import ADJUSTED, LATE, REJECTIONS
 
 _SPOKEN_UNITS = {"d": 86_400, "h": 3_600, "min": 60}
 
@@ -40,26 +41,30 @@ def time_of(row: Arrivals) -> int | None:
 
 def reason_for(code: int, row: Arrivals, source: Source, clock: Clock, cti: int | None, before: Progress) -> str:
     """`cti` is the one that the row met, if that is known, and `before` the source's progress when it came."""
-    kind, time, is_insert = kind_of(code), time_of(row), row.kinds is None or row.kinds[0] == INSERT
-    if kind == "invalid":
-        return f"Rejected as invalid: it {REJECTIONS[code][1]}."
-    if kind == "late":
-        words = f"Rejected as late: it {REJECTIONS[code][1]}."
-    else:
-        words = "Adjusted: it takes effect only from the CTI on."
+    kind, time = kind_of(code), time_of(row)
+    head = "Adjusted" if kind == "adjusted" else f"Rejected as {kind}"
+    detail = "came late, and takes effect only from the CTI on" if kind == "adjusted" else REJECTIONS[code][1]
+    words = f"{head}: it {detail}."
+    if kind == "invalid" or cti is None:
+        return words
     if cti == INFINITY:
         return f"{words} The source had ended."
-    if cti is None or time is None or time >= cti:
-        return words if cti is None or source.per_key else f"{words} The CTI was at {clock.show(cti)}."
-    newest = before.watermark
+    if time is None or time >= cti:
+        return words if source.per_key else f"{words} The CTI was at {_time(cti, clock)}."
+    verb = "starts at" if row.kinds is None or row.kinds[0] == INSERT else "reaches back to"
     whose = f"the CTI of its {source.progress_by}" if source.per_key else "the CTI"
-    words += (
-        f" It came {_spoken(cti - time, clock)} too late: it {'starts at' if is_insert else 'reaches back to'} "
-        f"{clock.show(time)}, and {whose} was at {clock.show(cti)}."
+    words = (
+        f"{f'{head}: it' if code == LATE else f'{words} It'} came {_spoken(cti - time, clock)} too late. "
+        f"It {verb} {_time(time, clock)}, and {whose} was at {_time(cti, clock)}."
     )
-    if source.lateness and not source.progress_by and newest - cti == clock.ticks(source.lateness, "lateness"):
-        words += f" It is {_spoken(newest - time, clock)} behind the newest row, and lateness is {source.lateness}."
+    newest, lateness = before.watermark, source.lateness
+    if lateness and not source.progress_by and newest - cti == clock.ticks(lateness, "lateness"):
+        words += f" It is {_spoken(newest - time, clock)} behind the newest row, and lateness is {lateness}."
     return words
+
+
+def _time(tick: int, clock: Clock) -> str:
+    return re.sub(r"(\.\d*[1-9])0+\b", r"\1", clock.show(tick), count=1) if clock.unit else f"{tick}"
 
 
 def _spoken(ticks: int, clock: Clock) -> str:
