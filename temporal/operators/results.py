@@ -17,14 +17,19 @@ from udm.frames import form_of
 from udm.records import as_mapping
 
 _MEND = "Return that, or declare another with `output`."
+_CONDITION_MEND = "Return True, False or None, such as with bool(...)."
+_EXACT_FLOATS = 2**53  # up to here, a float holds every integer
 
 
 def typed_results(
-    name: str, results: Sequence[Any], kind: pa.DataType, place: ErrorLocator, mend: str | None = None
+    name: str, results: Sequence[Any], kind: pa.DataType, place: ErrorLocator, is_declared: bool = True
 ) -> pa.Array:
-    """A module's results, in a list or an array, as a column of its declared type."""
+    """A module's results, in a list or an array, as a column of its type.
+
+    A function's type that is not declared is `bool` for a condition, and else a float that may round no integer.
+    """
     try:
-        return typed_column(results, kind)
+        column = typed_column(results, kind)
     except CONVERSION_ERRORS as whole_error:
         results = results if isinstance(results, np.ndarray) else list(results)
         for number, result in enumerate(results):
@@ -32,10 +37,29 @@ def typed_results(
                 _converted(results[number : number + 1], kind)
             except CONVERSION_ERRORS:
                 found = f"{repr(result)[:200]} ({type(result).__name__})"
+                mend = _CONDITION_MEND if kind == pa.bool_() and not is_declared else _MEND
                 raise ModuleError(
-                    f"Module {name!r} returned {found} {place(number)}, but its output type is {kind}. {mend or _MEND}"
+                    f"Module {name!r} returned {found} {place(number)}, but its output type is {kind}. {mend}"
                 ) from None
         raise ModuleError(f"Module {name!r} returned values that are not {kind}: {whole_error}") from None
+    if not is_declared and pa.types.is_floating(kind):
+        _require_unrounded(name, results, column, place)
+    return column
+
+
+def _require_unrounded(name: str, results: Sequence[Any], column: pa.Array, place: ErrorLocator) -> None:
+    """Refuses an integer result, such as an id or a hash, that its float in `column` does not equal."""
+    large = np.flatnonzero(np.abs(column.to_numpy(zero_copy_only=False)) >= _EXACT_FLOATS)
+    if not len(large) or (isinstance(results, np.ndarray) and results.dtype.kind == "f"):
+        return
+    values = _indexable(results)
+    values = values.to_pylist() if isinstance(values, pa.Array) else values
+    for row in large.tolist():
+        if isinstance(values[row], int | np.integer) and int(values[row]) != column[row].as_py():
+            raise ModuleError(
+                f"Module {name!r} returned {values[row]} {place(row)}, which its default output type, float, would "
+                "round. Annotate it with `-> int`, or with `-> float` to allow that."
+            )
 
 
 def typed_column(results: Any, kind: pa.DataType) -> pa.Array:
@@ -46,7 +70,7 @@ def typed_column(results: Any, kind: pa.DataType) -> pa.Array:
 
 
 def typed_batch(
-    name: str, returned: Any, count: int, kind: pa.DataType, place: ErrorLocator, mend: str | None = None
+    name: str, returned: Any, count: int, kind: pa.DataType, place: ErrorLocator, is_declared: bool = True
 ) -> pa.Array | None:
     """A vectorized function's results, which may be the columns of a struct. None if they are not `count` many."""
     is_struct, is_matrix = pa.types.is_struct(kind), isinstance(returned, np.ndarray) and returned.ndim == 2
@@ -60,9 +84,9 @@ def typed_batch(
     if fields is None:
         is_sized = hasattr(returned, "__len__") and getattr(returned, "ndim", 1) > 0
         fits = is_sized and not isinstance(returned, str | bytes | Mapping) and len(returned) == count
-        return typed_results(name, returned, kind, place, mend) if fits else None
+        return typed_results(name, returned, kind, place, is_declared) if fits else None
     if len(fields) == 1 and not is_struct:
-        return typed_batch(name, next(iter(fields.values())), count, kind, place, mend)
+        return typed_batch(name, next(iter(fields.values())), count, kind, place, is_declared)
     if not is_struct or not fields.keys() <= set(kind.names):
         raise ModuleError(
             f"Module {name!r} returned the columns {list(fields)}, but its output type is {kind}. {_MEND}"

@@ -14,8 +14,6 @@ from temporal.query.terms import UserFunction
 from udm.frames import function_arguments
 from udm.functions import is_function
 
-_CONDITION_MEND = "Return True, False or None, such as with bool(...)."
-
 
 class FunctionCall:
     """Without rows it only gives the result's type, so planning a query sets nothing up."""
@@ -28,7 +26,6 @@ class FunctionCall:
             )
         is_condition = term.is_condition and not loaded.tells_output
         self._kind = columns.arrow_type(bool if is_condition else loaded.output, f"The output of {loaded.name!r}")
-        self._mend = _CONDITION_MEND if is_condition else None
         self._function = loaded.function_getter()
         if loaded.in_columns:
             names = list(map(str, term.operands))
@@ -52,7 +49,7 @@ class FunctionCall:
                 results.append(detached(call(*row)))
         except Exception as error:
             raise failure(name, place(len(results)), error) from error
-        return typed_results(name, results, self._kind, place, self._mend)
+        return typed_results(name, results, self._kind, place, self._loaded.tells_output)
 
     def _for_all(
         self, function: Callable[..., Any], arguments: Sequence[pa.Array], count: int, place: Callable[[int], str]
@@ -62,6 +59,6 @@ class FunctionCall:
             returned = function(*self._arguments(self._names, arguments))
         except Exception as error:
             raise failure(name, f"on a batch of {count} rows", error) from error
-        if (column := typed_batch(name, returned, count, self._kind, place, self._mend)) is None:
+        if (column := typed_batch(name, returned, count, self._kind, place, self._loaded.tells_output)) is None:
             raise ModuleError(f"Module {name!r} is vectorized, so it must return one value for each of {count} rows.")
         return column

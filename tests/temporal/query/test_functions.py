@@ -99,3 +99,15 @@ def test_a_result_is_never_changed_to_fit_its_type(result, output):
 def test_a_vectorized_function_must_return_a_value_for_each_row(result):
     with refused(tp.ModuleError, "'constant' is vectorized", "one value for each"):
         called(returning(result, float, vectorized=True))
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_the_default_float_rounds_no_integer(vectorized):
+    def same(output=None):
+        return udm.function(output=output, vectorized=vectorized)(lambda x: x)
+
+    with pytest.raises(tp.ModuleError, match=rf"returned {2**53 + 1} .* would round. Annotate it with `-> int`"):
+        called(same(), [1, 2**53 + 1])
+    assert called(same(), [1, 2**60]) == [1.0, 2.0**60]
+    assert called(same(int), [2**53 + 1]) == [2**53 + 1]
+    assert called(same(float), [2**53 + 1]) == [2.0**53]
