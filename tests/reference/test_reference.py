@@ -3,6 +3,8 @@
 import inspect
 import re
 
+import pytest
+
 import temporal as tp
 from tests.public_names import Public, commands, exported_names, public_names, reading_options
 from tests.reference.pages import FOLDER, REGENERATE, described_arguments, pages
@@ -45,6 +47,22 @@ def test_the_index_leads_to_every_page_and_lists_every_name():
     listed = re.findall(r"`(\w+)`", index)
     methods = {name for name, _ in inspect.getmembers(tp.Stream) if not name.startswith("_")}
     assert (exported_names() | methods) - set(listed) == set()
+
+
+@pytest.mark.parametrize(
+    ("page", "line"),
+    [
+        ("windows.md", "Tumbling(size: DurationLike, offset: DurationLike = 0)"),
+        ("windows.md", 'Count(n: int, by: Endpoint = "start")'),
+        ("streams.md", "rename(names: Mapping[str, str] | None = None, /, **more: str) -> Stream"),
+        ("streams.md", "union(other: Stream, *others: Stream, diagonal: bool = False) -> Stream"),
+        ("expressions.md", "lag(n: int = 1, *, order_by: str | None = None) -> Expr"),
+        ("running.md", "    repository: Repository | None = None,"),
+        ("modules.md", "INFINITY = 2 ** 63 - 1"),
+    ],
+)
+def test_declarations_keep_aliases_and_lose_quotes_and_modules(page, line):
+    assert line in pages()[page].splitlines()
 
 
 def test_gaps_are_found():
