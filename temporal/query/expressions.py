@@ -44,6 +44,8 @@ class Expr(PointsToSpellings):
     `~` for and, or and not. Nulls behave as in SQL, and integer overflow is an error.
     """
 
+    # Annotations say `builtins.str`, since from Python 3.14 on a bare `str` here is the property below.
+
     def __init__(self, term: Term) -> None:
         self._term = term
 
@@ -66,7 +68,7 @@ class Expr(PointsToSpellings):
             "with parentheses around each comparison."
         )
 
-    def __repr__(self) -> str:
+    def __repr__(self) -> builtins.str:
         return f"Expr({self._term})"
 
     def __invert__(self) -> "Expr":
@@ -78,10 +80,10 @@ class Expr(PointsToSpellings):
     def __abs__(self) -> "Expr":
         return self.abs()
 
-    def __getitem__(self, name: str) -> "Expr":
+    def __getitem__(self, name: builtins.str) -> "Expr":
         return self.field(name)
 
-    def field(self, name: str) -> "Expr":
+    def field(self, name: builtins.str) -> "Expr":
         """The field `name` of a struct. `expr["name"]` is the same."""
         if not isinstance(name, str):
             raise QueryError(f"A struct's field is named by text, not by {name!r}.")
@@ -161,12 +163,12 @@ class Expr(PointsToSpellings):
         """The natural logarithm, as a float. That of zero is minus infinity, and that of a negative number NaN."""
         return self._apply("log")
 
-    def lag(self, n: int = 1, *, order_by: str | None = None) -> "Expr":
+    def lag(self, n: int = 1, *, order_by: builtins.str | None = None) -> "Expr":
         """The value `n` events earlier in the group, or null. `order_by` orders events with equal starts."""
         require_count(n, "lag's n")
         return Expr(Shifted(self._term, -int(n), order_by=optional_name(order_by, "order_by")))
 
-    def lead(self, n: int = 1, *, order_by: str | None = None) -> "Expr":
+    def lead(self, n: int = 1, *, order_by: builtins.str | None = None) -> "Expr":
         """The value `n` events later in the group, or null. `order_by` orders events with equal starts.
 
         Final output waits for that later event.
@@ -175,7 +177,11 @@ class Expr(PointsToSpellings):
         return Expr(Shifted(self._term, int(n), order_by=optional_name(order_by, "order_by")))
 
     def ewm_mean(
-        self, *, alpha: float | None = None, half_life: float | DurationLike | None = None, order_by: str | None = None
+        self,
+        *,
+        alpha: float | None = None,
+        half_life: float | DurationLike | None = None,
+        order_by: builtins.str | None = None,
     ) -> "Expr":
         """The group's exponentially weighted mean so far. Each value moves it by the share `alpha`; nulls are skipped.
 
@@ -185,7 +191,11 @@ class Expr(PointsToSpellings):
         return Expr(smoothed(self._term, alpha, half_life, optional_name(order_by, "order_by")))
 
     def over(
-        self, size: "DurationLike | Rows | None" = None, closed: Closed = "right", *, order_by: str | None = None
+        self,
+        size: "DurationLike | Rows | None" = None,
+        closed: Closed = "right",
+        *,
+        order_by: builtins.str | None = None,
     ) -> "Expr":
         """Turns an aggregate into a value for each event, computed over the events of its group up to it.
 
@@ -202,7 +212,7 @@ class Expr(PointsToSpellings):
         rows, length = (size.size, None) if isinstance(size, Rows) else (None, size)
         return Expr(framed(self._term, rows, length, closed, optional_name(order_by, "order_by")))
 
-    def _apply(self, function: str, *options: Any) -> "Expr":
+    def _apply(self, function: builtins.str, *options: Any) -> "Expr":
         return Expr(Builtin((self._term,), function, tuple(map(_constant, options))))
 
     @property
