@@ -24,13 +24,14 @@ function addCauses(lineage, tags, port, step, found) {
   [...mask.toString(2)].reverse().forEach((bit, tag) => bit === "1" && found.add(tag));
 }
 
-// The bars behind a bar at a step, back to the sources, as `bars` and by operator. `isWhole` unless some are not shown.
+// The bars behind a bar of the `chosen` operator, if any, back to the sources. `isWhole` unless some are not shown.
 function barsBehind(chosen, bar, step) {
   const tagOf = (operator, place) => {
     const each = operator.bars[place];
     return endAt(each, step) > each.start ? valueAt(operator.lineage.tags[place], step) : undefined;
   };
-  const tags = trace.operators.map((operator) => new Set(operator === chosen ? [tagOf(chosen, chosen.bars.indexOf(bar))] : []));
+  const isAlive = chosen && endAt(bar, step) > bar.start, tag = isAlive && tagOf(chosen, chosen.bars.indexOf(bar));
+  const tags = trace.operators.map((operator) => new Set(operator === chosen && tag ? [tag] : []));
   const byOperator = new Map();
   let isWhole = true;
   for (const [number, operator] of [...trace.operators.entries()].reverse()) {
@@ -41,17 +42,18 @@ function barsBehind(chosen, bar, step) {
     if (bars.length) byOperator.set(operator, bars.sort((a, b) => a.start - b.start));
     isWhole &&= operator.source === null ? !own.has(LEFT_OUT) : bars.length === own.size;
   }
-  return { bars: new Set([...byOperator.values()].flat()), byOperator, isWhole };
+  return { bars: new Set([...byOperator.values()].flat()), byOperator, isWhole, isUnknown: isAlive && !tag };
 }
 
 // Counts the sources' events, and while the list is open fills it with each operator's, sources first.
-function listBehind({ byOperator, isWhole }) {
+function listBehind({ byOperator, isWhole, isUnknown }) {
   const details = byId("behind"), [summary, list] = details.children;
   const groups = trace.operators.filter((operator) => byOperator.has(operator));
   const sources = groups.filter((operator) => operator.source !== null);
   const sizeOf = (operator) => counted(byOperator.get(operator).length, operator.isTable ? "row" : "event");
   const counts = sources.map((operator) => `${sizeOf(operator)} of ${operator.source}`);
   if (!isWhole) counts.push(`${counts.length ? "others" : "events"} that this trace does not show`);
+  if (isUnknown) counts.push("unknown, since a module gave other results when it was run again");
   summary.textContent = `Behind it: ${new Intl.ListFormat("en").format(counts)}.`;
   details.hidden = !counts.length;
   list.replaceChildren();

@@ -74,6 +74,9 @@ class Replay:
         """Raises what stops the result."""
         push.rejected = []  # the record has them, so they need no warning
         self.dispatcher.dispatch(source, push)
+        for track, query in self._running.items():
+            # Wider types come in a push without rows, and give each query a new mailbox.
+            track.shape, query._mailbox = query._mailbox.shape, track
         self.lineage.note_push(self.log.step, source, push)
         self.log.excerpt.take_clock(push.decoder)
         self.note_failures()
