@@ -128,7 +128,7 @@ def run(
         script.require_untouched(*(job.target.path for job in chosen.values()), rejects)
         sources = given.Inputs((job.stream for job in chosen.values()), inputs or [], reading, kafka_config)
         sources.begin_with(backfill or [], backfill_until)
-        request = running.Request(live, follow, checkpoint, spark, rejects, evolve, metrics_port, metrics_host)
+        request = jobs.Request(live, follow, checkpoint, spark, rejects, evolve, metrics_port, metrics_host)
         summary = running.run(chosen, sources, request)
     raise typer.Exit(3 if strict and summary.rejected else 0)
 

@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast, get_args
 
+import attrs
+
 import temporal as tp
 from adapters.cli.outputs import STANDARD_OUTPUT, Target, Writing, is_database
 from adapters.cli.reporting import UsageError
@@ -19,6 +21,20 @@ class Job(NamedTuple):
     stream: tp.Stream
     emit: Emit
     target: Target
+
+
+@attrs.frozen
+class Request:
+    """The flags of `spanwise run` that say how its jobs are run."""
+
+    live: bool
+    follow: bool
+    checkpoint: Path | None
+    spark: str | None
+    rejects: Path | None
+    evolve: bool
+    metrics_port: int | None
+    metrics_host: str
 
 
 def jobs_of(

@@ -17,10 +17,9 @@ from pyspark.sql.streaming.query import StreamingQuery
 import temporal as tp
 from adapters import spark
 from adapters.cli.inputs import Inputs
-from adapters.cli.jobs import Job
+from adapters.cli.jobs import Job, Request
 from adapters.cli.outputs import Target
 from adapters.cli.reporting import UsageError, progress
-from adapters.cli.running import Request
 from adapters.cli.spark_session import session_at
 from adapters.files.locating import visible_files
 from adapters.files.storage import DISK, is_remote, local_path

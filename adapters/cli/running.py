@@ -6,31 +6,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-import attrs
 import pyarrow as pa
 
 import temporal as tp
 from adapters import files
 from adapters.batches import output_rows
 from adapters.cli.inputs import Inputs
-from adapters.cli.jobs import Job
+from adapters.cli.jobs import Job, Request
 from adapters.cli.reporting import UsageError, progress, say
 from adapters.files.replacing import replacing
 from adapters.runner import FileSink, Runner, Summary
 from adapters.runner.dead_letters import rejected_lines
 from temporal import hosting
-
-
-@attrs.frozen
-class Request:
-    live: bool
-    follow: bool
-    checkpoint: Path | None
-    spark: str | None
-    rejects: Path | None
-    evolve: bool
-    metrics_port: int | None
-    metrics_host: str
 
 
 def run(jobs: Mapping[str, Job], inputs: Inputs, request: Request) -> Summary:
