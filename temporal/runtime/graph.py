@@ -1,14 +1,13 @@
 """The operators of the queries that are handed the same input, with equal sub-plans shared."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias, cast
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 import attrs
 
 from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.compiled import Ints, kernel
-from temporal.model.errors import TemporalError
 from temporal.model.ownership import owned
 from temporal.operators.base import Operator
 from temporal.operators.failures import COLLECTED, Failure, piecewise
@@ -84,7 +83,6 @@ class Graph:
         self._front: list[Vertex] = []  # those that have a pure input
         self.failures: list[tuple[Vertex, list[Failure]]] = []
         """What the last step has set aside."""
-        self._step = self._forgiving_step if planner.sets_failures_aside else _step
 
     def reads(self, source: str) -> bool:
         return source in self._taps
@@ -164,27 +162,38 @@ class Graph:
                 vertex.count(flow, flows)
         return busy
 
-    def _forgiving_step(self, vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:
-        """A pure operator takes a batch that it fails on in pieces, without the rows at fault."""
-        assert vertex.operator is not None
-        token, whole = COLLECTED.set(failures := list[Failure]()), vertex.operator.receive
-
-        def receive(port: int, batch: Batch) -> Batch | None:
-            outputs = [each for each in piecewise(functools.partial(whole, port), batch) if each is not None]
-            return Batch.concatenate(outputs) if outputs else None
-
+    def _step(self, vertex: Vertex, flows: Flows, *, checked: bool) -> Flow | Exception:
+        """Steps one operator. An error is returned, because it must stop only the queries downstream of it."""
+        operator, outputs, inputs, rows_in = vertex.operator, [], [], 0
+        assert operator is not None
+        failures: list[Failure] = []
+        collecting = COLLECTED.set(failures) if self._planner.sets_failures_aside else None
+        is_piecewise = collecting and operator.is_pure
         try:
-            flow = _step(vertex, flows, checked=checked, receive=receive if vertex.operator.is_pure else None)
-            if not isinstance(flow, Exception):
-                received = (batch for each in vertex.inputs for batch in cast(Flow, flows.get(each, ([],)))[0])
-                rows = max(sum(map(len, received)), sum(map(len, flow[0])))
+            for port, upstream in enumerate(vertex.inputs):
+                flow = flows.get(upstream) or ([], upstream.progress.unmoved())
+                if isinstance(flow, Exception):
+                    return flow
+                if not (checked or port):
+                    operator.check(*flow)
+                for batch in flow[0]:
+                    rows_in += len(batch.start)
+                    output = _in_pieces(operator, port, batch) if is_piecewise else operator.receive(port, batch)
+                    if output is not None and len(output.start):
+                        outputs.append(output)
+                inputs.append(flow[1])
+            last, progress = operator.advance(*inputs)
+            outputs += filter(len, last)
+            if collecting:
+                rows = max(rows_in, sum(map(len, outputs)))
                 vertex.failure_debt = debt_after(vertex.failure_debt, rows, failures)
                 self.failures += [(vertex, failures)] if failures else []
-        except TemporalError as error:
+        except Exception as error:
             return error
         finally:
-            COLLECTED.reset(token)
-        return flow
+            if collecting:
+                COLLECTED.reset(collecting)
+        return outputs, progress
 
 
 def upstream_of(output: Vertex) -> list[Vertex]:
@@ -216,25 +225,7 @@ def _own_inputs(vertex: Vertex, flows: Flows, copied: set[Vertex]) -> None:
             copied.add(upstream)
 
 
-def _step(
-    vertex: Vertex, flows: Flows, *, checked: bool, receive: Callable[[int, Batch], Batch | None] | None = None
-) -> Flow | Exception:
-    """Steps one operator. An error is returned, because it must stop only the queries downstream of it."""
-    operator, outputs, inputs = vertex.operator, [], []
-    assert operator is not None
-    try:
-        for port, upstream in enumerate(vertex.inputs):
-            flow = flows.get(upstream) or ([], upstream.progress.unmoved())
-            if isinstance(flow, Exception):
-                return flow
-            if not (checked or port):
-                operator.check(*flow)
-            for batch in flow[0]:
-                if (output := (receive or operator.receive)(port, batch)) is not None and len(output.start):
-                    outputs.append(output)
-            inputs.append(flow[1])
-        last, progress = operator.advance(*inputs)
-    except Exception as error:
-        return error
-    outputs += filter(len, last)
-    return outputs, progress
+def _in_pieces(operator: Operator, port: int, batch: Batch) -> Batch | None:
+    """A pure operator takes a batch that it fails on in pieces, without the rows at fault."""
+    outputs = [each for each in piecewise(functools.partial(operator.receive, port), batch) if each is not None]
+    return Batch.concatenate(outputs) if outputs else None
