@@ -1,4 +1,4 @@
-"""One feed's way into the engine."""
+"""Pushes what one feed delivers to the engine, and turns the rows that cannot go in into dead letters."""
 
 import datetime
 from collections.abc import Callable, Mapping
@@ -13,12 +13,13 @@ from temporal import hosting
 
 
 class Intake:
-    """The feed must be open."""
+    """Joins a feed, which must be open, to the engine's source of that name."""
 
     def __init__(self, name: str, feed: Feed, source: hosting.Declaration, dead_letters: DeadLetters) -> None:
         self.name, self.feed, self._source, self._dead_letters = name, feed, source, dead_letters
         self.read = 0
-        self._follows_partitions = feed.partitions is not None and source.follows_starts
+        self._is_partitioned = feed.partitions is not None
+        self._follows_partitions = self._is_partitioned and source.follows_starts
         self._heartbeat: tp.Heartbeat | None = None
         self._partitions: PartitionStates | None = None
 
@@ -40,17 +41,13 @@ class Intake:
         for unreadable in delivery.unreadable:
             self._dead_letters.add_unreadable(self.name, unreadable)
         self.read += len(delivery.unreadable) + (0 if rows is None else len(rows))
-        if rows is None:
-            if before is not None:
-                self._engine.end_history(self.name, before)
-        elif before is not None:
-            if self._follows_partitions:  # the source has this column, although no partition's time moves here
-                rows = rows.append_column(PARTITION, pa.repeat(0, len(rows)))
+        if rows is not None and before is None:
+            self._push(lambda part: self._engine.push(self.name, part), self._for_source(rows, is_live=True))
+        elif rows is not None:
+            rows = self._for_source(rows, is_live=False)
             self._push(lambda part: self._engine.push_history(self.name, part, before), rows)
-        else:
-            is_partitioned = self.feed.partitions is not None
-            rows = rows.drop_columns(PARTITION) if is_partitioned and not self._source.follows_starts else rows
-            self._push(lambda part: self._engine.push(self.name, part), rows)
+        elif before is not None:
+            self._engine.end_history(self.name, before)
 
     def beat(self) -> None:
         """Called while no feed has anything. The delay counts anew after a time in which this one may have had rows."""
@@ -58,6 +55,13 @@ class Intake:
             self._heartbeat.beat()
         else:
             self._restart_heartbeat()
+
+    def _for_source(self, rows: pa.Table, *, is_live: bool) -> pa.Table:
+        """The rows, with a `PARTITION` column just if the source has one. A history's rows come from no partition."""
+        has_column = is_live and self._is_partitioned
+        if has_column == self._follows_partitions:
+            return rows
+        return rows.drop_columns(PARTITION) if has_column else rows.append_column(PARTITION, pa.repeat(0, len(rows)))
 
     def _restart_heartbeat(self) -> None:
         if self._delay is not None:

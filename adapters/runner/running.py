@@ -20,7 +20,8 @@ from adapters.runner.batch_sinks import FunctionSink
 from adapters.runner.checkpoints import ONLY_QUERY, CheckpointFolder
 from adapters.runner.file_sinks import FileSink
 from adapters.runner.intake import feeds_and_tables
-from adapters.runner.pipeline import Pipeline, QueryFailed, Service
+from adapters.runner.opening import Service
+from adapters.runner.pipeline import Pipeline, QueryFailed
 from adapters.runner.ports import Sink, Until
 from temporal import hosting
 from temporal.typing import Emit
@@ -162,8 +163,8 @@ class Runner:
     def _run_from_checkpoint(self, until: Until) -> dict[str, Exception]:
         """Returns early with the errors of the queries that fail."""
         try:
-            with contextlib.ExitStack() as opened:
-                self._pipeline = Pipeline(self._service, self._errors, opened)
+            with contextlib.ExitStack() as closing:
+                self._pipeline = Pipeline(self._service, self._errors, closing)
                 self._work(self._pipeline, until)
         except QueryFailed as failure:
             return failure.errors
