@@ -17,7 +17,7 @@ from adapters.files.type_inference import Candidates, Reading, Sighting, nulled
 from adapters.files.value_formats import COMMA, NUMBERS, PLAIN, POINT, RIVALS, time_formats
 from temporal import hosting
 from temporal.hosting import Use
-from temporal.hosting.values import exact_cast
+from temporal.hosting.values import exact_cast, promoted_type
 
 _EXAMPLES = {pa.float64(): "0.5", pa.bool_(): "true"}
 _SAMPLE = 1000
@@ -199,8 +199,7 @@ class Column:
 
     def _unified(self, kind: pa.DataType, other: pa.DataType) -> pa.DataType:
         try:
-            schemas = [pa.schema({self.name: each}) for each in (other, kind)]
-            return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+            return promoted_type(other, kind)
         except pa.ArrowException:
             if self.declared is not None:
                 return other

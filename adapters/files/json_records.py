@@ -17,6 +17,7 @@ from adapters.files.header import folded
 from adapters.files.json_documents import LONGEST_RECORD, MOST_LEVELS, TOO_DEEP, is_too_deep
 from adapters.files.lines import Lines, block_size, joined, longest
 from temporal import hosting
+from temporal.hosting.values import merged_type
 
 _EXACT_IN_A_FLOAT = 2**53
 _FEW_RECORDS = 256
@@ -169,14 +170,7 @@ _Part = tuple[int, dict[str, pa.Array], Collection[str]]
 
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     """A type for the JSON values of both. Where they differ in kind, at any depth, that is text."""
-    if one == other or pa.null() in (one, other):
-        return other if one == pa.null() else one
-    if pa.types.is_struct(one) and pa.types.is_struct(other):
-        ours, theirs = ({field.name: field.type for field in kind} for kind in (one, other))
-        return pa.struct({k: common_type(ours.get(k, pa.null()), theirs.get(k, pa.null())) for k in ours | theirs})
-    if pa.types.is_list(one) and pa.types.is_list(other):
-        return pa.list_(common_type(one.value_type, other.value_type))
-    return pa.float64() if {one, other} == {pa.int64(), pa.float64()} else TEXT
+    return merged_type(one, other, lambda *kinds: pa.float64() if {*kinds} == {pa.int64(), pa.float64()} else TEXT)
 
 
 def as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -52,23 +52,17 @@ def portable_type(kind: pa.DataType, *, is_nanosecond_clock: bool) -> pa.DataTyp
 
 def common_type(old: pa.DataType, new: pa.DataType) -> pa.DataType:
     """A type for the values of both, if each passes `exact_cast`. Raises `pa.ArrowTypeError` if they are unlike."""
+    return values.merged_type(old, new, _common_number_type)
 
+
+def _common_number_type(old: pa.DataType, new: pa.DataType) -> pa.DataType:
     def both(test: Callable[[pa.DataType], bool]) -> bool:
         return test(old) and test(new)
 
-    if old == new or pa.null() in (old, new):
-        return new if old == pa.null() else old
-    if both(_types.is_struct):
-        had, has = ({field.name: field.type for field in each} for each in (old, new))
-        return pa.struct({name: common_type(had.get(name, pa.null()), has.get(name, pa.null())) for name in had | has})
-    if both(_types.is_map):
-        return pa.map_(common_type(old.key_type, new.key_type), common_type(old.item_type, new.item_type))
-    if both(_types.is_list):
-        return pa.list_(common_type(old.value_type, new.value_type))
     if both(lambda kind: _types.is_integer(kind) or _types.is_floating(kind)) and not both(_types.is_integer):
         return pa.float64()
     if both(lambda kind: _types.is_integer(kind) or _types.is_decimal(kind)):
-        return pa.unify_schemas([pa.schema({"": old}), pa.schema({"": new})], promote_options="permissive").types[0]
+        return values.promoted_type(old, new)
     raise pa.ArrowTypeError(f"{old} and {new} are unlike")
 
 

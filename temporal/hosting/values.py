@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from temporal.model.casts import exact_cast, recast
+from temporal.model.casts import exact_cast, merged_type, promoted_type, recast
 from temporal.model.columns import as_list, children, columns_of, foreign_extension, plain, with_items
 from temporal.model.difference import unclaimed
 from temporal.model.fingerprints import fingerprint
@@ -15,7 +15,9 @@ __all__ = [
     "exact_cast",
     "foreign_extension",
     "localised",
+    "merged_type",
     "plain",
+    "promoted_type",
     "recast",
     "wall_times",
     "with_items",

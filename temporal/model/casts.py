@@ -1,5 +1,6 @@
 """Casts that change no value. Arrow's safe casts still round to floats and to decimals."""
 
+import functools
 from collections.abc import Callable
 
 import pyarrow as pa
@@ -29,19 +30,38 @@ def recast(given: columns.Columns, schema: pa.Schema, count: int) -> columns.Col
     return found
 
 
+def merged_type(
+    one: pa.DataType, other: pa.DataType, of_leaves: Callable[[pa.DataType, pa.DataType], pa.DataType]
+) -> pa.DataType:
+    """A type for both: nulls take the other's type, and structs get the fields of both, at any depth.
+
+    `of_leaves` chooses for two types that differ and are not both structs, lists or maps.
+    """
+    types, merged = pa.types, functools.partial(merged_type, of_leaves=of_leaves)
+    if one == other or types.is_null(one) or types.is_null(other):
+        return other if types.is_null(one) else one
+    if types.is_struct(one) and types.is_struct(other):
+        ours, theirs = ({field.name: field.type for field in each} for each in (one, other))
+        return pa.struct({n: merged(ours.get(n, pa.null()), theirs.get(n, pa.null())) for n in ours | theirs})
+    if types.is_list(one) and types.is_list(other):
+        return pa.list_(merged(one.value_type, other.value_type))
+    if types.is_map(one) and types.is_map(other):
+        return pa.map_(merged(one.key_type, other.key_type), merged(one.item_type, other.item_type))
+    return of_leaves(one, other)
+
+
 def wider_type(kind: pa.DataType, found: pa.DataType) -> pa.DataType:
     """`kind` with room for `found`: nulls take a type, integers become floats, and structs gain fields."""
-    types = pa.types
-    if types.is_null(kind):
-        return found
-    if types.is_struct(kind) and types.is_struct(found):
-        old, new = ({field.name: field.type for field in each} for each in (kind, found))
-        return pa.struct({n: wider_type(old.get(n, pa.null()), new.get(n, pa.null())) for n in old | new})
-    if types.is_list(kind) and types.is_list(found):
-        return pa.list_(wider_type(kind.value_type, found.value_type))
-    if types.is_map(kind) and types.is_map(found):
-        return pa.map_(wider_type(kind.key_type, found.key_type), wider_type(kind.item_type, found.item_type))
-    return pa.float64() if types.is_integer(kind) and types.is_floating(found) else kind
+
+    def widened(old: pa.DataType, new: pa.DataType) -> pa.DataType:
+        return pa.float64() if pa.types.is_integer(old) and pa.types.is_floating(new) else old
+
+    return merged_type(kind, found, widened)
+
+
+def promoted_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """The type that Arrow promotes both to. Raises Arrow's error if there is none."""
+    return pa.unify_schemas([pa.schema({"": one}), pa.schema({"": other})], promote_options="permissive").types[0]
 
 
 def cast_leaves(column: pa.Array, kind: pa.DataType, cast: Callable[[pa.Array, pa.DataType], pa.Array]) -> pa.Array:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from temporal.model import columns
 from temporal.model.batch import Batch, KeyCtis, Progress, Shape
-from temporal.model.casts import exact_cast
+from temporal.model.casts import exact_cast, promoted_type
 from temporal.model.columns import Columns
 from temporal.model.errors import DataError, QueryError
 from temporal.model.time import INFINITY
@@ -47,8 +47,7 @@ def with_key_ctis(
 
 def common_type(operation: str, name: str, left: pa.DataType, right: pa.DataType) -> pa.DataType:
     try:
-        schemas = [pa.schema({name: kind}) for kind in (left, right)]
-        kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+        kind = promoted_type(left, right)
     except pa.ArrowException:
         if pa.types.is_timestamp(left) and pa.types.is_timestamp(right) and left.tz and right.tz:
             return left
