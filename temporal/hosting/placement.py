@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from temporal.hosting.stages import Exchange, Placement, Spread
 from temporal.model.batch import Shape
-from temporal.query import binary, nodes, sequences, steps
+from temporal.query import binary, nodes, sequences
 from temporal.query.nodes import Node
 from temporal.query.numbering import NumberRows
 
@@ -72,27 +72,10 @@ def _traced(
     if isinstance(plan, Exchange):
         return plan.placement if isinstance(plan.placement, tuple) else None, columns
     if isinstance(plan, nodes.Transform):
-        columns = tuple(name and copied_from(plan, name) for name in columns)
+        columns = tuple(name and plan.copied_from(name) for name in columns)
     elif not isinstance(plan, _EVENT_BY_EVENT):
         if not plan.inputs or not isinstance(keys := placements(plan, shape_of)[0], tuple):
             return None, columns
         # A node's output has the keys of its first input under the same names.
         columns = tuple(name if name in keys else None for name in columns)
     return _traced(plan.inputs[0], columns, shape_of)
-
-
-def copied_from(transform: nodes.Transform, name: str) -> str | None:
-    """The input column that an output column is a copy of."""
-    origin: str | None = name
-    for step in reversed(transform.steps):
-        origin = origin and _origin(step, origin)
-    return origin
-
-
-def _origin(step: steps.Step, name: str) -> str | None:
-    # `input_name` says None for these two because filters must not overtake them, but they do copy.
-    if isinstance(step, steps.Where):
-        return name
-    if isinstance(step, steps.Explode):
-        return None if name == step.name else name
-    return step.input_name(name)

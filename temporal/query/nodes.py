@@ -223,6 +223,13 @@ class Transform(Unary):
     def reads_end(self) -> bool:
         return any("_end" in term.reads for step in self.steps for term in step.terms)
 
+    def copied_from(self, name: str) -> str | None:
+        """The input column that an output column is a copy of."""
+        origin: str | None = name
+        for step in reversed(self.steps):
+            origin = origin and step.copied_from(origin)
+        return origin
+
     def __str__(self) -> str:
         return ("fused: " if len(self.steps) > 1 else "") + "; ".join(map(str, self.steps))
 

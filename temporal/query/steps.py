@@ -1,6 +1,6 @@
 """Steps that change payloads or drop events, and leave lifetimes alone. A `Transform` node runs several."""
 
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import attrs
 
@@ -17,6 +17,8 @@ def plus(needed: Needed, *more: frozenset[str]) -> Needed:
 
 @attrs.frozen
 class Step:
+    drops_events: ClassVar[bool] = False
+
     @property
     def terms(self) -> tuple[Term, ...]:
         return ()
@@ -25,9 +27,16 @@ class Step:
         """The step without the work that nobody reads, and what that needs of its input."""
         raise NotImplementedError
 
-    def input_name(self, name: str) -> str | None:
-        """The input column that an output column is a copy of, if a filter on it may run before this."""
+    def copied_from(self, name: str) -> str | None:
+        """The input column that an output column is a copy of."""
         raise NotImplementedError
+
+    def input_name(self, name: str) -> str | None:
+        """As `copied_from`, if a filter on the column may run before this step.
+
+        No filter may overtake a step that drops events, since that step may guard it.
+        """
+        return None if self.drops_events else self.copied_from(name)
 
 
 @attrs.frozen
@@ -35,6 +44,8 @@ class Where(Step):
     condition: Term
     unread: frozenset[str] = frozenset()
     """Set by the optimizer: the columns that only the condition needs, which are not passed on."""
+
+    drops_events: ClassVar[bool] = True
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -44,9 +55,8 @@ class Where(Step):
         unread = frozenset[str]() if needed is None else self.condition.reads - needed
         return Where(self.condition, unread), plus(needed, self.condition.reads)
 
-    def input_name(self, name: str) -> str | None:
-        # Filters keep their order, since an earlier one may guard a later one.
-        return None
+    def copied_from(self, name: str) -> str | None:
+        return name
 
     def __str__(self) -> str:
         return f"where {self.condition}"
@@ -72,7 +82,7 @@ class Project(Step):
             passed = frozenset[str]()
         return step if used or not self.keeps_others else None, plus(passed, *(t.reads for t in step.terms))
 
-    def input_name(self, name: str) -> str | None:
+    def copied_from(self, name: str) -> str | None:
         term = dict(self.columns).get(name, Column(name))
         return term.name if isinstance(term, Column) else None
 
@@ -95,7 +105,7 @@ class Rename(Step):
             return self, None
         return Project(tuple((name, Column(self._old(name))) for name in sorted(needed)), False).pruned(needed)
 
-    def input_name(self, name: str) -> str | None:
+    def copied_from(self, name: str) -> str | None:
         return self._old(name)
 
     def _old(self, name: str) -> str:
@@ -114,7 +124,7 @@ class Drop(Step):
             return self, plus(needed, frozenset(self.names))
         return self if needed is None else None, needed
 
-    def input_name(self, name: str) -> str | None:
+    def copied_from(self, name: str) -> str | None:
         return name
 
     def __str__(self) -> str:
@@ -125,12 +135,13 @@ class Drop(Step):
 class Explode(Step):
     name: str
 
+    drops_events: ClassVar[bool] = True  # those with an empty list
+
     def pruned(self, needed: Needed) -> tuple[Step | None, Needed]:
         return self, plus(needed, frozenset({self.name}))
 
-    def input_name(self, name: str) -> str | None:
-        # An empty list drops its event, so this is a filter too, and may guard a later one.
-        return None
+    def copied_from(self, name: str) -> str | None:
+        return None if name == self.name else name
 
     def __str__(self) -> str:
         return f"explode {self.name}"
@@ -148,7 +159,7 @@ class Unnest(Step):
     def pruned(self, needed: Needed) -> tuple[Step | None, Needed]:
         return self, None
 
-    def input_name(self, name: str) -> str | None:
+    def copied_from(self, name: str) -> str | None:
         return None
 
     def __str__(self) -> str:

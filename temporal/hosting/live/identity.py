@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from temporal.hosting.placement import ShapeOf, copied_from, placements
+from temporal.hosting.placement import ShapeOf, placements
 from temporal.hosting.stages import Exchange, Stage, sources_by_port
 from temporal.model.errors import SnapshotError
 from temporal.query.description import Description, changes, describe
@@ -91,7 +91,7 @@ def _placing_column(node: Node, key: str) -> str | None:
     name: str | None = key
     while node.inputs and name is not None:
         node = node.inputs[0]
-        name = copied_from(node, name) if isinstance(node, Transform) else name
+        name = node.copied_from(name) if isinstance(node, Transform) else name
     return name if isinstance(node, Exchange) and isinstance(node.placement, tuple) and name in node.placement else None
 
 
