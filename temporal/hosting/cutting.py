@@ -7,6 +7,7 @@ import pyarrow as pa
 
 import udm
 from temporal.hosting.dialect import Dialect
+from temporal.hosting.feeding import named_inputs
 from temporal.hosting.narrowing import columns_read, narrowed, selecting
 from temporal.hosting.panes import Panes, split_at_panes
 from temporal.hosting.placement import is_hashed_by, is_placed, placements
@@ -21,6 +22,7 @@ from temporal.hosting.stages import (
     Route,
     SourceFeed,
     Stage,
+    history_schema,
     sources_by_port,
 )
 from temporal.hosting.stripes import Stripes
@@ -37,7 +39,7 @@ from temporal.query.terms import Column
 from temporal.query.window_node import Window
 from temporal.query.windows import Hopping, altered
 from temporal.runtime.planner import Planner
-from temporal.runtime.running import HistoryEngine, bind_inputs, final_events
+from temporal.runtime.running import HistoryEngine, final_events
 
 _SORTED_ALIKE = (pa.int32(), pa.int64(), pa.string())
 
@@ -62,7 +64,7 @@ def cut(
     require_count(partitions, "partitions")
     require_count(split_keys, "split_keys")
     plan = hosted_plan(optimizer.resolve(plan_of(stream), repository))
-    given = {source.name: schema for source, schema in bind_inputs(stream, schemas).items()}
+    given = named_inputs(stream, schemas)
     if not optimize:
         cutter = Cutter(plan, given, partitions)
         return cutter.stage(cutter.last_part(plan), None)
@@ -118,9 +120,8 @@ class Cutter:
         return parts[plan]
 
     def stage(self, plan: Node, route: Route | None) -> Stage:
-        shape = self.shape_of(plan).visible
-        lifetime = [("_start", shape.clock.type), ("_end", shape.clock.type)]
-        schema = SHUFFLE_BLOCKS if route else pa.schema([*lifetime, *shape.schema])
+        shape = self.shape_of(plan)
+        schema = SHUFFLE_BLOCKS if route else history_schema(shape)
         sources = sources_by_port(plan)
         exchanges = [source for source in sources if isinstance(source, Exchange)]
         if not exchanges:

@@ -4,12 +4,12 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Protocol
 
 import pyarrow as pa
 
 from temporal.hosting import packing, shuffle
-from temporal.hosting.stages import Exchange, SourceFeed, Stage, sources_by_port
+from temporal.hosting.stages import Exchange, Route, Stage, sources_by_port
 from temporal.hosting.stripes import Stripes
 from temporal.model import columns
 from temporal.model.batch import Batch, Progress
@@ -29,7 +29,35 @@ _MOST_PANES = 1 << 18
 _ROWS_IN_A_PARTITION = 1 << 33
 
 
+class StageRun(Protocol):
+    """One engine's work on a stage: it reads either rows or shuffle blocks, and then ends."""
+
+    @property
+    def rows_read(self) -> int:
+        """How many of a source's rows it has taken."""
+
+    def read_rows(self, batches: Iterator[pa.RecordBatch], first_number: int) -> Iterator[Batch]:
+        """Takes a source's rows, which it numbers from `first_number` on, and yields the events that are settled."""
+
+    def read_blocks(self, blocks: Iterable[shuffle.Block]) -> Iterator[Batch]:
+        """Takes one bucket's blocks, and yields the events that are settled."""
+
+    def last_events(self) -> Iterator[Batch]:
+        """The events that are left once all is read."""
+
+    def history(self, events: Batch) -> pa.Table:
+        """The events of a last stage, as rows of its schema."""
+
+    def trailer(self) -> Iterator[pa.RecordBatch]:
+        """What the stage sends after its events, such as its progress."""
+
+
 @functools.singledispatch
+def new_run(stage: Stage, number: int, on_reject: OnReject, *, optimize: bool, max_windows: int) -> StageRun:
+    """`number` is that of the partition of rows, or of the bucket. A backfill registers its own kind of run."""
+    return _StageEngine(stage, _plan_for(stage, number), on_reject, optimize, max_windows)
+
+
 def run_stage(
     stage: Stage,
     data: Iterable[pa.RecordBatch],
@@ -44,20 +72,28 @@ def run_stage(
     Tied rows of a lower `partition` come first. The other options are those of `tp.evaluate`.
     """
     limit = MAX_WINDOWS if max_windows is None else max_windows
+    begin = functools.partial(new_run, stage, on_reject=on_reject, optimize=optimize, max_windows=limit)
     if stage.source:
-        rows, number = widened(data, stage.source.schema), partition * _ROWS_IN_A_PARTITION
-        for run in runs_of(rows, stage):
-            engine = _StageEngine(stage, stage._plan, on_reject, optimize, limit)
-            yield from engine.output(engine.read_rows(stage.source, run, number))
-            number += engine.stats()["sources"][stage.source.name]["events_in"]
+        first_number = partition * _ROWS_IN_A_PARTITION
+        for rows in _shares(with_all_columns(data, stage.source.schema), stage):
+            run = begin(partition)
+            yield from _output(run, run.read_rows(rows, first_number), stage._route)
+            first_number += run.rows_read
         return
     blocks = (block for batch in data for block in batch.to_pylist())
     for number, bucket in itertools.groupby(blocks, operator.itemgetter("bucket")):
-        engine = _StageEngine(stage, _plan_for(stage, number), on_reject, optimize, limit)
-        yield from engine.output(engine.read_blocks(bucket))
+        run = begin(number)
+        yield from _output(run, run.read_blocks(bucket), stage._route)
 
 
-def widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _output(run: StageRun, settled: Iterable[Batch], route: Route | None) -> Iterator[pa.RecordBatch]:
+    for events in packing.gathered(itertools.chain(settled, run.last_events())):
+        for batch in [shuffle.event_blocks(events, route)] if route else run.history(events).to_batches():
+            yield from packing.bounded(batch)
+    yield from run.trailer()
+
+
+def with_all_columns(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Long batches with all of a source's columns. A query may name one that it never reads, if only to drop it."""
     waiting: list[pa.RecordBatch] = []
     for batch in itertools.chain((each for each in batches if len(each)), [None]):
@@ -69,23 +105,25 @@ def widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa
             yield pa.RecordBatch.from_arrays(arrays, schema.names)
 
 
-def runs_of(rows: Iterator[pa.RecordBatch], stage: Stage) -> Iterator[Iterator[pa.RecordBatch]]:
-    """The rows for one engine after another. Any run of them may be a partition, unless it parts related changes."""
+def _shares(rows: Iterator[pa.RecordBatch], stage: Stage) -> Iterator[Iterator[pa.RecordBatch]]:
+    """Divides a partition's rows among engines that run one after another. Related changes stay together."""
     if not sources_by_port(stage._plan)[0].retracts:  # an engine stops reading when it holds many panes
         yield from (itertools.chain([first], rows) for first in rows)
         return
     assert stage.source is not None
-    run, size = list[pa.RecordBatch](), packing.SizeCounter()
+    share, size = list[pa.RecordBatch](), packing.SizeCounter()
     for batch in rows:
-        if size.is_full_with(len(batch), batch.nbytes) and (last := _last_run(batch, stage.source.sorted_by)):
-            yield iter([*run, batch.slice(0, last)])
-            run, size, batch = [], packing.SizeCounter(), batch.slice(last)
-        run += [batch] if len(batch) else []
-    if run:
-        yield iter(run)
+        if size.is_full_with(len(batch), batch.nbytes) and (
+            last := _start_of_last_group(batch, stage.source.sorted_by)
+        ):
+            yield iter([*share, batch.slice(0, last)])
+            share, size, batch = [], packing.SizeCounter(), batch.slice(last)
+        share += [batch] if len(batch) else []
+    if share:
+        yield iter(share)
 
 
-def _last_run(batch: pa.RecordBatch, names: tuple[str, ...]) -> int:
+def _start_of_last_group(batch: pa.RecordBatch, names: tuple[str, ...]) -> int:
     """The first of the rows that the next batch may still refer to."""
     if not names:
         return len(batch)
@@ -109,11 +147,16 @@ class _StageEngine(HistoryEngine):
         super().__init__(optimize, None, on_reject, max_windows=max_windows, workers=1)  # the host spreads the work
         self._route, self._query = stage._route, self.start(Stream(plan))
         self._job = self._dispatcher.jobs[0]
-        self._inputs = sources_by_port(plan)
+        self._feed, self._inputs = stage.source, sources_by_port(plan)
 
-    def read_rows(self, feed: SourceFeed, batches: Iterator[pa.RecordBatch], first_number: int) -> Iterator[Batch]:
+    @property
+    def rows_read(self) -> int:
+        return self._dispatcher.sources[self._inputs[0].name].counts["events_in"]
+
+    def read_rows(self, batches: Iterator[pa.RecordBatch], first_number: int) -> Iterator[Batch]:
         # Every partition must settle on the same types, whatever rows it happens to have.
-        self.push(feed.name, feed.schema.empty_table())
+        assert self._feed is not None
+        self.push(self._feed.name, self._feed.schema.empty_table())
         if self._inputs[0].retracts:  # its rows refer to each other
             yield from self.load(self._query, self._inputs[0], batches)
             return
@@ -126,7 +169,7 @@ class _StageEngine(HistoryEngine):
             if sum(each.state_size()[0] for each in operators) > _MOST_PANES:
                 return
 
-    def read_blocks(self, blocks: Iterable[dict[str, Any]]) -> Iterator[Batch]:
+    def read_blocks(self, blocks: Iterable[shuffle.Block]) -> Iterator[Batch]:
         exchanges = [source for source in self._inputs if isinstance(source, Exchange)]
         for exchange in exchanges:
             decoder = self._source(exchange.name).decoder
@@ -141,21 +184,18 @@ class _StageEngine(HistoryEngine):
                     self._take(exchange, events, BEGINNING if exchange.is_static else cti)
                 yield from final_events(self._query)
 
-    def output(self, early_events: Iterable[Batch]) -> Iterator[pa.RecordBatch]:
-        for events in packing.gathered(itertools.chain(early_events, self._last_events())):
-            if self._route:
-                yield from packing.bounded(shuffle.event_blocks(events, self._route))
-            else:
-                for batch in history_table(events, output_shape(self._query)).to_batches():
-                    yield from packing.bounded(batch)
-        if self._route:
-            # It has come down this stage's operators, so each has moved it as it would in one engine.
-            assert self._job.output is not None
-            yield shuffle.horizon_blocks(self._job.output.progress.horizon, self._route)
-
-    def _last_events(self) -> Iterator[Batch]:
+    def last_events(self) -> Iterator[Batch]:
         self.finish()
         yield from final_events(self._query)
+
+    def history(self, events: Batch) -> pa.Table:
+        return history_table(events, output_shape(self._query))
+
+    def trailer(self) -> Iterator[pa.RecordBatch]:
+        if self._route:
+            # The horizon has come down this stage's operators, so each has moved it as it would in one engine.
+            assert self._job.output is not None
+            yield shuffle.horizon_blocks(self._job.output.progress.horizon, self._route)
 
     def _receive_horizon(self, exchange: Exchange, horizon: int) -> None:
         if horizon > self._source(exchange.name).progress.horizon:
@@ -168,7 +208,7 @@ class _StageEngine(HistoryEngine):
         self._dispatcher.dispatch(exchange.name, Push(ingress.decoder, progress, BEGINNING, batches))
 
 
-def _in_steps(sent: Iterable[dict[str, Any]], exchanges: list[Exchange]) -> Iterator[tuple[list[list[Batch]], int]]:
+def _in_steps(sent: Iterable[shuffle.Block], exchanges: list[Exchange]) -> Iterator[tuple[list[list[Batch]], int]]:
     """The events of some blocks for each port, and the CTI that holds after them."""
     by_port: list[list[Batch]] = [[] for _ in exchanges]
     size, cti = packing.SizeCounter(), BEGINNING

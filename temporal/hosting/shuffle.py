@@ -1,5 +1,7 @@
 """The shuffle blocks that pass between the stages of a query over a whole history."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 import pyarrow as pa
 
@@ -16,6 +18,9 @@ SHUFFLE_BLOCKS = pa.schema(
 The horizons have the first `sequence`, because the windows of an open event are counted as it arrives. Tables have the
 next, and then events by their least start. So a block's sequence is a CTI for all that follow it.
 """
+
+Block: TypeAlias = dict[str, Any]
+"""One row of `SHUFFLE_BLOCKS`."""
 
 HORIZON_SEQUENCE, TABLE_SEQUENCE = BEGINNING - 1, BEGINNING
 
@@ -40,7 +45,7 @@ def event_blocks(events: Batch, route: Route) -> pa.RecordBatch:
     return pa.record_batch([buckets, sequences, ports, horizons, pieces], schema=SHUFFLE_BLOCKS)
 
 
-def horizon_blocks(horizon: int, route: Route) -> pa.RecordBatch:
-    """A block with the sender's horizon for every bucket, since the horizon is one value for all keys."""
-    shared = [[value] * route.buckets for value in (HORIZON_SEQUENCE, route.port, horizon, None)]
+def horizon_blocks(horizon: int, route: Route, extra: bytes | None = None) -> pa.RecordBatch:
+    """A block with the sender's horizon for every bucket, since it is one for all keys. `extra` goes in `events`."""
+    shared = [[value] * route.buckets for value in (HORIZON_SEQUENCE, route.port, horizon, extra)]
     return pa.record_batch([range(route.buckets), *shared], schema=SHUFFLE_BLOCKS)

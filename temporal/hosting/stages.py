@@ -72,6 +72,11 @@ def sources_by_port(plan: Node) -> list[Source]:
     return sorted((each for each in plan.walk() if isinstance(each, Source)), key=lambda s: not s.is_static)
 
 
+def history_schema(shape: Shape) -> pa.Schema:
+    """The columns of the CHT of a stream with this shape."""
+    return pa.schema([("_start", shape.clock.type), ("_end", shape.clock.type), *shape.visible.schema])
+
+
 @attrs.frozen
 class Route:
     """Where a stage's output goes: to one input of the next stage, which runs `buckets` engines."""

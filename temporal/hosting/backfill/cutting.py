@@ -9,9 +9,10 @@ import udm
 from temporal.hosting.backfill.running import idle_progress
 from temporal.hosting.backfill.stages import STATE, Port, StageUntil
 from temporal.hosting.cutting import Cutter, hosted_plan
+from temporal.hosting.feeding import named_inputs
 from temporal.hosting.placement import placements
 from temporal.hosting.shuffle import SHUFFLE_BLOCKS
-from temporal.hosting.stages import Placement, Route, Spread, Stage
+from temporal.hosting.stages import Placement, Route, Spread, Stage, history_schema
 from temporal.model.batch import Shape
 from temporal.model.errors import QueryError, require_count
 from temporal.model.time import Clock
@@ -22,7 +23,6 @@ from temporal.query.slices import Slices
 from temporal.query.stream import Stream, plan_of
 from temporal.runtime.checkpoint.filing import Address, file_nodes
 from temporal.runtime.planner import Planner
-from temporal.runtime.running import bind_inputs
 
 
 def cut(
@@ -43,11 +43,11 @@ def cut(
     if until is None:
         raise QueryError("until= is the time at which the history gives way to the live feed, so it cannot be None.")
     resolved = optimizer.resolve(plan_of(stream), repository)
-    given = {source.name: schema for source, schema in bind_inputs(stream, schemas).items()}
-    return _Cutter(resolved, given, partitions, until, optimize=optimize, hands_over=hands_over).last_stage()
+    given = named_inputs(stream, schemas)
+    return _BackfillCutter(resolved, given, partitions, until, optimize=optimize, hands_over=hands_over).last_stage()
 
 
-class _Cutter(Cutter):
+class _BackfillCutter(Cutter):
     def __init__(
         self,
         resolved: Node,
@@ -73,10 +73,10 @@ class _Cutter(Cutter):
 
     def last_stage(self) -> StageUntil:
         if self._prepared.traits("final").revisions == Revisions.NONE:
-            return self._giving(self._prepared, None)
-        return self._reading([], self._prepared, None)
+            return self._stage_up_to(self._prepared, None)
+        return self._stage_of([], self._prepared, None)
 
-    def _giving(self, last: Node, route: Route | None) -> StageUntil:
+    def _stage_up_to(self, last: Node, route: Route | None) -> StageUntil:
         """The stage from the nearest source, operator with state or union up to this node."""
         nodes = [last]
         while self._placements(nodes[0]) == (Spread.ANYWHERE,) and not isinstance(nodes[0], HoldEnds):
@@ -84,9 +84,9 @@ class _Cutter(Cutter):
         if nodes[0].inputs and isinstance(slices := nodes[0].inputs[0], Slices):
             # Slices are cut and kept for all the windows that share them.
             nodes[:1] = [slices, *(each for each in self._prepared.walk() if slices in each.inputs)]
-        return self._reading(nodes, last, route)
+        return self._stage_of(nodes, last, route)
 
-    def _reading(self, nodes: list[Node], last: Node, route: Route | None) -> StageUntil:
+    def _stage_of(self, nodes: list[Node], last: Node, route: Route | None) -> StageUntil:
         """The stage that runs these nodes. Without any, it only withholds what is not final."""
         saved: list[Node | None] = [*nodes, *([] if route else [None])]
         saves = {node: self._unsaved.pop(node) for node in saved if node in self._unsaved}
@@ -96,7 +96,9 @@ class _Cutter(Cutter):
         else:
             senders, wanted = (nodes[0].inputs, self._placements(nodes[0])) if nodes else ((last,), (Spread.ANYWHERE,))
             partitions = 1 if () in wanted else partitions
-            inputs = [self._giving(each, Route(port, wanted[port], partitions)) for port, each in enumerate(senders)]
+            inputs = [
+                self._stage_up_to(each, Route(port, wanted[port], partitions)) for port, each in enumerate(senders)
+            ]
             ports = [Port(each._plan, self._node_shapes[each._plan], idle_progress(each)) for each in inputs]
         return StageUntil(
             feed,
@@ -116,9 +118,8 @@ class _Cutter(Cutter):
         return (Spread.ANYWHERE,) if isinstance(node, HoldEnds) else placements(node, self._node_shapes.__getitem__)
 
     def _result_schema(self) -> pa.Schema:
-        shape = self._node_shapes[self._prepared].visible
-        state = [(STATE, pa.binary())] if self._hands_over else []
-        return pa.schema([("_start", shape.clock.type), ("_end", shape.clock.type), *shape.schema, *state])
+        schema = history_schema(self._node_shapes[self._prepared])
+        return schema.append(pa.field(STATE, pa.binary())) if self._hands_over else schema
 
 
 def _in_utc(shape: Shape) -> Shape:

@@ -6,8 +6,6 @@ stage moves time on by the starts that it reads, but never beyond that CTI, so i
     blocks of a bucket    progress of each sender | tables | events, by start | states, which are passed on
 """
 
-import itertools
-import operator
 import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,7 +15,7 @@ import pyarrow as pa
 from temporal.hosting import packing, shuffle
 from temporal.hosting.backfill.ingress import IngressUntil
 from temporal.hosting.backfill.stages import STATE, StageUntil
-from temporal.hosting.running import numberings, run_stage, runs_of, widened
+from temporal.hosting.running import StageRun, new_run, numberings
 from temporal.model.batch import Batch, Progress
 from temporal.model.changes import history_table
 from temporal.model.time import BEGINNING, INFINITY, moved
@@ -28,48 +26,30 @@ from temporal.runtime.checkpoint import container
 from temporal.runtime.checkpoint.operator_states import save_vertex
 from temporal.runtime.graph import Flow, Flows, Graph, Vertex
 from temporal.runtime.ingress.data import CHUNK_ROWS
-from temporal.runtime.planner import MAX_WINDOWS, Planner
+from temporal.runtime.planner import Planner
 from temporal.runtime.running import OnReject
 
-Block = dict[str, Any]
-
-_ROW_BITS = 33
-"""A partition numbers its rows from its own number shifted by this."""
-_PROGRESS = struct.Struct("<qq")
-"""A sender's CTI and horizon, as the `events` of the blocks that come first."""
+_CTI = struct.Struct("<q")
+"""A sender's CTI, as the `events` of the blocks that have its horizon."""
 
 
-@run_stage.register
-def _run(
-    stage: StageUntil,
-    data: Iterable[pa.RecordBatch],
-    *,
-    partition: int = 0,
-    on_reject: OnReject = None,
-    optimize: bool = True,
-    max_windows: int | None = None,
-) -> Iterator[pa.RecordBatch]:
-    planner = Planner(optimize, MAX_WINDOWS if max_windows is None else max_windows)
-    if stage.source:
-        for rows in runs_of(widened(data, stage.source.schema), stage):
-            run = _Partition(stage, planner, partition)
-            yield from run.output(run.read_rows(rows, on_reject))
-        return
-    blocks = (block for batch in data for block in batch.to_pylist())
-    for number, bucket in itertools.groupby(blocks, operator.itemgetter("bucket")):
-        run = _Partition(stage, planner, number)
-        yield from run.output(run.read_blocks(bucket))
+@new_run.register
+def _new_run(stage: StageUntil, number: int, on_reject: OnReject, *, optimize: bool, max_windows: int) -> StageRun:
+    return _RunUntil(stage, Planner(optimize, max_windows), number, on_reject)
 
 
 def idle_progress(stage: StageUntil) -> Progress:
     """Where a stage ends if it has no rows. It raises if `until` does not fit a source's clock."""
-    run = _Partition(stage, Planner(), 0)
-    list(run.read_rows([], None) if stage.source else run.read_blocks([]))
+    run = _RunUntil(stage, Planner(), 0, None)
+    list(run.read_rows([], 0) if stage.source else run.read_blocks([]))
     return run.last.progress
 
 
-class _Partition:
-    def __init__(self, stage: StageUntil, planner: Planner, number: int) -> None:
+class _RunUntil:
+    """A `StageRun` over the very nodes that one engine would run, so that its states fit that engine."""
+
+    def __init__(self, stage: StageUntil, planner: Planner, number: int, on_reject: OnReject) -> None:
+        self._on_reject, self.rows_read = on_reject, 0
         self._stage, self._number, self._graph = stage, number, Graph(planner, 0)
         self._taps = [Vertex(port.node, str(port.node), port.shape) for port in stage._ports]
         self._vertices: dict[Node | None, Vertex] = {tap.node: tap for tap in self._taps}
@@ -89,26 +69,27 @@ class _Partition:
         self._sources: dict[str, Any] = {}
         self._received_states: list[bytes] = []
 
-    def read_rows(self, data: Iterable[pa.RecordBatch], on_reject: OnReject) -> Iterator[Batch]:
+    def read_rows(self, batches: Iterable[pa.RecordBatch], first_number: int) -> Iterator[Batch]:
         stage, ((source, shape, _),) = self._stage, self._stage._ports
         assert stage.source is not None
         assert isinstance(source, Source)
         for numbering in numberings(self._graph):
-            numbering.next_number = self._number << _ROW_BITS
+            numbering.next_number = first_number
         ingress = IngressUntil(source, shape, stage._until, hands_over=stage._hands_over)
-        for push in ingress.pushes(stage.source.schema, data, on_reject):
+        for push in ingress.pushes(stage.source.schema, batches, self._on_reject):
             yield from self._step([(push.batches, push.progress)])
+        self.rows_read = ingress.counts["events_in"]
         if source in stage._saves:
             self._sources[source.name] = ingress.save()
 
-    def read_blocks(self, blocks: Iterable[Block]) -> Iterator[Batch]:
-        told: list[list[tuple[int, int]]] = [[] for _ in self._taps]
+    def read_blocks(self, blocks: Iterable[shuffle.Block]) -> Iterator[Batch]:
+        reported: list[list[tuple[int, int]]] = [[] for _ in self._taps]
         events: list[list[Batch]] = [[] for _ in self._taps]
         size = packing.SizeCounter()
 
         def step(cti: int) -> Iterator[Batch]:
             flows = []
-            for port, own, batches in zip(self._stage._ports, told, events, strict=True):
+            for port, own, batches in zip(self._stage._ports, reported, events, strict=True):
                 ctis, horizons = zip(*own or [port.idle[:2]], strict=True)
                 # The watermark lags, so that no scan works ahead: a task that is run again must send the same.
                 progress = Progress(least := min(cti, *ctis), max(horizons), moved(least, -1))
@@ -118,7 +99,7 @@ class _Partition:
 
         for block in blocks:
             if block["sequence"] == shuffle.HORIZON_SEQUENCE:
-                told[block["port"]].append(_PROGRESS.unpack(block["events"]))
+                reported[block["port"]].append((*_CTI.unpack(block["events"]), block["horizon"]))
             elif block["sequence"] == INFINITY:
                 self._received_states.append(block["events"])
             else:
@@ -128,20 +109,17 @@ class _Partition:
                     yield from step(block["sequence"])
         yield from step(INFINITY)
 
-    def output(self, settled: Iterable[Batch]) -> Iterator[pa.RecordBatch]:
-        stage, route = self._stage, self._stage._route
-        for events in packing.gathered(itertools.chain(settled, self._released(INFINITY))):
-            if route:
-                yield from packing.bounded(shuffle.event_blocks(events, route))
-            else:
-                rows = history_table(events, self.last.shape)
-                rows = rows.append_column(STATE, pa.nulls(len(rows), pa.binary())) if stage._hands_over else rows
-                for batch in rows.to_batches():
-                    yield from packing.bounded(batch)
+    def last_events(self) -> Iterator[Batch]:
+        return self._released(INFINITY)
+
+    def history(self, events: Batch) -> pa.Table:
+        rows = history_table(events, self.last.shape)
+        return rows.append_column(STATE, pa.nulls(len(rows), pa.binary())) if self._stage._hands_over else rows
+
+    def trailer(self) -> Iterator[pa.RecordBatch]:
+        stage, route, progress = self._stage, self._stage._route, self.last.progress
         if route:
-            progress = _PROGRESS.pack(self.last.progress.cti, self.last.progress.horizon)
-            sent = {"sequence": shuffle.HORIZON_SEQUENCE, "port": route.port, "events": progress}
-            yield pa.RecordBatch.from_pylist([sent | {"bucket": n} for n in range(route.buckets)], stage.schema)
+            yield shuffle.horizon_blocks(progress.horizon, route, _CTI.pack(progress.cti))
         for state in [*self._received_states, *([self._state()] if stage._saves else [])]:
             row = {"bucket": self._number % route.buckets, "sequence": INFINITY, "events": state} if route else {}
             yield pa.RecordBatch.from_pylist([row or {STATE: state}], stage.schema)

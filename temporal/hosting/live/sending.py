@@ -11,7 +11,7 @@ from temporal.hosting.live.backlog import FileCounter, Position
 from temporal.hosting.live.bucket_ingress import KINDS, progress_samples
 from temporal.hosting.live.messages import Sender
 from temporal.hosting.live.stages import KIND, Stage
-from temporal.hosting.running import widened
+from temporal.hosting.running import with_all_columns
 from temporal.hosting.stages import sources_by_port
 from temporal.model import columns
 from temporal.model.batch import Batch, Progress
@@ -46,7 +46,7 @@ def address(
     def events() -> Iterator[Batch]:
         nonlocal cti, finite_cti, rows
         assert stage.source is not None
-        for batch in widened(map(counted, data) if backlog else data, stage.source.schema):
+        for batch in with_all_columns(map(counted, data) if backlog else data, stage.source.schema):
             try:
                 arrivals, ctis = _decoded(decoder, batch)
             except DataError as error:
