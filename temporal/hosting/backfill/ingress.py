@@ -10,7 +10,7 @@ from temporal.model.batch import Batch, Shape
 from temporal.model.time import BEGINNING
 from temporal.operators.base import Saved, save_batch
 from temporal.query.nodes import Source
-from temporal.runtime.ingress.decoder import INSERT, Arrivals
+from temporal.runtime.ingress.arrivals import INSERT, Arrivals
 from temporal.runtime.ingress.live_events import LiveEvents
 from temporal.runtime.ingress.push import Push
 from temporal.runtime.ingress.screening import WatermarkState

@@ -20,7 +20,7 @@ from temporal.model.time import BEGINNING, Clock, moved
 from temporal.operators.base import Saved
 from temporal.operators.state.keys import identities
 from temporal.query.nodes import Source
-from temporal.runtime.ingress.decoder import RETRACT, Arrivals
+from temporal.runtime.ingress.arrivals import RETRACT, Arrivals
 from temporal.runtime.ingress.live_events import has_ids
 from temporal.runtime.ingress.push import Push
 from temporal.runtime.ingress.screening import LATE, NO_LATENESS, UNMATCHED, Screened, WatermarkState

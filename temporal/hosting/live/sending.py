@@ -18,7 +18,8 @@ from temporal.model.batch import Batch, Progress
 from temporal.model.columns import SEQUENCE
 from temporal.model.errors import DataError
 from temporal.model.time import BEGINNING, INFINITY, Clock
-from temporal.runtime.ingress.decoder import CTI, Arrivals, Decoder
+from temporal.runtime.ingress.arrivals import CTI, Arrivals
+from temporal.runtime.ingress.decoder import Decoder
 from temporal.runtime.ingress.decoders import decoder_of
 
 

@@ -15,7 +15,8 @@ from temporal.model.errors import DataError, QueryError
 from temporal.model.fingerprints import fingerprint
 from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.query.nodes import Source
-from temporal.runtime.ingress.decoder import CTI, INSERT, Arrivals, Decoder
+from temporal.runtime.ingress.arrivals import CTI, INSERT, Arrivals
+from temporal.runtime.ingress.decoder import Decoder
 
 
 class Excerpt:

@@ -19,8 +19,8 @@ from temporal.model.compiled import Bools, grown
 from temporal.model.errors import DataError, TemporalError
 from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.query.nodes import Source
+from temporal.runtime.ingress.arrivals import Arrivals
 from temporal.runtime.ingress.data import chunks
-from temporal.runtime.ingress.decoder import Arrivals
 from temporal.runtime.ingress.push import Push
 from temporal.runtime.ingress.refills import with_owned_items
 from temporal.runtime.ingress.rejections import as_they_came

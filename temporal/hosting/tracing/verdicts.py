@@ -9,7 +9,7 @@ import pyarrow as pa
 from temporal.model.batch import Progress
 from temporal.model.time import INFINITY, NANOSECONDS, Clock
 from temporal.query.nodes import Source
-from temporal.runtime.ingress.decoder import INSERT, RETRACT, Arrivals
+from temporal.runtime.ingress.arrivals import INSERT, RETRACT, Arrivals
 from temporal.runtime.ingress.screening import ADJUSTED, LATE, REJECTIONS
 
 _SPOKEN_UNITS = {"d": 86_400, "h": 3_600, "min": 60}

@@ -8,22 +8,19 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import attrs
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from temporal.model import columns
 from temporal.model.batch import Batch, Shape
 from temporal.model.casts import wider_type
-from temporal.model.changes import KINDS, Cancel, Cti, Insert, Retract
 from temporal.model.columns import HIDDEN, RESERVED, SEQUENCE, Columns
-from temporal.model.compiled import Bools, Bytes, Ints, kernel
+from temporal.model.compiled import Ints
 from temporal.model.errors import DataError, TemporalError
-from temporal.model.fingerprints import word_at
-from temporal.model.time import BEGINNING, INFINITY, Clock
+from temporal.model.time import Clock
 from temporal.query.nodes import Source
 from temporal.runtime.categories import marked
+from temporal.runtime.ingress.arrivals import NO_COLUMNS, Arrivals
 from temporal.runtime.ingress.bare_dates import bare_dates
 from temporal.runtime.ingress.conform import column_from_values, columns_from_rows, conformed
 from temporal.runtime.ingress.data import Chunk
@@ -31,80 +28,6 @@ from temporal.runtime.ingress.demand import Demand, respelled
 from temporal.runtime.ingress.time_of_day import at_time_of_day
 from temporal.runtime.ingress.times import TimeReader
 from udm.errors import suggest
-
-INSERT, RETRACT, CTI, CANCEL, WITHDRAW, CLOSE = range(6)
-"""The last two are rows from the other side of a backfill's cut, which are not counted and may match nothing.
-
-`WITHDRAW` deletes its id's event if that has not begun, and `CLOSE` ends it if it has begun and is open.
-"""
-_NO_COLUMNS: Columns = {}
-_ITEM_KINDS = {Insert: INSERT, Retract: RETRACT, Cti: CTI, Cancel: CANCEL}
-_KIND_WORDS = tuple(int.from_bytes(kind.encode(), "little") | len(kind) << 56 for kind in KINDS)
-
-
-@attrs.define(eq=False)
-class Arrivals:
-    """Rows as they came, not yet checked. A null time is `INFINITY`.
-
-    On a source that retracts, `kinds` tells each row's kind. Then `rows.was` is the end that a row names,
-    and `rows.end` the new end of a retraction.
-    """
-
-    rows: Batch
-    kinds: Ints | None = None
-    unfitted: Columns = _NO_COLUMNS
-    """Columns that no query reads and that are null in `rows`, as they came, for the report of a rejected row."""
-    numbers: Ints | None = None
-    """Each row's place in its feed, if a debugger follows the rows."""
-
-    @property
-    def is_event(self) -> Bools:
-        """Which rows insert a possible event."""
-        start, is_insert = self.rows.start, True if self.kinds is None else self.kinds == INSERT
-        end = self.rows.end if self.kinds is None else self.rows.was
-        return (start > BEGINNING) & (start < INFINITY - 1) & (end > start) & is_insert
-
-    def take(self, rows: Ints) -> "Arrivals":
-        kinds, numbers = (None if each is None else each[rows] for each in (self.kinds, self.numbers))
-        return Arrivals(self.rows.take(rows), kinds, columns.take(self.unfitted, rows), numbers)
-
-    def on_one_side(self, time: int, *, before: bool, moves_events: bool = False) -> "Arrivals":
-        """The changes whose sync time is before `time`, without CTIs, or the rest. Both have those with no time.
-
-        Both have the cancels too, whose events may lie on either side. Where an insert `moves_events`, one on the
-        other side may still take an event out of this side, or end it.
-        """
-        sync, kinds, is_cti = self.rows.start, self.kinds, np.zeros(len(self.rows), np.bool_)
-        if kinds is not None:
-            sync, is_cti = np.where(kinds == RETRACT, self.rows.sync, sync), kinds == CTI
-            is_quiet = (kinds == CANCEL) & (before | (sync < time))
-            is_across = self.is_event & ((sync < time) != before) & moves_events
-            kinds = np.where(is_quiet, WITHDRAW, np.where(is_across, WITHDRAW if before else CLOSE, kinds))
-            sync = np.where(kinds >= WITHDRAW, INFINITY, sync)
-        keep = np.where(is_cti, not before, ((sync < time) == before) | (sync == INFINITY))
-        arrivals = attrs.evolve(self, kinds=kinds)
-        return arrivals if keep.all() else arrivals.take(np.flatnonzero(keep))
-
-    def recast(self, schema: pa.Schema) -> "Arrivals":
-        return attrs.evolve(self, rows=self.rows.recast(schema))
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["Arrivals"]) -> "Arrivals":
-        if len(parts) == 1:
-            return parts[0]
-        # What came before the first events could not settle the payload's columns.
-        schema = columns.schema_of(parts[-1].rows.payload)
-        batches = [_padded(part.rows, schema) for part in parts]
-        kinds = [part.kinds for part in parts if part.kinds is not None]
-        numbers = [part.numbers for part in parts if part.numbers is not None]
-        unfitted = [part.unfitted for part in parts]
-        is_alike = len(set(map(columns.schema_of, unfitted))) == 1
-        return cls(
-            Batch.concatenate(batches),
-            np.concatenate(kinds) if kinds else None,
-            columns.concatenate(unfitted) if is_alike else {},
-            np.concatenate(numbers) if numbers else None,
-        )
 
 
 class Decoder:
@@ -176,12 +99,9 @@ class Decoder:
             ) from error
 
     def time(self, value: Any) -> int:
-        return int(self._ticks(["the CTI"], {"the CTI": _cti_time(value)})[0][0])
+        return int(self._ticks(["the CTI"], {"the CTI": cti_column(value)})[0][0])
 
     def decode(self, chunk: Chunk) -> Arrivals:
-        if self.source.kind == "changes":
-            kinds, given = self._from_items(chunk) if isinstance(chunk, list) else self._from_table(chunk)
-            return self._changes(kinds, given)
         return self._from_rows(self._row_columns(chunk))
 
     def _row_columns(self, chunk: Chunk) -> Columns:
@@ -268,7 +188,7 @@ class Decoder:
             self.schema = self._inferred(given)
         if self.schema is not self._types[0]:  # Arrow makes new objects whenever it is asked for a schema's parts
             self._types = self.schema, dict(zip(self.schema.names, self.schema.types, strict=True))
-        payload, unfitted = {}, _NO_COLUMNS
+        payload, unfitted = {}, NO_COLUMNS
         for name, kind in self._types[1].items():
             if name in RESERVED:
                 continue
@@ -331,71 +251,6 @@ class Decoder:
         fallback = self.clock.timezone if self.clock and follows_clock else None
         return getattr(column.type, "tz", None) or fallback
 
-    def _from_items(self, items: list[Any]) -> tuple[Ints, Columns]:
-        kinds = np.array([_ITEM_KINDS.get(type(item), -1) for item in items])
-        if (kinds < 0).all() and "_start" in items[0]:
-            lacking = {field.name: pa.nulls(len(items)) for field in self._expected or ()}
-            return self._from_table(pa.record_batch(lacking | columns_from_rows(items, None)))
-        if (kinds < 0).any():
-            raise DataError(
-                "a changes source takes Insert, Retract, Cancel and Cti items. Rows go to tp.points or tp.upserts"
-            )
-        for item in items:
-            if type(item) is Cti and type(item.time) is not int:
-                _cti_time(item.time)
-        times = {
-            "_start": [item.time if type(item) is Cti else getattr(item, "start", None) for item in items],
-            "_end": [getattr(item, "end", None) for item in items],
-            "_new_end": [getattr(item, "new_end", None) for item in items],
-        }
-        payloads = [getattr(item, "payload", {}) for item in items]
-        if not all(issubclass(kind, Mapping) for kind in set(map(type, payloads))):
-            raise DataError("an event's payload must be a dict of its columns")
-        given = self._columns(payloads)
-        for name in given.keys() & RESERVED:
-            raise DataError(f"the column name {name!r} is the engine's own. Rename it")
-        return kinds, given | {name: column_from_values(name, values) for name, values in times.items()}
-
-    def _from_table(self, table: pa.RecordBatch) -> tuple[Ints, Columns]:
-        given = self._columns(table)
-        require(["_start", "_end"], given)
-        given.setdefault("_new_end", pa.nulls(table.num_rows))
-        if "_kind" not in given:  # a CHT
-            return np.full(table.num_rows, INSERT), given
-        names = conformed("_kind", given.pop("_kind"), pa.string(), declared=True)
-        text = np.frombuffer(names.buffers()[2] or b"", np.uint8)
-        kinds = _kind_numbers(columns.raw_values(names, np.int32, extra=1).astype(np.int64), text)
-        if names.null_count or kinds.min(initial=0) < 0:
-            row = int(((kinds < 0) | ~columns.validity(names)).argmax())
-            raise DataError(f"row {row} has the _kind {names[row].as_py()!r}, which is none of {', '.join(KINDS)}")
-        return kinds, given
-
-    def _changes(self, kinds: Ints, given: Columns) -> Arrivals:
-        start, end, new_end = self._ticks(RESERVED[1:], given)
-        given = {name: column for name, column in given.items() if name not in RESERVED[1:]}
-        if self.schema is None and len(kinds) and (kinds == CTI).all():
-            return Arrivals(Batch(start, new_end, end, {}), kinds)
-        if not self.source.ids and CANCEL in kinds:
-            raise DataError("a cancel names its event by an id. Give the source id=, or retract the event to its start")
-        has_ids = bool(self.source.ids) and given.keys() >= set(self.source.ids)
-        if self._expected is None and has_ids and len(kinds) and (kinds != INSERT).all():
-            return Arrivals(Batch(start, new_end, end, given), kinds)  # these name only their ids
-        if self.schema is not None and has_ids and not np.count_nonzero(kinds == INSERT):
-            given = {field.name: pa.nulls(len(kinds)) for field in self.schema} | given
-        return self._arrivals(start, new_end, end, given, kinds)
-
-
-@kernel
-def _kind_numbers(bounds: Ints, text: Bytes) -> Ints:
-    """The place of each text in `KINDS`, or -1. Each kind fits in one word together with its length."""
-    kinds = np.empty(len(bounds) - 1, np.int64)
-    for row in range(len(kinds)):
-        first, stop = bounds[row], bounds[row + 1]
-        word = word_at(text, first, min(stop, first + 7)) | min(stop - first, 8) << 56
-        number = (word == _KIND_WORDS[0]) + 2 * (word == _KIND_WORDS[1]) + 3 * (word == _KIND_WORDS[2])
-        kinds[row] = number + 4 * (word == _KIND_WORDS[3]) - 1
-    return kinds
-
 
 def _declared_schema(source: Source) -> pa.Schema | None:
     """A time column that is declared as `datetime` has the source's resolution."""
@@ -407,19 +262,12 @@ def _declared_schema(source: Source) -> pa.Schema | None:
     return pa.schema([field.with_type(kind) if field.name in finer else field for field in source.schema])
 
 
-def _cti_time(value: Any) -> pa.Array:
+def cti_column(value: Any) -> pa.Array:
     """NaN and NaT, such as the maximum of an empty frame, must not pass for the end of time."""
     time = column_from_values("the CTI", [value])
     if value is not None and pc.is_null(time, nan_is_null=True).true_count:
         raise DataError(f"the CTI is {value!r}, which is no time. Only None ends a source")
     return time
-
-
-def _padded(rows: Batch, schema: pa.Schema) -> Batch:
-    if columns.schema_of(rows.payload) == schema:
-        return rows
-    fitting = {name: column for name, column in rows.payload.items() if pa.field(name, column.type) in schema}
-    return rows.with_payload({f.name: fitting.get(f.name, pa.nulls(len(rows), f.type)) for f in schema})
 
 
 def _named_columns(table: pa.RecordBatch) -> Columns:

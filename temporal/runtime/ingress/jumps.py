@@ -6,7 +6,7 @@ import numpy as np
 
 from temporal.model.compiled import Bools, Ints, kernel
 from temporal.model.time import BEGINNING
-from temporal.runtime.ingress.decoder import Arrivals
+from temporal.runtime.ingress.arrivals import Arrivals
 from temporal.runtime.ingress.strays import CONFIRMATIONS
 
 

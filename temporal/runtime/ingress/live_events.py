@@ -29,7 +29,7 @@ from temporal.operators.state.frontier import SWEEP_FROM, Frontier
 from temporal.operators.state.keys import identities
 from temporal.operators.state.saving import payload_chunks
 from temporal.query.nodes import Source
-from temporal.runtime.ingress.decoder import Arrivals
+from temporal.runtime.ingress.arrivals import Arrivals
 from temporal.runtime.ingress.replay import BORN, FORGETS, NAMED_START, START, WIDTH, replay
 from temporal.runtime.ingress.screening import (
     NO_OWN_CTIS,

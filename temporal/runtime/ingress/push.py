@@ -9,7 +9,8 @@ from temporal.model.batch import Batch, Progress
 from temporal.model.compiled import Bytes, Ints
 from temporal.model.time import BEGINNING, Clock
 from temporal.query.nodes import Source
-from temporal.runtime.ingress.decoder import Arrivals, Decoder
+from temporal.runtime.ingress.arrivals import Arrivals
+from temporal.runtime.ingress.decoder import Decoder
 from temporal.runtime.ingress.live_events import LiveEvents
 from temporal.runtime.ingress.own_ctis import OwnCtis
 from temporal.runtime.ingress.partitions import Partitions

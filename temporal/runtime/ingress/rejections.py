@@ -13,7 +13,7 @@ from temporal.model.errors import DataError, LateError
 from temporal.model.ownership import owned
 from temporal.model.time import Clock
 from temporal.query.nodes import Source
-from temporal.runtime.ingress.decoder import Arrivals
+from temporal.runtime.ingress.arrivals import Arrivals
 from temporal.runtime.ingress.screening import JUMP, REJECTIONS
 
 _REFUSALS = {

@@ -29,7 +29,7 @@ from temporal.operators.state.event_log import (
     relink,
     spread,
 )
-from temporal.runtime.ingress.decoder import CANCEL, CLOSE, CTI, INSERT, RETRACT, WITHDRAW
+from temporal.runtime.ingress.arrivals import CANCEL, CLOSE, CTI, INSERT, RETRACT, WITHDRAW
 from temporal.runtime.ingress.screening import (
     ADJUSTED,
     BACKWARDS,

@@ -7,7 +7,7 @@ from temporal.model.compiled import Bytes, Ints, MutableInts, kernel
 from temporal.model.difference import row_hashes
 from temporal.model.interner import Interner
 from temporal.model.time import BEGINNING, INFINITY
-from temporal.runtime.ingress.decoder import INSERT, RETRACT, Arrivals
+from temporal.runtime.ingress.arrivals import INSERT, RETRACT, Arrivals
 from temporal.runtime.ingress.screening import BACKWARDS, EMPTY, NO_TIME, UNMATCHED, Screened
 
 

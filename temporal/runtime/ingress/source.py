@@ -18,8 +18,8 @@ from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.operators.state.searches import saturating_add
 from temporal.query.nodes import Source
+from temporal.runtime.ingress.arrivals import CANCEL, CTI, INSERT, RETRACT, WITHDRAW, Arrivals
 from temporal.runtime.ingress.data import Chunk, chunks
-from temporal.runtime.ingress.decoder import CANCEL, CTI, INSERT, RETRACT, WITHDRAW, Arrivals
 from temporal.runtime.ingress.decoders import decoder_of
 from temporal.runtime.ingress.demand import Demand
 from temporal.runtime.ingress.jumps import sort_out_jumps

@@ -7,8 +7,9 @@ import numpy as np
 from temporal.model.errors import DataError
 from temporal.model.time import BEGINNING, INFINITY, Clock
 from temporal.query.nodes import Source
+from temporal.runtime.ingress.arrivals import Arrivals
 from temporal.runtime.ingress.data import Chunk
-from temporal.runtime.ingress.decoder import Arrivals, Decoder
+from temporal.runtime.ingress.decoder import Decoder
 from temporal.runtime.ingress.demand import Demand
 
 

@@ -13,9 +13,10 @@ from temporal.model.time import INFINITY, Clock
 from temporal.operators.spans.evaluation import predicate
 from temporal.operators.state.searches import saturating_add
 from temporal.query.nodes import Source
+from temporal.runtime.ingress.arrivals import CANCEL, INSERT, Arrivals
 from temporal.runtime.ingress.conform import conformed
 from temporal.runtime.ingress.data import Chunk
-from temporal.runtime.ingress.decoder import CANCEL, INSERT, Arrivals, Decoder, require
+from temporal.runtime.ingress.decoder import Decoder, require
 from temporal.runtime.ingress.demand import Demand
 from udm.errors import suggest
 
