@@ -23,6 +23,7 @@ from temporal.query.nodes import Source
 from temporal.runtime.ingress.arrivals import RETRACT, Arrivals
 from temporal.runtime.ingress.live_events import has_ids
 from temporal.runtime.ingress.push import Push
+from temporal.runtime.ingress.screener import Screener
 from temporal.runtime.ingress.screening import LATE, NO_LATENESS, UNMATCHED, Screened, WatermarkState
 from temporal.runtime.ingress.source import Ingress
 from temporal.runtime.ingress.strays import Plausibility
@@ -47,25 +48,45 @@ def progress_samples(arrivals: Arrivals, source: Source, clock: Clock) -> Batch:
     return points.with_payload(points.payload | {_ROWS: pa.array(np.concatenate([sizes - sizes // 2, sizes // 2]))})
 
 
+class _BucketScreener(Screener):
+    """Judges rows by the CTI from before their micro-batch, and leaves the time where it is."""
+
+    admitted: list[Batch]
+    """Under `max_jump`, the progress samples of the rows that have not jumped."""
+
+    def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
+        if self.source.max_jump is not None:
+            self.admitted = [progress_samples(arrivals, self.source, push.decoder.clock or Clock())]
+        return self.judge_by_kind(push, arrivals, WatermarkState(push.progress.cti, push.greatest_start), number)
+
+
 class BucketIngress(Ingress):
-    _files_read = Position()
+    _screener: _BucketScreener
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._screener = _BucketScreener(source, self.decoder.clock, whole_history=False)
+        self._files_read = Position()
 
     def prepare_messages(self, messages: Sequence[Message], number: int) -> Push:
         push, told = self._begin(), [message for message in messages if message["is_progress"]]
-        self._admitted: list[Batch] = []
+        self._screener.admitted = []
         if parts := [self._arrivals(each["events"]) for each in messages if not each["is_progress"]]:
-            self._screen(push, self._in_matching_order(Arrivals.concatenate(parts), number), number, backfill=False)
+            self._screener.screen(
+                push, self._in_matching_order(Arrivals.concatenate(parts), number), number, backfill=False
+            )
         # A row that has jumped must not move time, and only this bucket knows which have.
-        ahead = [packing.unpacked(each["events"]) for each in told] if self.source.max_jump is None else self._admitted
+        samples = (packing.unpacked(each["events"]) for each in told)
+        ahead = list(samples) if self.source.max_jump is None else self._screener.admitted
         own_ctis = push.own_ctis
         cti = self._follow(push, Batch.concatenate(ahead)) if any(map(len, ahead)) else BEGINNING
-        lateness = self._pace(push.decoder.clock).lateness
+        lateness = self._screener.options(push.decoder.clock).lateness
         if lateness != NO_LATENESS and self.source.progress_by is None:  # a backlog need not end with its latest rows
             cti = moved(push.front.time, -lateness)
         self._files_read, is_history = FileCounter.after(self._files_read, (each["files"] for each in told))
         push.own_ctis = own_ctis if is_history else push.own_ctis
-        self._advance(push, BEGINNING if is_history else cti)
-        self._advance(push, max(each["cti"] for each in told), max(each["horizon"] for each in told))
+        self._screener.advance(push, BEGINNING if is_history else cti)
+        self._screener.advance(push, max(each["cti"] for each in told), max(each["horizon"] for each in told))
         return push
 
     def save(self) -> Saved:
@@ -75,16 +96,11 @@ class BucketIngress(Ingress):
         super().load(saved)
         self._files_read = Position(*saved.get("files_read", ()))
 
-    def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
-        if self.source.max_jump is not None:
-            self._admitted = [progress_samples(arrivals, self.source, push.decoder.clock or Clock())]
-        return self._by_kind(push, arrivals, WatermarkState(push.progress.cti, push.greatest_start), number)
-
     def _follow(self, push: Push, ahead: Batch) -> int:
         """The CTI that `lateness` gives after these progress samples."""
         ahead = ahead.take(np.argsort(ahead.start))
         push.greatest_start = max(push.greatest_start, int(ahead.start[-1]))
-        return self._follow_unordered(push, ahead, columns.order_codes(ahead.payload[_ROWS]))
+        return self._screener.follow_unordered(push, ahead, columns.order_codes(ahead.payload[_ROWS]))
 
     def _arrivals(self, data: bytes) -> Arrivals:
         rows, shape = packing.unpacked(data), self.decoder.shape
@@ -99,7 +115,7 @@ class BucketIngress(Ingress):
             return arrivals
         failures = len(arrivals.rows) + 1
         while True:
-            verdicts = self._by_kind(
+            verdicts = self._screener.judge_by_kind(
                 self._begin(), arrivals, WatermarkState(self.progress.cti, BEGINNING), number
             ).verdicts
             if verdicts is None:

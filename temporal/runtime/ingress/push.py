@@ -23,7 +23,7 @@ from temporal.runtime.ingress.strays import Front, Plausibility
 NO_COUNTS = dict.fromkeys(("events_in", "events_out", "retractions", "rejected", "late", "invalid", "adjusted"), 0)
 
 
-class Pace(NamedTuple):
+class ProgressOptions(NamedTuple):
     """The options that move a source's time on, in ticks. One that does not apply is `NO_LATENESS`."""
 
     lateness: int = NO_LATENESS
@@ -32,7 +32,7 @@ class Pace(NamedTuple):
     plausibility: Plausibility | None = None
 
     @classmethod
-    def of(cls, source: Source, clock: Clock | None, *, whole_history: bool) -> "Pace":
+    def of(cls, source: Source, clock: Clock | None, *, whole_history: bool) -> "ProgressOptions":
         if clock is None:
             return cls()
         options = {"lateness": source.lateness, "idle": source.idle, "max_jump": source.max_jump}

@@ -1,6 +1,5 @@
 """One named source of an engine. A push is first prepared, which changes nothing, and then committed."""
 
-import functools
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
@@ -9,35 +8,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from temporal.model import columns
-from temporal.model.batch import Batch, Progress, Shape
+from temporal.model.batch import Batch, Progress
 from temporal.model.changes import Cti
-from temporal.model.compiled import NO_INTS, Bools, Bytes, Ints
-from temporal.model.errors import DataError, TemporalWarning
+from temporal.model.compiled import Bools
+from temporal.model.errors import TemporalWarning
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 from temporal.operators.base import Saved, load_batch, save_batch
-from temporal.operators.state.searches import saturating_add
 from temporal.query.nodes import Source
-from temporal.runtime.ingress.arrivals import CANCEL, CTI, INSERT, RETRACT, WITHDRAW, Arrivals
+from temporal.runtime.ingress.arrivals import INSERT, Arrivals
 from temporal.runtime.ingress.data import Chunk, chunks
 from temporal.runtime.ingress.decoders import decoder_of
 from temporal.runtime.ingress.demand import Demand
-from temporal.runtime.ingress.jumps import sort_out_jumps
-from temporal.runtime.ingress.live_events import LiveEvents, has_ids
+from temporal.runtime.ingress.live_events import LiveEvents
 from temporal.runtime.ingress.own_ctis import OwnCtis
 from temporal.runtime.ingress.partitions import Partitions
-from temporal.runtime.ingress.push import NO_COUNTS, Pace, Push
-from temporal.runtime.ingress.rejections import Rejected, rejections
+from temporal.runtime.ingress.push import NO_COUNTS, Push
+from temporal.runtime.ingress.rejections import Rejected
+from temporal.runtime.ingress.screener import Screener, read_for
 from temporal.runtime.ingress.screening import (
-    ADJUSTED,
-    JUMP,
     NO_LATENESS,
-    Screened,
-    StartSummary,
-    WatermarkState,
-    screen_rows,
 )
-from temporal.runtime.ingress.signed import screen_signed
 from temporal.runtime.ingress.strays import Front
 from temporal.runtime.late_start import Missed
 
@@ -55,8 +45,7 @@ class Ingress:
         self._own_ctis: OwnCtis | None = None
         self._held: Arrivals | None = None
         self._history_ends = BEGINNING
-        self._paced_by = clock = self.decoder.clock
-        self._known_pace = Pace.of(source, clock, whole_history=whole_history)
+        self._screener = Screener(source, self.decoder.clock, whole_history=whole_history)
 
     @property
     def so_far(self) -> Missed:
@@ -93,31 +82,34 @@ class Ingress:
         """Takes the changes before a time, in any order, and leaves the CTI where it is."""
         push = self._begin()
         parts: list[Arrivals | int] = [part for part in self._decoded(push, data) if isinstance(part, Arrivals)]
-        push.history_ends, push.is_history = max(push.history_ends, self._reading(push.decoder.time, before)), True
+        push.history_ends, push.is_history = (
+            max(push.history_ends, read_for(self.source, push.decoder.time, before)),
+            True,
+        )
         return self._taking(push, parts, number, backfill=True)
 
     def prepare_end_of_history(self, time: Any) -> Push:
         push = self.prepare_advance(time)
-        push.history_ends = max(push.history_ends, self._reading(push.decoder.time, time))
+        push.history_ends = max(push.history_ends, read_for(self.source, push.decoder.time, time))
         return push
 
     def prepare_horizon(self, horizon: int) -> Push:
         push = self._begin()
-        self._advance(push, BEGINNING, horizon)
+        self._screener.advance(push, BEGINNING, horizon)
         return push
 
     def prepare_advance(self, time: Any) -> Push:
         push = self._begin()
-        self._advance(push, INFINITY if time is None else self._reading(push.decoder.time, time))
+        self._screener.advance(push, INFINITY if time is None else read_for(self.source, push.decoder.time, time))
         return push
 
     def prepare_partitions(self, values: pa.Array, is_backlogged: Bools) -> Push:
         """Takes a host's word on which partitions there are. One that is no longer backlogged may be idle at once."""
-        push, pace = self._begin(), self._pace(self.decoder.clock)
-        push.partitions = Partitions.listed(push.partitions, values, is_backlogged, pace.idle)
-        if pace.lateness != NO_LATENESS:
-            push.partitions, cti = push.partitions.without_idle(pace.lateness, pace.idle)
-            self._advance(push, cti)
+        push, options = self._begin(), self._screener.options(self.decoder.clock)
+        push.partitions = Partitions.listed(push.partitions, values, is_backlogged, options.idle)
+        if options.lateness != NO_LATENESS:
+            push.partitions, cti = push.partitions.without_idle(options.lateness, options.idle)
+            self._screener.advance(push, cti)
         return push
 
     def report(self, push: Push, on_reject: Callable[[Rejected], object] | None) -> None:
@@ -218,9 +210,9 @@ class Ingress:
         parts: list[Arrivals | int] = []
         for chunk in self._split_at_ctis(data):
             if isinstance(chunk, Cti):
-                parts.append(self._reading(push.decoder.time, chunk.time))
+                parts.append(read_for(self.source, push.decoder.time, chunk.time))
                 continue
-            earlier, arrivals = push.decoder.schema, self._reading(push.decoder.decode, chunk)
+            earlier, arrivals = push.decoder.schema, read_for(self.source, push.decoder.decode, chunk)
             if push.decoder.schema is not earlier:
                 self._widen(push, earlier, parts)
             parts.append(arrivals)
@@ -233,19 +225,15 @@ class Ingress:
                 run.append(part)
                 continue
             if run:
-                self._screen(push, Arrivals.concatenate(run), number, backfill=backfill)
+                self._screener.screen(push, Arrivals.concatenate(run), number, backfill=backfill)
             run = []
             # In a whole history a CTI closes nothing, but it still says how far time went.
-            self._advance(push, BEGINNING if self._whole_history else part, part if part != INFINITY else BEGINNING)
+            self._screener.advance(
+                push, BEGINNING if self._whole_history else part, part if part != INFINITY else BEGINNING
+            )
         if run:
-            self._screen(push, Arrivals.concatenate(run), number, backfill=backfill)
+            self._screener.screen(push, Arrivals.concatenate(run), number, backfill=backfill)
         return push
-
-    def _reading(self, read: Callable[[Any], Any], value: Any) -> Any:
-        try:
-            return read(value)
-        except DataError as error:
-            raise DataError(f"Source {self.source.name!r}: {error}.") from None
 
     def _split_at_ctis(self, data: Any) -> Iterator[Chunk | Cti]:
         """A `changes` source takes CTIs in its stride. Among plain rows, they divide the push."""
@@ -256,11 +244,6 @@ class Ingress:
             for is_cti, run in itertools.groupby(chunk, lambda item: isinstance(item, Cti)):
                 items = list(run)
                 yield from items if is_cti else [items]
-
-    def _pace(self, clock: Clock | None) -> Pace:
-        if clock is not self._paced_by:
-            self._known_pace, self._paced_by = Pace.of(self.source, clock, whole_history=self._whole_history), clock
-        return self._known_pace
 
     def _begin(self) -> Push:
         return Push(
@@ -288,179 +271,6 @@ class Ingress:
             if push.partitions:
                 push.partitions = push.partitions.recast(earlier.field(column).type, schema.field(column).type)
             push.own_ctis = push.own_ctis and push.own_ctis.recast(schema.field(column))
-
-    def _advance(self, push: Push, cti: int, horizon: int = BEGINNING) -> None:
-        cti = max(cti, push.progress.cti)
-        horizon = max(
-            horizon, push.progress.horizon, moved(push.greatest_start, 1), BEGINNING if cti == INFINITY else cti
-        )
-        push.progress = Progress(cti, horizon, max(cti, push.front.time))
-        if cti == INFINITY and push.held:
-            self._reject(push, push.held, np.full(len(push.held.rows), JUMP, np.uint8))
-            push.held = None
-
-    def _screen(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> None:
-        if push.history_ends != BEGINNING:
-            moves_events = self.source.kind == "upserts"
-            arrivals = arrivals.on_one_side(push.history_ends, before=push.is_history, moves_events=moves_events)
-        if push.is_history and push.progress.cti != BEGINNING:  # an earlier history ended there
-            arrivals = arrivals.on_one_side(push.progress.cti, before=False)
-        source, kinds = self.source, arrivals.kinds
-        push.counts["events_in"] += len(arrivals.rows.start)
-        if kinds is not None:
-            push.counts["events_in"] -= int(np.count_nonzero((kinds == CTI) | (kinds >= WITHDRAW)))
-            push.counts["retractions"] += int(np.count_nonzero((kinds == RETRACT) | (kinds == CANCEL)))
-        if self._whole_history and kinds is not None:
-            ctis = arrivals.rows.start[kinds == CTI]
-            self._advance(push, BEGINNING, int(ctis[ctis != INFINITY].max(initial=BEGINNING)))
-        if source.is_static:
-            screened = Screened(arrivals.rows, None, push.progress.cti, BEGINNING, BEGINNING)
-        elif self._whole_history and kinds is not None and source.id is None:
-            screened = screen_signed(arrivals, push.greatest_start)
-            push.front = Front(screened.greatest_start)
-        else:
-            if self._whole_history and kinds is not None:
-                arrivals = arrivals.take(np.flatnonzero(kinds != CTI))
-            if source.max_jump is not None and not (self._whole_history or backfill):
-                arrivals = self._without_jumps(push, arrivals)
-            elif source.max_jump is None and push.held:  # an edit has removed the option
-                arrivals, push.held = Arrivals.concatenate([push.held, arrivals]), None
-            screened = self._judge(push, arrivals, number, backfill=backfill)
-        push.greatest_start = max(push.greatest_start, screened.greatest_start)
-        self._advance(push, screened.cti, screened.greatest_finite_cti)
-        if screened.verdicts is not None:
-            self._reject(push, arrivals, screened.verdicts)
-        push.withdrawn += [screened.withdrawn] if screened.withdrawn else []
-        if count := len(screened.batch.start):
-            push.counts["events_out"] += count
-            push.batches.append(screened.batch)
-            push.born.append(screened.born)
-
-    def _judge(self, push: Push, arrivals: Arrivals, number: int, *, backfill: bool) -> Screened:
-        pace = self._pace(push.decoder.clock)
-        state = WatermarkState(push.progress.cti, push.front.time, pace.lateness)
-        if backfill:
-            screened = self._by_kind(push, arrivals, WatermarkState(*state[:2]), number)
-            if push.is_history:
-                push.front = Front(screened.greatest_start)
-                return screened
-            events = arrivals.rows.where(self._counts_as_event(arrivals))
-            return screened._replace(cti=max(screened.cti, self._follow_unordered(push, events)))
-        rule, times = pace.plausibility, None
-        lateness = state.lateness if arrivals.kinds is None else NO_LATENESS  # changes are judged row by row anyway
-        step = push.front.harmless_step(rule) if rule else -1
-        starts = StartSummary.of(arrivals.rows.start, push.front.time, lateness, step)
-        if rule and (starts.has_long_step or push.front.unconfirmed):
-            is_event = self._counts_as_event(arrivals)
-            is_cti = np.zeros_like(is_event) if arrivals.kinds is None else arrivals.kinds == CTI
-            push.front, times = push.front.after(arrivals.rows.start, is_event, is_cti, state.cti, rule)
-            self._note_strays(push, arrivals.rows, is_event & (times == BEGINNING))
-        if state.lateness != NO_LATENESS and (times is not None or self.source.progress_by):
-            given = np.where(arrivals.is_event, arrivals.rows.start, BEGINNING) if times is None else times
-            state = state._replace(lateness=NO_LATENESS, ctis=self._ctis(push, arrivals.rows, given))
-        moves = None
-        if self._keeps_own_ctis(arrivals.rows):
-            counted = np.where(self._counts_as_event(arrivals), arrivals.rows.start, BEGINNING)
-            # The row that confirms a jump moves the source to the latest of them all, and its value only to itself.
-            moves = self._own_moves(push, counted if times is None else np.minimum(counted, times))
-        screened = self._by_kind(push, arrivals, state, number, starts, moves)
-        if moves is not None:
-            self._move_own_ctis(push, arrivals.rows, moves)
-        if times is None:
-            push.front = Front(screened.greatest_start, push.front.longest_step, push.front.unconfirmed)
-        return screened
-
-    def _follow_unordered(self, push: Push, events: Batch, weights: Ints | None = None) -> int:
-        """Moves time on by events that have no order, and returns the CTI that `lateness` then gives."""
-        if not len(events):
-            return BEGINNING
-        if rule := self._pace(push.decoder.clock).plausibility:
-            weights = np.ones(len(events), np.int64) if weights is None else weights
-            push.front = push.front.after_unordered(events.start, weights, push.progress.cti, rule)
-            self._note_strays(push, events, events.start > push.front.time)
-        else:
-            push.front = Front(max(push.front.time, events.extent[1]))
-        if self._pace(push.decoder.clock).lateness == NO_LATENESS:
-            return BEGINNING
-        times = np.where(events.start > push.front.time, BEGINNING, events.start)
-        ctis = self._ctis(push, events, times)
-        if self._keeps_own_ctis(events):
-            self._move_own_ctis(push, events, self._own_moves(push, times))
-        return int(ctis.max())
-
-    def _keeps_own_ctis(self, rows: Batch) -> bool:
-        return self.source.per_key and not self._whole_history and self.source.progress_by in rows.payload
-
-    def _own_moves(self, push: Push, times: Ints) -> Ints:
-        return saturating_add(times, -self._pace(push.decoder.clock).lateness)
-
-    def _move_own_ctis(self, push: Push, rows: Batch, moves: Ints) -> None:
-        push.own_ctis = self._own_ctis_for(push, rows).moved(rows.payload[str(self.source.progress_by)], moves)
-
-    def _own_ctis_for(self, push: Push, rows: Batch) -> OwnCtis:
-        column = str(self.source.progress_by)
-        return push.own_ctis or OwnCtis.of(pa.field(column, rows.payload[column].type), {})
-
-    def _counts_as_event(self, arrivals: Arrivals) -> Bools:
-        return arrivals.is_event & has_ids(arrivals.rows, self.source)
-
-    def _note_strays(self, push: Push, rows: Batch, is_stray: Bools) -> None:
-        if is_stray.any() and (clock := push.decoder.clock):
-            push.strays.append(f"it starts at {clock.show(int(rows.start[is_stray.argmax()]))}")
-
-    def _ctis(self, push: Push, rows: Batch, times: Ints) -> Ints:
-        """The CTI that `lateness` gives after each row. A row whose time is `BEGINNING` moves nothing."""
-        lateness, column = self._pace(push.decoder.clock).lateness, self.source.progress_by
-        if column is None:
-            return saturating_add(np.maximum.accumulate(times), -lateness)
-        if not rows.payload:
-            return NO_INTS
-        columns.require_columns([column], rows.payload)
-        values, idle = rows.payload[column], self._pace(push.decoder.clock).idle
-        declared = functools.partial(Partitions.declared, column, self.source.partitions)
-        known = push.partitions or self._reading(declared, values.type)
-        push.partitions, ctis = known.after(values, times, times != BEGINNING, lateness, idle)
-        return ctis
-
-    def _by_kind(
-        self,
-        push: Push,
-        arrivals: Arrivals,
-        state: WatermarkState,
-        number: int,
-        starts: StartSummary | None = None,
-        moves: Ints | None = None,
-    ) -> Screened:
-        """`moves` has the CTI that each row moves its value to. Without it, all are judged by the CTIs before them."""
-        if self._keeps_own_ctis(rows := arrivals.rows):
-            after = np.full(len(rows), BEGINNING) if moves is None else moves
-            state = state._replace(own=functools.partial(self._own_ctis_for(push, rows).for_rows, after=after))
-        if arrivals.kinds is None:
-            return screen_rows(arrivals.rows, state, starts, self.source)
-        shape, live = push.decoder.shape, push.live
-        if live is None:
-            live = LiveEvents(self.source, shape or Shape(pa.schema([]), Clock()))
-        screened, commit = live.screen(arrivals, state, self.source.late, number)
-        if shape:
-            push.live = live
-            push.commits.append(commit)
-        return screened
-
-    def _without_jumps(self, push: Push, arrivals: Arrivals) -> Arrivals:
-        arrivals = Arrivals.concatenate([push.held, arrivals]) if push.held else arrivals
-        reference = max(push.greatest_start, push.progress.cti)
-        admitted, rejected, held = sort_out_jumps(arrivals, reference, self._pace(push.decoder.clock).max_jump)
-        self._reject(push, rejected, np.full(len(rejected.rows), JUMP, np.uint8))
-        push.held = held if len(held.rows) else None
-        return admitted
-
-    def _reject(self, push: Push, arrivals: Arrivals, verdicts: Bytes) -> None:
-        push.verdicts.append((arrivals, verdicts))
-        push.counts["adjusted"] += int(np.count_nonzero(verdicts == ADJUSTED))
-        for rejected in rejections(self.source, arrivals, verdicts, push.decoder.clock or Clock()):
-            for name in (rejected.reason, "rejected"):
-                push.counts[name] += rejected.rows.num_rows
-            push.rejected.append(rejected)
 
 
 def shown_cti(cti: int, clock: Clock | None) -> Any:
