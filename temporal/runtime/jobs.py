@@ -14,12 +14,13 @@ from temporal.query.description import Description, describe
 from temporal.query.nodes import Node, Source
 from temporal.runtime.barrier import Barrier
 from temporal.runtime.checkpoint.filing import Address, Edit, file_nodes
+from temporal.runtime.gaps import Missed
 from temporal.runtime.graph import Graph, Vertex, upstream_of
 from temporal.runtime.ingress.bare_dates import require_times_of_day
 from temporal.runtime.ingress.decoder import Decoder
 from temporal.runtime.ingress.demand import Demand
 from temporal.runtime.ingress.source import Ingress
-from temporal.runtime.late_start import LatePlan, Missed
+from temporal.runtime.late_start import LatePlan
 from temporal.runtime.planner import Planner
 from temporal.runtime.query import SINK_ROWS, Mailbox, Query, Sink
 from temporal.runtime.retained import Retained

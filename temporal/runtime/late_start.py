@@ -1,19 +1,13 @@
 """Plans a query that starts late, so that it gives only rows that it would have given had it run all along.
 
-Each stream of the plan has a `Gap`, which bounds how it can differ from that of such a query:
-
-    missed     [-----)  [--------)
-    seen                    [-----------)     [-----)
-                         ^ starts        ^ ends
+Each stream of the plan has a `Gap` (`gaps.py`), and each kind of node a rule that gives its own from its inputs'.
 
 A window leaves out the spans that it may have seen in part. Other operators work on what they get, and the events that
 may be false are dropped last, since to drop one earlier would make an absence for the next operator.
 """
 
-import enum
 import json
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -30,57 +24,12 @@ from temporal.query.pattern_syntax import Succession, Variable
 from temporal.query.patterns import Match, Pattern, Previous
 from temporal.query.slices import Slices
 from temporal.query.window_node import Window
+from temporal.runtime.gaps import Doubt, Gap, Missed
+from temporal.runtime.lifetime_bounds import LifetimeBounds
 from temporal.runtime.start_filter import StartingFrom
 
 _MOST_FILLED = 1000
 """A `fill` with a greater limit is taken to have none, so that no calendar is asked for years beyond its range."""
-
-
-class Missed(NamedTuple):
-    """The events that a query never saw start before `starts`, and end by `ends` if they end at all."""
-
-    starts: int = BEGINNING
-    ends: int = BEGINNING
-
-    def moved(self, ticks: int) -> "Missed":
-        return Missed(moved(self.starts, ticks), moved(self.ends, ticks))
-
-
-class Doubt(enum.IntEnum):
-    """What can still be wrong after a gap's `ends`."""
-
-    NOTHING = 0
-    STARTS = 1
-    """An event that began by then may have the wrong start."""
-    EVENTS = 2
-    """An event that began before the gap's `starts` may be false or lacking, however long it lasts."""
-    LATER_EVENTS = 3
-    """Events that begin at any later time may be lacking too."""
-
-
-@attrs.frozen
-class Gap:
-    """The events that are false or lacking start before `starts` and end by `ends`, but for the `doubt`."""
-
-    starts: int = BEGINNING
-    ends: int = BEGINNING
-    doubt: Doubt = Doubt.NOTHING
-    has_false: bool = False
-
-    def __or__(self, other: "Gap") -> "Gap":
-        return Gap(*map(max, attrs.astuple(self), attrs.astuple(other)))
-
-    def doubting(self, doubt: Doubt) -> "Gap":
-        return attrs.evolve(self, doubt=max(self.doubt, doubt))
-
-    def reading_starts(self) -> "Gap":
-        """The gap after an operator in whose output a wrong start makes the whole event wrong."""
-        return self.doubting(Doubt.EVENTS) if self.doubt else self
-
-    def by_starts(self, ticks: int = 0) -> "Gap":
-        """The gap after an operator that gives new ends, where an event affects those up to `ticks` later."""
-        starts = moved(self.starts, ticks)
-        return Gap(starts, starts, max(self.doubt, Doubt.EVENTS), self.has_false)
 
 
 class LatePlan:
@@ -103,13 +52,12 @@ class LatePlan:
         """The parts of the plan that no time makes exact."""
         self._done: dict[Node, Node] = {}
         self._gaps: dict[Node, Gap] = {}
-        self._longest: dict[Node, int] = {}
+        self._longest = LifetimeBounds(prepared, clock, emit)
         self._first_whole: dict[Node, int] = {}  # for windows that give partial results, unless `_true_part` asks
         late = {prepared}
         for node in reversed(list(prepared.walk())):
             late.update(node.inputs if node in late and node not in shared else ())
         for node in prepared.walk():
-            self._longest[node] = self._longest_lifetime(node)
             if node in shared or node not in late:
                 self._done[node], self._gaps[node] = node, Gap(*shared.get(node, ()))
                 continue
@@ -189,7 +137,7 @@ class LatePlan:
                 gap = self._checked(node, gap, Doubt.EVENTS)
                 return gap if self._longest[node] == 1 else gap.doubting(Doubt.EVENTS)
             case sequences.Merge(same_start=False):
-                return _fused(self._checked(node, gap, Doubt.STARTS))
+                return self._checked(node, gap, Doubt.STARTS).fused()
             case sequences.Merge() | sequences.Top():
                 return attrs.evolve(self._checked(node, gap, Doubt.EVENTS).reading_starts(), has_false=True)
             case sequences.DistinctWithin(within=within):
@@ -256,7 +204,7 @@ class LatePlan:
             self._done[node] = node.with_inputs(left_plan, right_plan)
             return Gap(both.ends, both.ends, Doubt.LATER_EVENTS, shows_absence or shows_left_absence)
         if not of_points and (shows_absence or shows_left_absence or both.doubt):
-            return _fused(both)
+            return both.fused()
         return Gap(both.ends, both.ends, Doubt.NOTHING, both.has_false)
 
     def _gap_of_asof(self, node: binary.AsofJoin, left: Gap, right: Gap) -> Gap:
@@ -308,13 +256,13 @@ class LatePlan:
         if node.stamping == "window" and isinstance(spec, windows.Snapshot | windows.Session):
             self._first_whole[node] = first
             if isinstance(spec, windows.Snapshot) and node.members == "overlap" and not node.time_sensitive:
-                return _fused(gap) | Gap(first)
+                return gap.fused() | Gap(first)
             return Gap(moved(first, isinstance(spec, windows.Snapshot)), first, Doubt.EVENTS, has_false=True)
 
         done = self._done[node]
         assert isinstance(done, Window)
         self._done[node], end = attrs.evolve(done, first_whole=first), last_partial_end(node, first, self._clock)
-        if end is None and (length := self._longest_span(node)) != INFINITY:
+        if end is None and (length := self._longest.of_spans(node)) != INFINITY:
             end = moved(first, length)
         if node.stamping == "window":
             return Gap(first, first, Doubt.EVENTS) if end is None else Gap(first, max(first, end))
@@ -344,49 +292,6 @@ class LatePlan:
             return Gap(gap.starts).by_starts(self._ticks(pattern.within) - 1)
         return Gap(gap.starts, gap.starts, Doubt.LATER_EVENTS)
 
-    def _longest_lifetime(self, node: Node) -> int:
-        if node.traits(self._emit).only_points:
-            return 1
-        inputs = [self._longest[each] for each in node.inputs]
-        match node:
-            case (
-                nodes.WithDuration(duration=Duration() as length) | Match(pattern=Pattern(within=Duration() as length))
-            ):
-                return self._ticks(length)
-            case Window() if node.stamping == "end":
-                return 1
-            case Window() if node.stamping == "window":
-                return self._longest_span(node)
-            case binary.Union() | binary.Join(keeps_right=True):
-                return max(inputs)
-            case binary.Join(how="inner") if not isinstance(node, binary.AsofJoin):
-                return min(inputs)
-            case nodes.Source() | nodes.WithDuration() | nodes.ToEdges() | Match() | Window():
-                return INFINITY
-            case sequences.Merge(same_start=False) | sequences.Scan():
-                return INFINITY
-        return inputs[0]
-
-    def _longest_span(self, node: Window) -> int:
-        match node.spec:
-            case windows.Trailing(size):
-                return self._ticks(size)
-            case windows.LastRows(every=every):
-                return self._ticks(every)
-            case windows.Snapshot():
-                return self._longest[node.input]
-            case windows.Hopping() | windows.Calendar() if not self._clock.unit:
-                return self._ticks(node.spec.size) if isinstance(node.spec, windows.Hopping) else INFINITY
-            case windows.Hopping(size):
-                return self._ticks(size) + self._days(1) * (self._ticks(size) >= self._days(1))
-            case windows.Calendar(unit):
-                return self._days(1 + {"day": 1, "week": 7, "month": 31, "quarter": 92, "year": 366}[unit])
-        return INFINITY
-
-    def _days(self, count: int) -> int:
-        """Local days are given one to spare, since a zone's offset can change."""
-        return self._ticks(Duration.of(f"{24 * count}h", "a duration"))
-
     def _ticks(self, duration: Duration) -> int:
         return self._clock.ticks(duration, "a duration")
 
@@ -406,11 +311,6 @@ def last_partial_end(window: Window, first_whole: int, clock: Clock) -> int | No
     if windows.context_aware_type(window.spec):
         return None
     return assigner_of(window.spec, clock, window.members).last_end_before(first_whole)
-
-
-def _fused(gap: Gap) -> Gap:
-    """The gap after an operator whose results last until a change, so that a missed event moves a start."""
-    return Gap(moved(gap.ends, 1), gap.ends, Doubt.STARTS, has_false=True)
 
 
 def _consumes_ahead(pattern: Pattern) -> bool:

@@ -14,8 +14,9 @@ from temporal.query.description import written_operators
 from temporal.query.edits import Comparison
 from temporal.query.nodes import Node, Source, ToEdges, Transform
 from temporal.query.window_node import Window
+from temporal.runtime.gaps import Missed
 from temporal.runtime.jobs import Job
-from temporal.runtime.late_start import Missed, last_partial_end
+from temporal.runtime.late_start import last_partial_end
 
 
 def extensions(

@@ -22,9 +22,9 @@ from temporal.runtime.checkpoint.handover import Handover
 from temporal.runtime.checkpoint.matching import described, matched, needs_evolve
 from temporal.runtime.checkpoint.operator_states import Loader, parts_by_address
 from temporal.runtime.dispatch import Dispatcher
+from temporal.runtime.gaps import Missed
 from temporal.runtime.graph import Graph, Vertex
 from temporal.runtime.jobs import Job
-from temporal.runtime.late_start import Missed
 from temporal.runtime.query import Mailbox
 from temporal.runtime.standing import StandingEvents
 

@@ -15,6 +15,7 @@ from temporal.model.errors import TemporalWarning
 from temporal.model.time import BEGINNING, INFINITY, Clock, moved
 from temporal.operators.base import Saved, load_batch, save_batch
 from temporal.query.nodes import Source
+from temporal.runtime.gaps import Missed
 from temporal.runtime.ingress.arrivals import INSERT, Arrivals
 from temporal.runtime.ingress.data import Chunk, chunks
 from temporal.runtime.ingress.decoders import decoder_of
@@ -29,7 +30,6 @@ from temporal.runtime.ingress.screening import (
     NO_LATENESS,
 )
 from temporal.runtime.ingress.strays import Front
-from temporal.runtime.late_start import Missed
 
 
 class Ingress:
