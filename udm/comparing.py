@@ -11,7 +11,7 @@ import numpy as np
 from udm.frames import form_of
 
 
-class Rows(list[Any]):
+class RowList(list[Any]):
     """An operator's output, in which order means nothing."""
 
 
@@ -28,7 +28,7 @@ def agree(a: Any, b: Any, *, relative: float = 0.0, absolute: float = 0.0) -> bo
             return bool(a.equals(b))
         if float in (type(a), type(b)) and isinstance(a, Real) and isinstance(b, Real):
             return (a != a and b != b) or math.isclose(a, b, rel_tol=relative, abs_tol=absolute)
-        if isinstance(a, Rows) and isinstance(b, Rows):
+        if isinstance(a, RowList) and isinstance(b, RowList):
             return same_in_any_order(a, list(b))
         if isinstance(a, Mapping) and isinstance(b, Mapping):
             return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)

@@ -26,7 +26,7 @@ from adapters.files.storage import DISK, is_remote, local_path
 from adapters.runner import Summary
 from adapters.runner.checkpoints import CheckpointFolder
 from adapters.spark import kafka_source, lake, types
-from adapters.spark.delivering import delivery_to
+from adapters.spark.delivering import writer_for
 from temporal import hosting
 from temporal.typing import Emit
 
@@ -111,7 +111,7 @@ def _write(result: DataFrame, target: Target) -> None:
         inserts = inserts.toDF("_kind", "_start", "_end", "_new_end", *result.columns[2:])
         with (
             tempfile.TemporaryDirectory() as scratch,
-            contextlib.closing(delivery_to(target.sink(), "final", Path(scratch))) as deliver,
+            contextlib.closing(writer_for(target.sink(), "final", Path(scratch))) as deliver,
         ):
             target.rows_written = deliver(inserts, uuid.uuid4().hex, 0)
     else:

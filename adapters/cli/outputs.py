@@ -115,9 +115,9 @@ class Target:
     def _is_shown_as_table(self) -> bool:
         return self._format == "table" if self._format else sys.stdout.isatty()
 
-    def _lines(self) -> printing.Lines:
+    def _lines(self) -> printing.LinePrinter:
         format, escapes = self._format or "csv", self._writing.escapes_formulas
-        return printing.Lines(layout_of("standard output", format, escape_formulas=escapes))
+        return printing.LinePrinter(layout_of("standard output", format, escape_formulas=escapes))
 
 
 def _is_delta(place: str, format: str | None) -> bool:

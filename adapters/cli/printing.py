@@ -19,7 +19,7 @@ _MOST_SHOWN = 100
 _NO_SECONDS = re.compile(r"^(.{16}):00(?!\.)")
 
 
-class Lines:
+class LinePrinter:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._has_begun = layout, False
 
@@ -45,7 +45,7 @@ class GrowingTable:
 
 
 class Printer(BatchSink):
-    def __init__(self, lines: Lines | GrowingTable) -> None:
+    def __init__(self, lines: LinePrinter | GrowingTable) -> None:
         self._lines = lines
 
     def __repr__(self) -> str:

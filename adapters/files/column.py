@@ -13,7 +13,7 @@ from adapters.files.blocks import TEXT, Block
 from adapters.files.conventions import Conventions, question
 from adapters.files.json_records import as_type, common_type
 from adapters.files.options import Options
-from adapters.files.type_inference import Candidates, Reading, Sighting, nulled
+from adapters.files.type_inference import Candidates, Example, Reading, nulled
 from adapters.files.value_formats import COMMA, NUMBERS, PLAIN, POINT, RIVALS, time_formats
 from temporal import hosting
 from temporal.hosting import Use
@@ -40,7 +40,7 @@ class Column:
         self.stored: pa.DataType = pa.null()
         """The type of its values that were not text to be interpreted."""
         self.reading = Reading(pa.null())
-        self._is_quoted, self._has_text, self._misfit = True, False, Sighting("", "")
+        self._is_quoted, self._has_text, self._misfit = True, False, Example("", "")
         self._looked_typed, self._typed_in = False, ""
         self.surplus_of_words = 0
         """In a column that is ordered: how many more words than numbers a sample of its values has."""
@@ -57,7 +57,7 @@ class Column:
                 self._narrow(block, nulled(text, rows))
                 return
             row = rows[0] if rows else pc.index(inference.bare(text).is_valid(), True).as_py()
-            self._misfit = Sighting(block.place(row), inference.bare(text)[row].as_py())
+            self._misfit = Example(block.place(row), inference.bare(text)[row].as_py())
             self.candidates = None
         if text is not None:
             self._count(text)

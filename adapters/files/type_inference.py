@@ -55,7 +55,7 @@ class Reading(NamedTuple):
     format: ValueFormat = PLAIN
 
 
-class Sighting(NamedTuple):
+class Example(NamedTuple):
     place: str
     value: str
 
@@ -65,7 +65,7 @@ class Candidates:
 
     def __init__(self, formats: Sequence[ValueFormat], patterns: Patterns) -> None:
         self.fitting: dict[ValueFormat, pa.DataType] = dict.fromkeys(formats, pa.null())
-        self.doubt: Sighting | None = None
+        self.doubt: Example | None = None
         """The first value that rivals read differently."""
         self.widens_times = True
         self.shows_conventions = patterns is not AS_KEYS
@@ -92,7 +92,7 @@ class Candidates:
         self.fitting = {format: values.type for format, values in found.items()}
         for one, other in self._rivals() if self.doubt is None else ():
             if (differing := _differing(found[one], found[other])).any():
-                self.doubt = Sighting(place(row := int(differing.argmax())), column[row].as_py())
+                self.doubt = Example(place(row := int(differing.argmax())), column[row].as_py())
         values = next(iter(found.values()))
         if values.type == pa.int64() and any(abs(each or 0) >= 10**15 for each in pc.min_max(values).as_py().values()):
             self._widens_integers = False

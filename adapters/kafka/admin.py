@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import temporal as tp
-from adapters.kafka.link import Link, library
+from adapters.kafka.connection import Connection, library
 
 Offsets: TypeAlias = dict[int, int]
 """By partition."""
@@ -26,12 +26,12 @@ class Description(NamedTuple):
 class TopicAdmin:
     """It has connections of its own, because on a consumer's a request waits for the fetch before it."""
 
-    def __init__(self, link: Link) -> None:
-        self._link, self._client = link, link.admin()
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._client = connection, connection.admin()
         self._unanswered: dict[Any, Any] = {}
 
     def describe(self, timeout: float) -> Description:
-        name, found, topic_id = self._link.topic, self._link.metadata(self._client, timeout), None
+        name, found, topic_id = self._connection.topic, self._connection.metadata(self._client, timeout), None
         if found.controller_id in found.brokers:  # librdkafka sends this request to no other broker
             asked = self._client.describe_topics(library().TopicCollection([name]), request_timeout=timeout)
             topic_id = str(self._result(asked[name]).topic_id)
@@ -58,7 +58,7 @@ class TopicAdmin:
         is_away = any(future.exception() for future in self._unanswered.values())
         if is_away:
             with contextlib.suppress(tp.DataError):
-                self._link.metadata(self._client, 0.1)  # a partition may have a new leader
+                self._connection.metadata(self._client, 0.1)  # a partition may have a new leader
         asked = self._unanswered = self._ask(partitions, library().admin.OffsetSpec.latest())
         waiting = concurrent.futures.wait(asked.values(), 0 if is_away else PATIENCE).not_done
         return None if waiting or any(future.exception() for future in asked.values()) else self._offsets(asked)
@@ -67,10 +67,10 @@ class TopicAdmin:
         self._client = None  # it disconnects when it is dropped
 
     def _ask(self, partitions: Iterable[int], spec: Any, isolation: str = "READ_UNCOMMITTED") -> dict[Any, Any]:
-        kafka, link = library(), self._link
-        questions = {kafka.TopicPartition(link.topic, partition): spec for partition in partitions}
+        kafka, connection = library(), self._connection
+        questions = {kafka.TopicPartition(connection.topic, partition): spec for partition in partitions}
         level = kafka.IsolationLevel[isolation]
-        return dict(self._client.list_offsets(questions, isolation_level=level, request_timeout=link.timeout))
+        return dict(self._client.list_offsets(questions, isolation_level=level, request_timeout=connection.timeout))
 
     def _offsets(self, asked: dict[Any, Any]) -> Offsets:
         return {each.partition: self._result(future).offset for each, future in asked.items()}
@@ -79,4 +79,4 @@ class TopicAdmin:
         try:
             return future.result()
         except library().KafkaException as error:
-            raise self._link.failure(error.args[0], self._client) from None
+            raise self._connection.failure(error.args[0], self._client) from None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import temporal as tp
 from adapters.kafka.admin import PATIENCE, Offsets
-from adapters.kafka.link import Link, is_about_group, library
+from adapters.kafka.connection import Connection, is_about_group, library
 
 _MESSAGES_AT_ONCE = 50_000
 _CHUNK = 250
@@ -34,14 +34,14 @@ class Fetched(NamedTuple):
 class Cursor:
     """An offset also passes what is no message: transaction markers, aborted messages and the gaps of compaction."""
 
-    def __init__(self, link: Link, group: str | None, config: Mapping[str, Any]) -> None:
-        self._link, self._group = link, group
+    def __init__(self, connection: Connection, group: str | None, config: Mapping[str, Any]) -> None:
+        self._connection, self._group = connection, group
         self.offsets: Offsets = {}
         self._committed: Offsets = {}
         self._commit_errors: list[Any] = []
         self._has_warned = False
         committing = {"group.id": group, "on_commit": self._note_commit} if group else {}
-        self._consumer = link.consumer({**config, **committing})
+        self._consumer = connection.consumer({**config, **committing})
 
     def seek(self, offsets: Offsets) -> None:
         """Reads just these partitions, from there."""
@@ -50,7 +50,7 @@ class Cursor:
 
     def add(self, partitions: list[int]) -> None:
         """Also reads these new partitions, whole."""
-        self._link.metadata(self._consumer, PATIENCE)  # or the consumer would deny that they exist
+        self._connection.metadata(self._consumer, PATIENCE)  # or the consumer would deny that they exist
         self.seek(self.offsets | dict.fromkeys(partitions, 0))
 
     def fetch(self, *, waits: bool, part: str = "value") -> Fetched:
@@ -102,7 +102,7 @@ class Cursor:
         elif is_about_group(error):
             self._commit_errors += [error] if self._group else []
         elif not error.retriable():
-            raise self._link.failure(error)
+            raise self._connection.failure(error)
 
     def _note_commit(self, error: Any, partitions: list[Any]) -> None:
         self._commit_errors += filter(None, [error, *(each.error for each in partitions)])
@@ -111,7 +111,7 @@ class Cursor:
         if self._commit_errors and not self._has_warned:
             self._has_warned = True
             message = (
-                f"The offsets of {self._link.topic!r} could not be committed to the group {self._group!r}: "
+                f"The offsets of {self._connection.topic!r} could not be committed to the group {self._group!r}: "
                 f"{self._commit_errors[0].str().rstrip('.')}. Lag tools will be out of date. The group needs the "
                 "right to read, and no other members. This is said once."
             )
@@ -119,4 +119,4 @@ class Cursor:
         self._commit_errors = []
 
     def _listed(self, offsets: Offsets) -> list[Any]:
-        return [library().TopicPartition(self._link.topic, *each) for each in offsets.items()]
+        return [library().TopicPartition(self._connection.topic, *each) for each in offsets.items()]

@@ -30,16 +30,19 @@ class Sample(NamedTuple):
 
 def sample_of(topic: Topic, source: hosting.Declaration, types: str | None) -> Sample:
     """Reads the first messages from the topic's `start`, or from its beginning if there are none there yet."""
-    link, schema = topic.link, pa.schema([])
-    decoder, rows = MessageDecoder(link.topic, source, topic.decode), FeedRows(link.topic, Options(), source, types)
-    with contextlib.closing(TopicAdmin(link)) as admin:
-        found = admin.describe(link.timeout)
+    connection, schema = topic.connection, pa.schema([])
+    decoder, rows = (
+        MessageDecoder(connection.topic, source, topic.decode),
+        FeedRows(connection.topic, Options(), source, types),
+    )
+    with contextlib.closing(TopicAdmin(connection)) as admin:
+        found = admin.describe(connection.timeout)
         starts = first_offsets(admin, found.partitions, topic.start, source)
         ends = admin.ends(found.partitions, "READ_COMMITTED")
         firsts = admin.beginnings(found.partitions) if starts == ends else starts
-    with contextlib.closing(Cursor(link, None, {"auto.offset.reset": "earliest"})) as cursor:
+    with contextlib.closing(Cursor(connection, None, {"auto.offset.reset": "earliest"})) as cursor:
         cursor.seek(firsts)
-        count, deadline = 0, time.monotonic() + link.timeout
+        count, deadline = 0, time.monotonic() + connection.timeout
         while count < SAMPLED_MESSAGES and time.monotonic() < deadline:
             if all(cursor.offsets[partition] >= end for partition, end in ends.items()):
                 break

@@ -23,7 +23,7 @@ class SilenceWatch:
         self._heard_at |= dict.fromkeys(partitions, time.monotonic())
         self._empty_since = None
 
-    def hear(self, partitions: set[int]) -> None:
+    def note_messages(self, partitions: set[int]) -> None:
         self.empty -= partitions
         self._heard_at |= dict.fromkeys(partitions, time.monotonic())
 

@@ -17,8 +17,8 @@ import temporal as tp
 from adapters.batches import output_rows
 from adapters.files import rendering
 from adapters.kafka.admin import Offsets, TopicAdmin
+from adapters.kafka.connection import Connection, library
 from adapters.kafka.cursor import Cursor
-from adapters.kafka.link import Link, library
 from adapters.runner.batch_sinks import BatchSink, NumberedChanges
 from adapters.runner.ports import Staged
 from temporal import hosting
@@ -58,11 +58,15 @@ class TopicSink(BatchSink):
         config: Mapping[str, Any] | None = None,
         timeout: str = "30s",
     ) -> None:
-        self._link, self._key, self._is_transactional = Link(servers, topic, config, timeout), key, exactly_once
+        self._connection, self._key, self._is_transactional = (
+            Connection(servers, topic, config, timeout),
+            key,
+            exactly_once,
+        )
         self._producer: Any = None
 
     def __repr__(self) -> str:
-        return f"TopicSink({self._link.topic!r})"
+        return f"TopicSink({self._connection.topic!r})"
 
     def open(self, staged: Staged | None, emit: str) -> None:
         ends = staged.position.get("ends", {}) if staged and staged.data else None
@@ -70,26 +74,26 @@ class TopicSink(BatchSink):
         super().open(staged, emit)
 
     def connect(self, writer: str, delivered: int, emit: str) -> None:
-        link, self._emit, self._id = self._link, emit, writer
+        connection, self._emit, self._id = self._connection, emit, writer
         self._error: Any = None
         least, most = _TRANSACTION_SECONDS
         defaults: dict[str, Any] = {
             "enable.idempotence": True,
-            "message.timeout.ms": int(1000 * min(link.timeout, most)),
+            "message.timeout.ms": int(1000 * min(connection.timeout, most)),
         }
         if self._is_transactional:
             defaults["transactional.id"] = f"spanwise-{writer}"
-            defaults["transaction.timeout.ms"] = int(1000 * min(max(least, 2 * link.timeout), most))
+            defaults["transaction.timeout.ms"] = int(1000 * min(max(least, 2 * connection.timeout), most))
         own = {"on_delivery": self._note_delivery, "delivery.report.only.error": True}
-        self._admin, self._producer = TopicAdmin(link), link.producer(defaults, own)
-        partitions = link.metadata(self._producer, link.timeout).topics[link.topic].partitions
+        self._admin, self._producer = TopicAdmin(connection), connection.producer(defaults, own)
+        partitions = connection.metadata(self._producer, connection.timeout).topics[connection.topic].partitions
         self._last_committed: int | None = None
         if not self._is_transactional:
             return
         try:
-            self._producer.init_transactions(link.timeout)  # fences the last run, and ends its open transaction
+            self._producer.init_transactions(connection.timeout)  # fences the last run, and ends its open transaction
         except library().KafkaException as error:
-            raise link.failure(error.args[0], self._producer, _RIGHTS) from None
+            raise connection.failure(error.args[0], self._producer, _RIGHTS) from None
         self._ends = self._admin.ends(partitions)
         if self._is_committed(delivered + 1):
             self._last_committed = delivered + 1
@@ -117,7 +121,7 @@ class TopicSink(BatchSink):
             if is_last_try or not is_aborted:
                 is_fenced = "fenced" in f"{error.str()} {cause.str()}".lower() or "epoch" in cause.str()
                 mend = "Another runner may have started from a copy of this checkpoint." if is_fenced else ""
-                raise self._link.failure(cause, self._producer, mend)
+                raise self._connection.failure(cause, self._producer, mend)
 
     def close(self) -> None:
         if self._producer is not None:
@@ -147,14 +151,14 @@ class TopicSink(BatchSink):
         while self._producer.flush(_POLL_SECONDS):
             pass
         if self._is_transactional:
-            self._producer.commit_transaction(self._link.timeout)
+            self._producer.commit_transaction(self._connection.timeout)
         elif self._error is not None:
             raise library().KafkaException(self._error)
 
     def _produce(self, value: bytes, key: str | None, options: Mapping[str, Any]) -> None:
         while True:
             try:
-                self._producer.produce(self._link.topic, value, key, **options)
+                self._producer.produce(self._connection.topic, value, key, **options)
                 return
             except BufferError:  # a slow broker slows the reading
                 self._producer.poll(_POLL_SECONDS)
@@ -170,7 +174,7 @@ class TopicSink(BatchSink):
         if not self._is_transactional or error.retriable():
             return False
         try:
-            self._producer.abort_transaction(self._link.timeout)
+            self._producer.abort_transaction(self._connection.timeout)
         except library().KafkaException:
             return False
         return True
@@ -180,10 +184,10 @@ class TopicSink(BatchSink):
 
     def _is_committed(self, sequence: int) -> bool:
         """With no batch to replay it still reads, so that a missing right shows now, and not after a crash."""
-        before, header, link = self._ends_before_replay, self._header(sequence), self._link
+        before, header, connection = self._ends_before_replay, self._header(sequence), self._connection
         unread: Offsets = dict.fromkeys(self._ends, 0) if before is None else dict(self._ends)
         config = {"auto.offset.reset": "earliest", "isolation.level": "read_committed", "fetch.wait.max.ms": 10}
-        with contextlib.closing(Cursor(link, None, config)) as cursor:
+        with contextlib.closing(Cursor(connection, None, config)) as cursor:
             cursor.seek(self._ends if before is None else {p: min(before.get(p, 0), end) for p, end in unread.items()})
             progress_at = time.monotonic()
             while unread:
@@ -195,7 +199,7 @@ class TopicSink(BatchSink):
                     return True
                 unread = {each: end for each, end in unread.items() if fetched.reached.get(each, -1) < end}
                 progress_at = time.monotonic() if fetched.reached else progress_at
-                if time.monotonic() - progress_at > link.timeout:
+                if time.monotonic() - progress_at > connection.timeout:
                     raise tp.DataError(
                         f"{self} cannot tell whether its last batch arrived: the partition(s) {sorted(unread)} are "
                         "away, or another producer has a transaction open there. Start again when that has passed."

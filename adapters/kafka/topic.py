@@ -15,17 +15,17 @@ import numpy as np
 import temporal as tp
 from adapters.files.options import Options
 from adapters.kafka.admin import PATIENCE, Description, Offsets, TopicAdmin
+from adapters.kafka.connection import Connection
 from adapters.kafka.cursor import Cursor
 from adapters.kafka.decoding import Decode, MessageDecoder
-from adapters.kafka.link import Link
 from adapters.kafka.silence import SilenceWatch
 from adapters.kafka.starting import Start, checked_start, first_offsets, other_identity
 from adapters.runner.decoding import FeedRows
 from adapters.runner.ports import Delivery, Feed, PartitionStates, Position, Until
 from temporal import hosting
 
-_SURVEY_SECONDS = 0.25
-_WORK_FOR_EACH_SURVEY = 10
+_REFRESH_SECONDS = 0.25
+_WORK_FOR_EACH_REFRESH = 10
 """Surveys of distant brokers are this many times their own length apart."""
 
 
@@ -66,37 +66,37 @@ class Topic(Feed):
             raise tp.QueryError(f"group is the name of a consumer group, not {group!r}.")
         if not (decode is None or callable(decode)):
             raise tp.QueryError(f"decode is a function from a message's bytes to a dict, not {decode!r}.")
-        self.link, self.start, self.idle = Link(servers, topic, config, timeout), checked_start(start), idle
+        self.connection, self.start, self.idle = Connection(servers, topic, config, timeout), checked_start(start), idle
         self.group, self.decode, self.on_loss = group, decode, on_loss
         self._opened, self._lag = contextlib.ExitStack(), dict[str, int]()
 
     def __repr__(self) -> str:
-        return f"Topic({self.link.topic!r})"
+        return f"Topic({self.connection.topic!r})"
 
     def open(self, position: Position | None, source: hosting.Declaration) -> None:
-        link, self._source = self.link, source
+        connection, self._source = self.connection, source
         if position is not None and not position.keys() >= {"topic", "offsets"}:
             raise tp.SnapshotError(f"The checkpoint is of another feed than {self}. Use a new folder.")
-        self._admin = TopicAdmin(link)
+        self._admin = TopicAdmin(connection)
         self._opened.callback(self._admin.close)
-        found = self._admin.describe(link.timeout)
+        found = self._admin.describe(connection.timeout)
         # The checkpoint alone says where to go on, and messages that are gone from there must not pass unnoticed.
-        self._cursor = Cursor(link, self.group, {"auto.offset.reset": "error"})
+        self._cursor = Cursor(connection, self.group, {"auto.offset.reset": "error"})
         self._opened.callback(self._cursor.close)
-        self._decoder = MessageDecoder(link.topic, source, self.decode)
-        self._rows = FeedRows(link.topic, Options(), source, position["types"] if position else None)
+        self._decoder = MessageDecoder(connection.topic, source, self.decode)
+        self._rows = FeedRows(connection.topic, Options(), source, position["types"] if position else None)
         # The query's description has those of the first run, for good. Each delivery tells the present ones.
         self.partitions = position["partitions"] if position else found.partitions
         self._states: PartitionStates | None = None
         self._goal: Offsets | None = None
-        self._progress_at = self._survey_due = time.monotonic()
+        self._progress_at = self._refresh_due = time.monotonic()
         if position is None or self._is_replaced(position, found):
             self._begin(found)
         else:
             self._resume(position, found)
 
     def position(self) -> Position:
-        ids = {"topic": self.link.topic, "cluster_id": self._found.cluster_id, "topic_id": self._found.topic_id}
+        ids = {"topic": self.connection.topic, "cluster_id": self._found.cluster_id, "topic_id": self._found.topic_id}
         offsets = {"offsets": self._cursor.offsets, "empty": sorted(self._silence.empty)}
         return ids | offsets | {"partitions": self.partitions, "types": self._rows.save()}
 
@@ -122,32 +122,35 @@ class Topic(Feed):
             self._goal = self._admin.ends(self._cursor.offsets, "READ_COMMITTED")
             self._progress_at = time.monotonic()
         if self._goal is not None and self.is_caught_up:
-            self._survey_if_due()
+            self._refresh_if_due()
             self._note_progress(is_last_chance=until is Until.IDLE)
             return self._delivery(Delivery(None, []), set(), has_moved=False)
         before = self._cursor.offsets
         fetched = self._cursor.fetch(waits=self._is_reachable and bool(self._behind()))
-        heard, has_moved = set(np.flatnonzero(np.bincount(fetched.partitions)).tolist()), self._cursor.offsets != before
-        self._silence.hear(heard)
+        with_messages, has_moved = (
+            set(np.flatnonzero(np.bincount(fetched.partitions)).tolist()),
+            self._cursor.offsets != before,
+        )
+        self._silence.note_messages(with_messages)
         if fetched.out_of_range:
-            self._survey()
+            self._refresh_metadata()
             self._seek(self._cursor.offsets)
-        self._survey_if_due()
+        self._refresh_if_due()
         if has_moved:
             self._progress_at = time.monotonic()
-        elif self._goal is not None and time.monotonic() - self._progress_at > self.link.timeout:
+        elif self._goal is not None and time.monotonic() - self._progress_at > self.connection.timeout:
             self._admin.ends(self._cursor.offsets)  # a bounded run does not wait for good for a broker that is away
             self._progress_at = time.monotonic()
         self._note_progress(is_last_chance=False)
-        block = self._decoder.block(fetched) if heard else None
-        return self._delivery(self._rows.delivery(block, fetched.partitions), heard, has_moved=has_moved)
+        block = self._decoder.block(fetched) if with_messages else None
+        return self._delivery(self._rows.delivery(block, fetched.partitions), with_messages, has_moved=has_moved)
 
     def close(self) -> None:
         self._opened.close()
 
     def _begin(self, found: Description) -> None:
         self._found, self._goal = found, None
-        self._silence = SilenceWatch(self.link.topic, found.partitions, found.partitions)
+        self._silence = SilenceWatch(self.connection.topic, found.partitions, found.partitions)
         self._seek(first_offsets(self._admin, found.partitions, self.start, self._source))
 
     def _resume(self, position: Position, found: Description) -> None:
@@ -155,7 +158,7 @@ class Topic(Feed):
         new = [partition for partition in found.partitions if partition not in offsets]
         empty = position.get("empty", [partition for partition, offset in offsets.items() if not offset])
         self._found = found
-        self._silence = SilenceWatch(self.link.topic, found.partitions, [*empty, *new])
+        self._silence = SilenceWatch(self.connection.topic, found.partitions, [*empty, *new])
         self._seek(offsets | dict.fromkeys(new, 0))
 
     def _seek(self, offsets: Offsets) -> None:
@@ -174,7 +177,7 @@ class Topic(Feed):
         self._ends, self._is_reachable = ends, True
 
     def _is_replaced(self, position: Position, found: Description) -> bool:
-        if difference := other_identity(position, self.link.topic, found):
+        if difference := other_identity(position, self.connection.topic, found):
             problem = f"this is not the topic whose offsets the checkpoint has: {difference}. Check the address"
             self._report_loss(tp.SnapshotError, problem, f"reads this one from start={str(self.start)!r}")
         return bool(difference)
@@ -184,11 +187,11 @@ class Topic(Feed):
             raise error(f"{self}: {problem}. With on_loss='warn' it {way_on}, and keeps the query's state.")
         warnings.warn(f"{self}: {problem}. It {way_on}.", tp.TemporalWarning, stacklevel=2)
 
-    def _survey_if_due(self) -> None:
-        if time.monotonic() >= self._survey_due:
-            self._survey()
+    def _refresh_if_due(self) -> None:
+        if time.monotonic() >= self._refresh_due:
+            self._refresh_metadata()
 
-    def _survey(self) -> None:
+    def _refresh_metadata(self) -> None:
         """Learns the partitions' ends, and whether the topic has grown or been replaced."""
         began, found = time.monotonic(), None
         if (ends := self._admin.ends_if_reachable(self._cursor.offsets)) is not None:
@@ -200,8 +203,8 @@ class Topic(Feed):
                 self._ends, found = ends, described
         self._is_reachable, now = found is not None, time.monotonic()
         took = now - began if self._is_reachable else 0
-        self._survey_due = now + min(PATIENCE, max(_SURVEY_SECONDS, _WORK_FOR_EACH_SURVEY * took))
-        # A broker that has not heard of new partitions yet lists too few, which is no sign of another topic.
+        self._refresh_due = now + min(PATIENCE, max(_REFRESH_SECONDS, _WORK_FOR_EACH_REFRESH * took))
+        # A broker that has not with_messages of new partitions yet lists too few, which is no sign of another topic.
         if found is not None and self._is_replaced(self.position() | {"offsets": {}}, found):
             self._begin(found)
 
@@ -216,13 +219,13 @@ class Topic(Feed):
         if self.idle is None and self._source.follows_starts:
             self._silence.warn(offsets.keys() - self._behind(), is_last_chance=is_last_chance)
 
-    def _delivery(self, delivery: Delivery, heard: set[int], *, has_moved: bool) -> Delivery | None:
+    def _delivery(self, delivery: Delivery, with_messages: set[int], *, has_moved: bool) -> Delivery | None:
         """None if there is no news. A partition is not idle before its rows in this delivery, even its last ones."""
         before, backlogged = self._states, set[int]()
         if self.idle is not None:
-            at_end = self._cursor.offsets.keys() - self._behind() - heard
-            if at_end and (heard or before is None or at_end & before.backlogged):
-                self._survey()  # time may now pass them by, so an earlier answer will not do
-            backlogged = self._behind() | heard
+            at_end = self._cursor.offsets.keys() - self._behind() - with_messages
+            if at_end and (with_messages or before is None or at_end & before.backlogged):
+                self._refresh_metadata()  # time may now pass them by, so an earlier answer will not do
+            backlogged = self._behind() | with_messages
         self._states = PartitionStates(tuple(sorted(self._cursor.offsets)), frozenset(backlogged))
         return delivery._replace(partitions=self._states) if has_moved or self._states != before else None

@@ -19,11 +19,11 @@ from adapters.files.local_times import TypedBlock, localised
 from adapters.files.locating import Location, visible_files, with_format
 from adapters.files.options import ReadOptions, read_options
 from adapters.files.storage import local_path
-from adapters.runner.file_ledger import Entry, FileLedger
 from adapters.runner.held_file import HeldFile
 from adapters.runner.listing import Listing
 from adapters.runner.ports import Delivery, Feed, Position, Until
 from adapters.runner.rotated_names import oldest_first
+from adapters.runner.seen_files import FileEntry, SeenFiles
 from temporal import hosting
 
 _PATIENCE_SECONDS = 60.0
@@ -59,7 +59,7 @@ class Folder(Feed):
         if not self._path.is_dir():
             raise tp.DataError(f"There is no folder {str(self._path)!r}.")
         saved, self._source = position or {}, source
-        self._listing, self._ledger = Listing(self._path, self._pattern), FileLedger(saved)
+        self._listing, self._seen = Listing(self._path, self._pattern), SeenFiles(saved)
         self._types: str | None = saved.get("types")
         self._by_size = _known_by_size(saved, self._path)
         self._ready: deque[str] = deque()
@@ -69,7 +69,7 @@ class Folder(Feed):
 
     def position(self) -> Position:
         """The types are those from before the current file, which is split again from its start after a crash."""
-        return self._ledger.save() | {"types": self._types, "by_size": dict(self._by_size)}
+        return self._seen.save() | {"types": self._types, "by_size": dict(self._by_size)}
 
     def lag(self) -> dict[str, int]:
         sizes = list(self._unread.values())
@@ -103,8 +103,8 @@ class Folder(Feed):
         if not self._is_stale or now < self._may_scan_at:
             return []
         listing.scan()
-        self._ledger.displace_changed(listing.files)
-        entries = self._ledger.entries
+        self._seen.displace_changed(listing.files)
+        entries = self._seen.entries
         unread = (self._path / name for name in listing.files if name not in entries or not entries[name].is_done)
         names = [path.relative_to(self._path).as_posix() for path in visible_files(self._path, unread)]
         self._unread = {name: listing.files[name].size for name in names}
@@ -130,14 +130,14 @@ class Folder(Feed):
             elif name not in overdue:
                 break
         for name in ready:
-            if name not in self._ledger.entries and self._ledger.displaced:
+            if name not in self._seen.entries and self._seen.displaced:
                 with contextlib.suppress(OSError), contextlib.closing(HeldFile(self._path / name)) as file:
                     if file.stamp == listing.files[name]:
-                        self._ledger.recognise(name, file, listing.files)
-        self._ready = deque(sorted(ready, key=lambda name: name not in self._ledger.entries))
+                        self._seen.recognise(name, file, listing.files)
+        self._ready = deque(sorted(ready, key=lambda name: name not in self._seen.entries))
 
     def _lost(self) -> list[Unreadable]:
-        begun = [entry for entry in self._ledger.displaced if not (entry.is_done or entry.is_missed)]
+        begun = [entry for entry in self._seen.displaced if not (entry.is_done or entry.is_missed)]
         for entry in begun:
             entry.is_missed = True
         return [self._refusal(entry, "it was changed or removed while it was being read") for entry in begun]
@@ -156,7 +156,7 @@ class Folder(Feed):
             if file.stamp != self._listing.files[name]:
                 self._rescan()
                 return
-            entry = self._ledger.entries.get(name) or self._ledger.add(name, file)
+            entry = self._seen.entries.get(name) or self._seen.add(name, file)
             unreadable = self._take_up_by_size(entry)
             if is_new := not entry.is_done:
                 try:
@@ -175,7 +175,7 @@ class Folder(Feed):
         self._ready.clear()
         self._is_stale = True
 
-    def _take_up_by_size(self, entry: Entry) -> list[Unreadable]:
+    def _take_up_by_size(self, entry: FileEntry) -> list[Unreadable]:
         if (known := self._by_size.pop(entry.name, None)) is None:
             return []
         if "rows" in known and known["size"] == entry.stamp.size:
@@ -185,11 +185,11 @@ class Folder(Feed):
         problem = "it has changed since an earlier release read it, which kept too little to tell what is new"
         return [] if known["size"] == entry.stamp.size else [Unreadable(str(self._path / entry.name), problem)]
 
-    def _refusal(self, entry: Entry, problem: str) -> Unreadable:
+    def _refusal(self, entry: FileEntry, problem: str) -> Unreadable:
         since = f" after byte {entry.start:,}" if entry.start else ""
         return Unreadable(f"{self._path / entry.name}, from row {entry.rows + 1}{since} on", problem)
 
-    def _read(self, file: HeldFile, entry: Entry) -> Iterator[Delivery]:
+    def _read(self, file: HeldFile, entry: FileEntry) -> Iterator[Delivery]:
         """Counts the rows and the bad records that it gives in `entry`, and passes over those that it has given."""
         if entry.start and (rest := file.rest_of_line(entry.start)):
             entry.start += len(rest)

@@ -24,7 +24,7 @@ HEAD_BYTES = 1 << 14
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
-Mark = tuple[int, int]
+Fingerprint = tuple[int, int]
 """The length and the checksum of a file's head, by which it is known under any name, and compressed."""
 
 
@@ -56,7 +56,7 @@ class LogFile(NamedTuple):
         return head.startswith(self.head) and (len(self.head) < len(head) or len(head) == HEAD_BYTES)
 
 
-def mark_of(head: bytes) -> Mark:
+def fingerprint_of(head: bytes) -> Fingerprint:
     return len(head), zlib.crc32(head)
 
 
@@ -87,14 +87,20 @@ def beside(log: Path, inode: int | None) -> list[LogFile]:
     return []
 
 
-def told_apart(files: Iterable[LogFile], marks: Iterable[Sequence[int]]) -> tuple[list[LogFile], list[LogFile]]:
-    """The files that the marks stand for, one for each, and the others. A file with rows may have grown since."""
-    left, known, others = Counter((length, checksum) for length, checksum in marks), list[LogFile](), list[LogFile]()
-    for file in sorted(files, key=lambda file: mark_of(file.head) not in left):
-        grown_from = (mark_of(file.head[:length]) for length, _ in left if file.head.count(b"\n", 0, length) > 1)
-        if mark := next((each for each in (mark_of(file.head), *grown_from) if left[each]), None):
-            left[mark] -= 1
-        (known if mark else others).append(file)
+def known_and_unknown(
+    files: Iterable[LogFile], fingerprints: Iterable[Sequence[int]]
+) -> tuple[list[LogFile], list[LogFile]]:
+    """The files that have these fingerprints, one for each, and the others. A file with rows may have grown since."""
+    left, known, others = (
+        Counter((length, checksum) for length, checksum in fingerprints),
+        list[LogFile](),
+        list[LogFile](),
+    )
+    for file in sorted(files, key=lambda file: fingerprint_of(file.head) not in left):
+        grown_from = (fingerprint_of(file.head[:length]) for length, _ in left if file.head.count(b"\n", 0, length) > 1)
+        if fingerprint := next((each for each in (fingerprint_of(file.head), *grown_from) if left[each]), None):
+            left[fingerprint] -= 1
+        (known if fingerprint else others).append(file)
     return known, others
 
 

@@ -1,7 +1,7 @@
 """The bytes of a log, file after file, through its rotations.
 
-It keeps its file open, and knows it by its first bytes and by the last that were read. It also keeps a mark of each
-file beside the log that is done with. So any other rotated file has come since, and is still to be read.
+It keeps its file open, and knows it by its first bytes and by the last that were read. It also keeps a fingerprint of
+each file beside the log that is done with. So any other rotated file has come since, and is still to be read.
 
     reading log.csv at byte 100                          done: log.csv.1
     two rotations: that file is now log.csv.2            done: log.csv.3
@@ -26,11 +26,11 @@ from adapters.runner.log_files import (
     READ_ERRORS,
     LogFile,
     beside,
+    fingerprint_of,
     head_of,
-    mark_of,
+    known_and_unknown,
     rotated_after,
     text_start,
-    told_apart,
 )
 from adapters.runner.ports import Position
 from adapters.runner.rotated_names import oldest_first
@@ -55,7 +55,7 @@ class RotatingLog:
         self._file: BinaryIO | None = None
         self._checked: Stamp | None = None
         self._tail, self._later_bytes, self._changed_at = b"", list[int](), 0.0
-        self._done = saved["done_with"] if "done_with" in saved else self._first_marks()
+        self._done = saved["done_with"] if "done_with" in saved else self._first_fingerprints()
 
     def save(self) -> Position:
         place = {"offset": self.offset, "checksum": self._checksum, "has_records": self.has_records}
@@ -125,7 +125,7 @@ class RotatingLog:
         """Leaves the present file, which has been read to its end."""
         assert self._file is not None
         self._head = head_of(self._file)
-        known, others = told_apart(beside(self._log, self._inode), self._done)
+        known, others = known_and_unknown(beside(self._log, self._inode), self._done)
         own = self._own_among(others)
         self._begin_next(own, known + ([own] if own else []), others)
 
@@ -138,7 +138,7 @@ class RotatingLog:
         live = LogFile.at(self._log)
         if self.has_records and live and live.stamp.inode == self._inode and self._adopt(live):
             return True
-        known, others = told_apart(beside(self._log, self._inode if self.has_records else None), self._done)
+        known, others = known_and_unknown(beside(self._log, self._inode if self.has_records else None), self._done)
         renamed = [file for file in others if file.stamp.inode == self._inode]
         if not self.has_records:
             self._head = live.head if live else b""
@@ -180,7 +180,9 @@ class RotatingLog:
             opened = file.open() if file else None
         if file is None or opened is None:
             return False
-        self._done = [mark_of(each.head) for each in (*done, *(each for each in others if each not in later + done))]
+        self._done = [
+            fingerprint_of(each.head) for each in (*done, *(each for each in others if each not in later + done))
+        ]
         self._later_bytes = [each.stamp.size for each in later[1:]]
         self.offset, self._head = text_start(opened), b""
         self._checksum = zlib.crc32(bytes(min(self.offset, _CHECKED_BYTES)))
@@ -216,11 +218,11 @@ class RotatingLog:
     def _is_live(self) -> bool:
         return (live := Stamp.of(self._log)) is not None and live.inode == self._inode
 
-    def _first_marks(self) -> list[tuple[int, int]]:
-        """A first run passes over what is rotated already. Format 1 kept no marks: they are of the older files."""
+    def _first_fingerprints(self) -> list[tuple[int, int]]:
+        """A first run passes over what is rotated already. Format 1 kept none, so it gets those of the older files."""
         files = {file.path.name: file for file in beside(self._log, None)}
         if self.offset and not self._adopt(LogFile.at(self._log)):
             names = oldest_first({name: file.stamp.modified for name, file in sorted(files.items())})
             files = {name: files[name] for name in itertools.takewhile(lambda n: not self._adopt(files[n]), names)}
         self.close()
-        return [mark_of(file.head) for file in files.values()]
+        return [fingerprint_of(file.head) for file in files.values()]

@@ -220,18 +220,18 @@ class SinkWriter:
     """
 
     def __init__(self, sink: "Sink", emit: Emit | None = None, folder: str | os.PathLike[str] | None = None) -> None:
-        from adapters.spark.delivering import delivery_to
+        from adapters.spark.delivering import writer_for
 
-        self._delivery = delivery_to(sink, emit, None if folder is None else local_path(folder))
+        self._writer = writer_for(sink, emit, None if folder is None else local_path(folder))
         self.written = 0
 
     def __call__(self, changes: "DataFrame", batch_id: int) -> None:
         from adapters.spark.delivering import query_id
 
-        self.written += self._delivery(changes, query_id(changes), batch_id)
+        self.written += self._writer(changes, query_id(changes), batch_id)
 
     def close(self) -> None:
-        self._delivery.close()
+        self._writer.close()
 
 
 class TableSink:

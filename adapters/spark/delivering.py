@@ -30,14 +30,14 @@ from adapters.tables.parts import Part, Prepare
 from adapters.tables.sink import HistorySink
 
 
-def delivery_to(sink: Sink, emit: str | None, folder: Path | None) -> "Delivery":
+def writer_for(sink: Sink, emit: str | None, folder: Path | None) -> "BatchWriter":
     if isinstance(sink, HistorySink):
-        return TableDelivery(sink)
+        return TableWriter(sink)
     if not isinstance(sink, Sink):
         raise tp.QueryError(f"SinkWriter takes a sink, such as a DeltaSink, not a {type(sink).__name__}.")
     if emit not in ("final", "speculative", "eager") or folder is None:
         raise tp.QueryError(f"{sink!r} needs emit=, the query's output mode, and folder=, a lasting one for a journal.")
-    return JournalledDelivery(sink, emit, folder)
+    return JournalledWriter(sink, emit, folder)
 
 
 def query_id(changes: DataFrame) -> str:
@@ -48,7 +48,7 @@ def query_id(changes: DataFrame) -> str:
     return found
 
 
-class Delivery(abc.ABC):
+class BatchWriter(abc.ABC):
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._next: tuple[str, int] | None = None
@@ -76,7 +76,7 @@ class Delivery(abc.ABC):
     def _deliver(self, changes: DataFrame, number: int) -> int: ...
 
 
-class TableDelivery(Delivery):
+class TableWriter(BatchWriter):
     _sink: HistorySink
 
     def _open(self, writer: str, number: int) -> None:
@@ -98,7 +98,7 @@ class TableDelivery(Delivery):
         return written or 0
 
 
-class JournalledDelivery(Delivery):
+class JournalledWriter(BatchWriter):
     def __init__(self, sink: Sink, emit: str, folder: Path) -> None:
         super().__init__(sink)
         self._emit, self._folder = emit, folder

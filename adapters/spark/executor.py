@@ -12,10 +12,10 @@ import attrs
 import pyarrow as pa
 
 import temporal as tp
-from adapters.spark.notices import Notices
-from adapters.spark.rejects import with_letters
+from adapters.spark.driver_warnings import DriverWarnings
+from adapters.spark.rejects import with_dead_letters
 from adapters.spark.shipping import shipped
-from adapters.spark.spooling import in_turns
+from adapters.spark.spooling import after_input
 from adapters.spark.types import converted
 from temporal import hosting
 from temporal.hosting import live
@@ -58,7 +58,7 @@ class LiveSettings:
 @attrs.frozen(eq=False)
 class _Task:
     settings: Settings
-    notices: Notices
+    driver_warnings: DriverWarnings
     feed: hosting.SourceFeed | None
 
     def _named(self, batches: Batches) -> Batches:
@@ -82,7 +82,7 @@ class _Task:
             }
         for warning in caught:
             if issubclass(warning.category, tp.TemporalWarning):
-                self.notices.post(str(warning.message), str(warning.message))
+                self.driver_warnings.post(str(warning.message), str(warning.message))
             else:
                 warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
 
@@ -93,7 +93,7 @@ class _Task:
 
     def _warn(self, rejected: tp.Rejected) -> None:
         """Logs are read by more people than the data, so no row is shown."""
-        self.notices.post(
+        self.driver_warnings.post(
             f"{rejected.source} {rejected.detail}",
             f"Source {rejected.source!r} rejected at least {rejected.rows.num_rows:,} {rejected.reason} "
             f"row(s) on Spark; each {rejected.detail}. spark.rejected, or rejected=True for spark.run, keeps them all, "
@@ -130,7 +130,7 @@ class LiveTask(_Task):
 
     def changes(self, messages: Batches) -> Batches:
         for part in live.changes(self.stage, messages):
-            yield with_letters(part, self.stage.change_schema) if self.live_settings.rejected else part
+            yield with_dead_letters(part, self.stage.change_schema) if self.live_settings.rejected else part
 
 
 def _partition() -> int:
@@ -154,7 +154,7 @@ def mapper(work: Callable[[Batches], Batches], output: pa.Schema) -> Callable[[B
 
 def _served(work: Callable[[Batches], Batches], batches: Batches, output: pa.Schema) -> Iterator[pa.RecordBatch]:
     _spare_imports_from_collection()
-    return in_turns(lambda given: (converted(batch, output) for batch in work(given)), batches, output)
+    return after_input(lambda given: (converted(batch, output) for batch in work(given)), batches, output)
 
 
 @functools.cache

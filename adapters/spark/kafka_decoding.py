@@ -17,7 +17,7 @@ from adapters.kafka.cursor import Fetched
 from adapters.kafka.decoding import Decode, MessageDecoder
 from adapters.runner.decoding import FeedRows
 from adapters.runner.ports import PARTITION
-from adapters.spark.notices import Notices
+from adapters.spark.driver_warnings import DriverWarnings
 from adapters.tables.layouts import conformed
 from temporal import hosting
 from temporal.hosting.values import exact_cast
@@ -33,7 +33,7 @@ class MessageTask:
     decode: Decode | None
     types: str | None
     schema: pa.Schema
-    notices: Notices
+    driver_warnings: DriverWarnings
 
     def rows(self, messages: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Takes each message's value, partition and offset."""
@@ -68,7 +68,7 @@ class MessageTask:
     def _rejected(self, unreadable: list[Unreadable]) -> pa.Table:
         if self.source.refuses_invalid:
             raise unreadable[0].error()
-        self.notices.post(
+        self.driver_warnings.post(
             f"{self.topic} unreadable",
             f"A message cannot be read ({unreadable[0].place}). This is said once. Each such is rejected as an "
             f"invalid row without a time, whose column {UNREADABLE} has its text and its fault.",

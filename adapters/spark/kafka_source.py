@@ -14,10 +14,10 @@ from adapters.kafka.sampling import Sample, sample_of
 from adapters.kafka.starting import other_identity
 from adapters.runner.ports import PARTITION, Position
 from adapters.spark import TopicInput, types
+from adapters.spark.driver_warnings import DriverWarnings
 from adapters.spark.executor import mapper
 from adapters.spark.kafka_decoding import UNREADABLE, MessageTask
 from adapters.spark.kafka_options import java_options
-from adapters.spark.notices import Notices
 from adapters.spark.pipeline import context_of, own_interpreter
 from adapters.tables.layouts import layout_from, layout_text
 from temporal import hosting
@@ -33,15 +33,17 @@ def bound(stream: tp.Stream, name: str, given: TopicInput, *, is_streaming: bool
         raise tp.QueryError("Spark commits no offsets to a consumer group. Leave out the topic's group=.")
     if topic.idle is not None and "maxoffsetspertrigger" in map(str.lower, given.options):
         raise tp.QueryError("With maxOffsetsPerTrigger, idle= would take a backlog for silence. Give only one of them.")
-    options = java_options(topic.link.config, given.options)
+    options = java_options(topic.connection.config, given.options)
     sample, first_run = _settled(given, source)
-    schema = _columns(source, layout_from(first_run["schema"]), topic.link.topic).append(pa.field(UNREADABLE, "string"))
+    schema = _columns(source, layout_from(first_run["schema"]), topic.connection.topic).append(
+        pa.field(UNREADABLE, "string")
+    )
     stream = hosting.with_unseen_column(stream, name, schema.field(UNREADABLE))
     if is_streaming and source.follows_starts:
         stream = hosting.with_partitions(stream, name, PARTITION, sample.found.partitions, topic.idle)
         schema = schema.append(pa.field(PARTITION, pa.int64()))
-    notices = Notices(context_of(given.session))
-    task = MessageTask(topic.link.topic, source, topic.decode, first_run["types"], schema, notices)
+    driver_warnings = DriverWarnings(context_of(given.session))
+    task = MessageTask(topic.connection.topic, source, topic.decode, first_run["types"], schema, driver_warnings)
     spark_schema, arrow_schema = types.spark_schema(schema)
     messages = _messages(given, options, sample, is_streaming).select("value", "partition", "offset")
     with own_interpreter(given.session):
@@ -50,7 +52,10 @@ def bound(stream: tp.Stream, name: str, given: TopicInput, *, is_streaming: bool
 
 def _settled(given: TopicInput, source: hosting.Declaration) -> tuple[Sample, Position]:
     """The topic as it is now, and what its first run found. Columns that have appeared since are added to that."""
-    path, name = given.folder and given.folder / f"topic-{given.topic.link.topic}.json", given.topic.link.topic
+    path, name = (
+        given.folder and given.folder / f"topic-{given.topic.connection.topic}.json",
+        given.topic.connection.topic,
+    )
     saved: Position = json.loads(path.read_text()) if path and path.exists() else {}
     sample = sample_of(given.topic, source, saved.get("types"))
     if saved and (difference := other_identity(saved, name, sample.found)) and given.topic.on_loss == "error":
@@ -83,13 +88,13 @@ def _columns(source: hosting.Declaration, found: pa.Schema, topic: str) -> pa.Sc
 
 
 def _messages(given: TopicInput, options: dict[str, Any], sample: Sample, is_streaming: bool) -> DataFrame:
-    session, link = given.session, given.topic.link
+    session, connection = given.session, given.topic.connection
     if not (redacted := str(session.conf.get(_REDACTED))).endswith(_KEYS):  # Spark's plans would show a private key
         session.conf.set(_REDACTED, redacted + _KEYS)
-    own: dict[str, Any] = {"kafka.bootstrap.servers": link.servers, "subscribe": link.topic}
-    own |= {"startingOffsets": json.dumps({link.topic: sample.starts})}
+    own: dict[str, Any] = {"kafka.bootstrap.servers": connection.servers, "subscribe": connection.topic}
+    own |= {"startingOffsets": json.dumps({connection.topic: sample.starts})}
     own |= {"failOnDataLoss": given.topic.on_loss == "error"}
-    own |= {} if is_streaming else {"endingOffsets": json.dumps({link.topic: sample.ends})}
+    own |= {} if is_streaming else {"endingOffsets": json.dumps({connection.topic: sample.ends})}
     try:
         messages = (session.readStream if is_streaming else session.read).options(**own | options).load(format="kafka")
         return messages.select(messages.columns)  # Spark Connect looks for the connector only now

@@ -14,8 +14,8 @@ import temporal as tp
 import udm
 from adapters.spark import types
 from adapters.spark.dialect import SparkDialect
+from adapters.spark.driver_warnings import DriverWarnings
 from adapters.spark.executor import HistoryTask, Settings, mapper
-from adapters.spark.notices import Notices
 from adapters.spark.pushdown import pushed_down
 from temporal import hosting
 from temporal.hosting import backfill
@@ -24,7 +24,7 @@ from temporal.hosting import backfill
 def build(last: hosting.Stage, frames: Mapping[str, DataFrame], settings: Settings) -> DataFrame:
     settings.check()
     session = next(iter(frames.values())).sparkSession
-    notices = Notices(context_of(session))
+    driver_warnings = DriverWarnings(context_of(session))
 
     def output_of(stage: hosting.Stage) -> DataFrame:
         if feed := stage.source:
@@ -32,7 +32,9 @@ def build(last: hosting.Stage, frames: Mapping[str, DataFrame], settings: Settin
         else:
             rows = _shuffled(functools.reduce(lambda a, b: a.union(b), map(output_of, stage.inputs)), stage)
         spark_schema, arrow_schema = types.spark_schema(stage.schema)
-        return rows.mapInArrow(mapper(HistoryTask(settings, notices, feed, stage).run, arrow_schema), spark_schema)
+        return rows.mapInArrow(
+            mapper(HistoryTask(settings, driver_warnings, feed, stage).run, arrow_schema), spark_schema
+        )
 
     with own_interpreter(session):
         return output_of(last)

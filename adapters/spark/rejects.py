@@ -9,39 +9,41 @@ from pyspark.sql import DataFrame, functions
 
 import temporal as tp
 
-LETTER = pa.field("_rejected", pa.string())
+DEAD_LETTER = pa.field("_rejected", pa.string())
 """It comes first, so that a sink of changes refuses a stream that still has rejected rows in it."""
 
 BatchSink = Callable[[DataFrame, int], object]
 """What `foreachBatch` takes: a function of a micro-batch and its number."""
 
 
-def with_letters(part: pa.RecordBatch | tp.Rejected, changes: pa.Schema) -> pa.RecordBatch:
+def with_dead_letters(part: pa.RecordBatch | tp.Rejected, changes: pa.Schema) -> pa.RecordBatch:
     """Each row is either a change or a letter."""
     if isinstance(part, pa.RecordBatch):
-        return part.add_column(0, LETTER, pa.nulls(len(part), LETTER.type))
+        return part.add_column(0, DEAD_LETTER, pa.nulls(len(part), DEAD_LETTER.type))
     from adapters.runner.dead_letters import rejected_lines  # most workers never need the runner's imports
 
     lines = pc.split_pattern(pa.array([rejected_lines(part)[:-1]], pa.large_string()), "\n").flatten()
-    return pa.record_batch([lines, *(pa.nulls(len(lines), f.type) for f in changes)], [LETTER.name, *changes.names])
+    return pa.record_batch(
+        [lines, *(pa.nulls(len(lines), f.type) for f in changes)], [DEAD_LETTER.name, *changes.names]
+    )
 
 
-def opened(frame: DataFrame) -> DataFrame:
+def rejected_among(frame: DataFrame) -> DataFrame:
     """The letters among its rows, as `source`, `reason`, `detail` and the `row` as JSON."""
-    letter = functions.from_json(LETTER.name, "source string, reason string, detail string, row string")
-    return frame.where(functions.col(LETTER.name).isNotNull()).select(letter.alias("letter")).select("letter.*")
+    letter = functions.from_json(DEAD_LETTER.name, "source string, reason string, detail string, row string")
+    return frame.where(functions.col(DEAD_LETTER.name).isNotNull()).select(letter.alias("letter")).select("letter.*")
 
 
 def split(frame: DataFrame, number: int, changes: BatchSink, rejected: BatchSink | str) -> None:
-    if frame.columns[0] != LETTER.name:
+    if frame.columns[0] != DEAD_LETTER.name:
         raise tp.QueryError("This stream has no rejected rows to split off. Pass rejected=True to spark.run.")
     frame = frame.persist()  # or each sink would run the micro-batch again
     try:
         if isinstance(rejected, str):
-            _write(opened(frame), f"{rejected}/batch={number}")
+            _write(rejected_among(frame), f"{rejected}/batch={number}")
         else:
-            rejected(opened(frame), number)
-        changes(frame.where(functions.col(LETTER.name).isNull()).drop(LETTER.name), number)
+            rejected(rejected_among(frame), number)
+        changes(frame.where(functions.col(DEAD_LETTER.name).isNull()).drop(DEAD_LETTER.name), number)
     finally:
         frame.unpersist()
 

@@ -10,15 +10,15 @@ from pyspark.sql import DataFrame
 
 import temporal as tp
 from adapters.spark import pipeline, types
+from adapters.spark.driver_warnings import DriverWarnings
 from adapters.spark.executor import Batches, HistoryTask, Settings, mapper
-from adapters.spark.notices import Notices
-from adapters.spark.rejects import LETTER, opened, with_letters
+from adapters.spark.rejects import DEAD_LETTER, rejected_among, with_dead_letters
 from temporal import hosting
 
 
 def rejected_rows(stream: tp.Stream, frames: Mapping[str, DataFrame]) -> DataFrame:
     """Each source is read alone, since nothing after it rejects a row."""
-    spark_schema, schema = types.spark_schema(pa.schema([LETTER]))
+    spark_schema, schema = types.spark_schema(pa.schema([DEAD_LETTER]))
     letters = []
     for name, source in hosting.source_streams(stream).items():
         frame = frames[name]
@@ -26,8 +26,8 @@ def rejected_rows(stream: tp.Stream, frames: Mapping[str, DataFrame]) -> DataFra
         assert stage.source is not None
         rows = pipeline.arranged(frame, stage.source, stage).select(types.numbered(frame).columns)
         with pipeline.own_interpreter(frame.sparkSession):
-            letters.append(rows.mapInArrow(mapper(functools.partial(_letters, stage), schema), spark_schema))
-    return opened(functools.reduce(lambda a, b: a.union(b), letters))
+            letters.append(rows.mapInArrow(mapper(functools.partial(_dead_letters, stage), schema), spark_schema))
+    return rejected_among(functools.reduce(lambda a, b: a.union(b), letters))
 
 
 @attrs.frozen(eq=False)
@@ -38,9 +38,9 @@ class _QuietTask(HistoryTask):
         pass
 
 
-def _letters(stage: hosting.Stage, batches: Batches) -> Batches:
+def _dead_letters(stage: hosting.Stage, batches: Batches) -> Batches:
     found: list[tp.Rejected] = []
-    task = _QuietTask(Settings(found.append, False, None), Notices(None), stage.source, stage)
+    task = _QuietTask(Settings(found.append, False, None), DriverWarnings(None), stage.source, stage)
     for _ in itertools.chain(task.run(batches), [None]):
-        yield from (with_letters(each, pa.schema([])) for each in found)
+        yield from (with_dead_letters(each, pa.schema([])) for each in found)
         found.clear()

@@ -15,7 +15,7 @@ import pyarrow as pa
 _IN_MEMORY = 1 << 26
 
 
-def in_turns(
+def after_input(
     work: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]],
     batches: Iterable[pa.RecordBatch],
     schema: pa.Schema,

@@ -20,10 +20,10 @@ import temporal as tp
 import udm
 from adapters.spark import types
 from adapters.spark.backlog import backlog_of
+from adapters.spark.driver_warnings import DriverWarnings
 from adapters.spark.executor import LiveSettings, LiveTask, Settings, mapper
-from adapters.spark.notices import Notices
 from adapters.spark.pipeline import context_of, own_interpreter
-from adapters.spark.rejects import LETTER
+from adapters.spark.rejects import DEAD_LETTER
 from adapters.spark.shipping import shipped
 from temporal import hosting
 from temporal.hosting import live
@@ -56,12 +56,12 @@ def build(
     )
     session = next(iter(frames.values())).sparkSession
     _prepare(session)
-    notices = Notices(context_of(session))
+    driver_warnings = DriverWarnings(context_of(session))
     message_type, message_schema = types.spark_schema(live.MESSAGES)
     backlogs = functools.cache(lambda name: backlog_of(name, frames[name]))
 
     def output_of(stage: live.Stage) -> DataFrame:
-        task = LiveTask(settings, notices, stage.source, stage, own)
+        task = LiveTask(settings, driver_warnings, stage.source, stage, own)
         if feed := stage.source:
             frame, backlog = frames[feed.name], backlogs(feed.name) if own.backlog and stage.has_lateness else None
             rows = types.numbered(frame.select("*", *backlog.columns) if backlog else frame)
@@ -78,13 +78,13 @@ def build(
         return sent.observe(f"spanwise.{feed.name}", *(functions.sum(name).alias(name) for name in live.REJECTIONS))
 
     change_type, change_schema = types.spark_schema(
-        last.change_schema.insert(0, LETTER) if own.rejected else last.change_schema
+        last.change_schema.insert(0, DEAD_LETTER) if own.rejected else last.change_schema
     )
     with own_interpreter(session):
         # The buckets' CTIs must meet, for the least of them to go out.
         messages = output_of(last) if last.buckets == 1 else output_of(last).repartition("bucket")
         return messages.mapInArrow(
-            mapper(LiveTask(settings, notices, None, last, own).changes, change_schema), change_type
+            mapper(LiveTask(settings, driver_warnings, None, last, own).changes, change_schema), change_type
         )
 
 

@@ -11,7 +11,7 @@ from temporal.hosting.feeding import named_inputs
 from temporal.hosting.narrowing import columns_read, narrowed, selecting
 from temporal.hosting.panes import Panes, split_at_panes
 from temporal.hosting.placement import is_hashed_by, is_placed, placements
-from temporal.hosting.pushdown import Pusher, SliceSource
+from temporal.hosting.pushdown import PushdownPlanner, SliceSource
 from temporal.hosting.shuffle import SHUFFLE_BLOCKS
 from temporal.hosting.stages import (
     CARRIED,
@@ -207,8 +207,8 @@ class _OptimizingCutter(Cutter):
     ) -> None:
         super().__init__(plan, schemas, partitions)
         self._split_keys = split_keys
-        self._pushers = {
-            name: Pusher(plan, dialect, schemas[name], self._shapes[name], may_slice=slices)
+        self._pushdowns = {
+            name: PushdownPlanner(plan, dialect, schemas[name], self._shapes[name], may_slice=slices)
             for name, dialect in dialects.items()
         }
 
@@ -225,15 +225,15 @@ class _OptimizingCutter(Cutter):
 
     def _over_slices(self, panes: Panes) -> Window | None:
         source = sources_by_port(panes.partial)[0]
-        pusher = self._pushers.get(source.name)
-        return pusher.over_slices(panes, source, self.shape_of(panes.partial).visible.schema) if pusher else None
+        planner = self._pushdowns.get(source.name)
+        return planner.over_slices(panes, source, self.shape_of(panes.partial).visible.schema) if planner else None
 
     def _feed(self, plan: Node, source: Source) -> SourceFeed:
         if isinstance(source, SliceSource):
             schema = source.shape.schema
             return SourceFeed(source.name, schema, tuple(schema.names), (), False, pushdown=source.pushdown)
-        pusher = self._pushers.get(source.name)
-        return attrs.evolve(super()._feed(plan, source), pushdown=pusher.filtering(plan, source) if pusher else None)
+        planner = self._pushdowns.get(source.name)
+        return attrs.evolve(super()._feed(plan, source), pushdown=planner.filtering(plan, source) if planner else None)
 
     def _striped(self, window: Window) -> Node:
         count, groups = (self._split_keys, self._partitions) if window.keys else (self._partitions, 1)

@@ -69,7 +69,7 @@ class SliceSource(Source):
     pushdown: Pushdown = attrs.field(kw_only=True)
 
 
-class Pusher:
+class PushdownPlanner:
     """Finds what a host can do for the readers of one source."""
 
     def __init__(self, query: Node, dialect: Dialect, given: pa.Schema, shape: Shape, *, may_slice: bool) -> None:

@@ -17,7 +17,7 @@ import udm.modules
 from temporal.operators.outputs import as_step
 from temporal.operators.user_code import SCALARS, ContractError
 from udm.bytecode import lacks_return
-from udm.comparing import Rows, agree
+from udm.comparing import RowList, agree
 
 Method = Callable[..., Any]
 
@@ -142,7 +142,7 @@ class StateCalls(EditWatch):
         return self._finish(result)  # a generator touches the state only when it is read
 
     def _edited(self, result: Any, arguments: tuple[Any, ...]) -> None:
-        shape = Rows if isinstance(self._module, udm.modules.Operator) else lambda result: result
+        shape = RowList if isinstance(self._module, udm.modules.Operator) else lambda result: result
         with contextlib.suppress(Exception):
             if agree(shape(result), shape(self._finish(self._method(*arguments))), relative=1e-9):
                 return

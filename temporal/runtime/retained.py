@@ -24,7 +24,7 @@ _SLACK_ROWS, _MOST_BATCHES = 4096, 256
 
 
 @attrs.define
-class _Rows:
+class _KeptRows:
     """All the rows of a table, or with `edges` those rows of a source whose edges can reach beyond its CTI."""
 
     source: str
@@ -89,7 +89,7 @@ class Retained:
 
     def __init__(self, *, is_on: bool) -> None:
         self._is_on = is_on
-        self._rows: dict[str, _Rows] = {}
+        self._rows: dict[str, _KeptRows] = {}
 
     def declare(self, plan: Node, sources: Mapping[str, Ingress]) -> None:
         for label, rows in _wanted_by(plan).items() if self._is_on else ():
@@ -121,7 +121,7 @@ class Retained:
                 )
         return [(name, batch) for name, batches in given.items() for batch in batches], edges
 
-    def recast(self, source: str, schema: pa.Schema) -> dict[str, _Rows]:
+    def recast(self, source: str, schema: pa.Schema) -> dict[str, _KeptRows]:
         """Copies of a source's rows with wider types, which count once they are adopted."""
         return {
             label: attrs.evolve(rows, batches=[batch.recast(schema) for batch in rows.batches], keys=None)
@@ -129,7 +129,7 @@ class Retained:
             if rows.source == source
         }
 
-    def adopt(self, recast: dict[str, _Rows]) -> None:
+    def adopt(self, recast: dict[str, _KeptRows]) -> None:
         self._rows |= recast
 
     def table(self, name: str) -> list[Batch] | None:
@@ -145,16 +145,16 @@ class Retained:
     def restored(self, saved: Saved, sources: Mapping[str, Ingress]) -> "Retained":
         """A copy with the saved rows of the tables and edges that this engine's queries have declared."""
         twin = Retained(is_on=self._is_on)
-        tables = {table_label(name): _Rows(name) for name in sources if table_label(name) in saved}
+        tables = {table_label(name): _KeptRows(name) for name in sources if table_label(name) in saved}
         for label, rows in (tables | self._rows).items():
             if state := saved.get(label):
                 shape = sources[rows.source].decoder.shape
                 batches = [load_batch(each).recast(shape.schema) for each in state["rows"]] if shape else []
-                twin._rows[label] = _Rows(
+                twin._rows[label] = _KeptRows(
                     rows.source, rows.edges, batches, state["until"], version=state.get("version", 0)
                 )
             elif not sources[rows.source].counts["events_out"]:
-                twin._rows[label] = _Rows(rows.source, rows.edges)
+                twin._rows[label] = _KeptRows(rows.source, rows.edges)
         return twin
 
 
@@ -162,16 +162,16 @@ def table_label(name: str) -> str:
     return f"table {name}"
 
 
-def _wanted_by(plan: Node) -> dict[str, _Rows]:
+def _wanted_by(plan: Node) -> dict[str, _KeptRows]:
     """The tables of a plan as written, and the edges that it makes straight from the rows of a source."""
     wanted, derived = {}, set()
     for node in plan.walk():
         if isinstance(node, Source) and node.is_static:
-            wanted[table_label(node.name)] = _Rows(node.name)
+            wanted[table_label(node.name)] = _KeptRows(node.name)
         elif isinstance(node, ToEdges):
             source = node.input.input if isinstance(node.input, ToPoints) else node.input
             if isinstance(source, Source) and not source.retracts:
-                wanted[edge_kind(node)] = _Rows(source.name, node)
+                wanted[edge_kind(node)] = _KeptRows(source.name, node)
             else:
                 derived.add(edge_kind(node))
     return {label: rows for label, rows in wanted.items() if label not in derived}

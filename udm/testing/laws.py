@@ -9,7 +9,7 @@ import attrs
 from hypothesis import strategies as st
 
 from udm.batching import batched_method
-from udm.comparing import Rows, agree
+from udm.comparing import RowList, agree
 from udm.events import Event
 from udm.mergeable import MergeableUDA
 from udm.modules import Aggregate, AlgebraicUDA, Fold, Operator, Scan, TimeSensitiveScan
@@ -193,7 +193,7 @@ class Laws(PartialTrials):
 
         whole, pruned = subject.result(inputs), subject.result([prune(item) for item in inputs])
         if isinstance(subject.module, Operator) and subject.loaded.output is None:
-            whole = Rows(map(prune, whole))  # its rows have whichever columns it was handed
+            whole = RowList(map(prune, whole))  # its rows have whichever columns it was handed
         self._require_same(inputs, ("The whole payload", whole), (f"{list(subject.module.reads)} alone", pruned))
 
     def _time_bound(self, events: list[Event], new_end: int) -> None:
@@ -213,8 +213,8 @@ class Laws(PartialTrials):
                 )
 
 
-def _before(time: int, events: list[Event]) -> Rows:
-    return Rows(event._replace(end=min(event.end, time)) for event in events if event.start < time)
+def _before(time: int, events: list[Event]) -> RowList:
+    return RowList(event._replace(end=min(event.end, time)) for event in events if event.start < time)
 
 
 def _payload(event: Any) -> Any:

@@ -12,7 +12,7 @@ import attrs
 from udm.batching import batched_method, call_with_lists
 from udm.bytecode import lacks_return
 from udm.clocks import Clock
-from udm.comparing import Rows, agree
+from udm.comparing import RowList, agree
 from udm.events import Event, Window
 from udm.functions import is_function
 from udm.loading import Loaded
@@ -112,12 +112,12 @@ class Subject:
         lifted = [self.call("lift", value) for value in copy.deepcopy(values)]
         return functools.reduce(functools.partial(self.call, "combine"), lifted)
 
-    def steps(self, state: Any, payloads: list[Any]) -> Iterator[tuple[Any, Rows]]:
+    def steps(self, state: Any, payloads: list[Any]) -> Iterator[tuple[Any, RowList]]:
         for payload in copy.deepcopy(payloads):
             state, rows = self.step("step", state, payload)
             yield state, rows
 
-    def step(self, method: str, *arguments: Any) -> tuple[Any, Rows]:
+    def step(self, method: str, *arguments: Any) -> tuple[Any, RowList]:
         returned = self.call(method, *arguments)
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise Broken(f"{method} returned {returned!r}, not a pair (state, rows).", "output")
@@ -193,7 +193,7 @@ def _drain(returned: Any) -> Any:
     return list(returned) if isinstance(returned, Iterator) else returned
 
 
-def _rows(returned: Any) -> Rows:
+def _rows(returned: Any) -> RowList:
     if isinstance(as_mapping(returned), Mapping | str) or not hasattr(returned, "__iter__"):
         raise Broken(f"It gave {returned!r} where a list of rows belongs.", "output")
-    return Rows(map(plain, returned))
+    return RowList(map(plain, returned))

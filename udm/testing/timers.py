@@ -5,7 +5,7 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-from udm.comparing import Rows
+from udm.comparing import RowList
 from udm.events import INFINITY, Event
 from udm.testing.subject import Broken, Subject
 
@@ -15,7 +15,7 @@ _MOST_AT_ONCE = 500
 class TimedSubject(Subject):
     """A `TimeSensitiveScan` under test. It sees no window, so lifetimes are not trimmed."""
 
-    def result(self, inputs: list[Any]) -> Rows:
+    def result(self, inputs: list[Any]) -> RowList:
         return TimedRun(self).over(inputs)
 
 
@@ -24,9 +24,9 @@ class TimedRun:
 
     def __init__(self, subject: Subject, stored: Callable[[Any], Any] = lambda state: state) -> None:
         self._subject, self._stored, self._state = subject, stored, subject.call("create_state")
-        self._now, self._output = 0, Rows()
+        self._now, self._output = 0, RowList()
 
-    def over(self, events: list[Event]) -> Rows:
+    def over(self, events: list[Event]) -> RowList:
         """Return the output up to the end of time."""
         for event, following in zip(copy.deepcopy(events), [*events[1:], None], strict=True):
             self._now = event.start

@@ -32,15 +32,15 @@ class FileCounter:
             rank = pc.max(ranks)
             self._merge(rank.as_py(), files.filter(pc.equal(ranks, rank)).unique().to_pylist())
 
-    def told(self, end: Position | None) -> str:
+    def report(self, end: Position | None) -> str:
         """For a progress message. It has the backlog's end too, which a replay in a later run would not know."""
         return json.dumps([end, self._rank, sorted(self._files)]) if end else ""
 
     @classmethod
-    def after(cls, position: Position, told: Iterable[str]) -> tuple[Position, bool]:
+    def after(cls, position: Position, reports: Iterable[str]) -> tuple[Position, bool]:
         """The position after a micro-batch, and whether some of the backlog is still to come."""
         counter, end = cls(), Position()
-        for last, rank, files in map(json.loads, filter(None, told)):
+        for last, rank, files in map(json.loads, filter(None, reports)):
             counter._merge(rank, files)
             end = Position(*last)
         earlier = position.files if position.rank == counter._rank else 0

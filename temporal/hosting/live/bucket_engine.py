@@ -35,12 +35,12 @@ from temporal.runtime.retained import Retained
 from temporal.runtime.running import final_events
 
 
-class Options(NamedTuple):
+class EngineOptions(NamedTuple):
     optimize: bool
     max_windows: int
 
 
-class Answer(NamedTuple):
+class BucketOutput(NamedTuple):
     """What a bucket makes of a micro-batch."""
 
     changes: list[Batch]
@@ -58,7 +58,9 @@ class Answer(NamedTuple):
     def messages(self, stage: Stage, bucket: int) -> list[pa.RecordBatch]:
         if route := stage._cut._route:
             sender = Sender(bucket, route.port)
-            progress = sender.progress(route.buckets, self.progress, self.once, **key_ctis.told(self.steps, bucket))
+            progress = sender.progress(
+                route.buckets, self.progress, self.once, **key_ctis.message_fields(self.steps, bucket)
+            )
             return [*sender.routed(self.changes, route), progress]
         sender = Sender(bucket, 0)
         events = [sender.events([(bucket, batch)]) for batch in packing.gathered(self.changes)]
@@ -104,7 +106,7 @@ class _BucketDispatcher(Dispatcher):
 
 
 class BucketEngine(Engine):
-    def __init__(self, stage: Stage, options: Options) -> None:
+    def __init__(self, stage: Stage, options: EngineOptions) -> None:
         super().__init__(options.optimize, max_windows=options.max_windows, workers=1)  # the host spreads the work
         self._stage, self._is_last, self._inputs = stage, not stage._cut._route, sources_by_port(stage._cut._plan)
         planner = (Planner if self._is_last else _InnerStagePlanner)(*options)
@@ -123,7 +125,7 @@ class BucketEngine(Engine):
     def table_rows(self) -> dict[str, list[bytes]]:
         return {self._inputs[port].name: rows for port, rows in self._stage._tables.items()}
 
-    def answer(self, messages: list[Message]) -> Answer:
+    def process(self, messages: list[Message]) -> BucketOutput:
         previous_cti, counts = self._query._mailbox.cti, {}
         steps = list[Progress]()
         if self._stage.source:
@@ -139,8 +141,10 @@ class BucketEngine(Engine):
         rejected = self._rejected * self._stage.reports
         self._rejected.clear()
         if not self._is_last:
-            return Answer(changes, self._output_progress, counts, rejected, steps)
-        return Answer(changes, Progress(self._query._mailbox.cti), {"previous_cti": previous_cti} | counts, rejected)
+            return BucketOutput(changes, self._output_progress, counts, rejected, steps)
+        return BucketOutput(
+            changes, Progress(self._query._mailbox.cti), {"previous_cti": previous_cti} | counts, rejected
+        )
 
     @property
     def _output_progress(self) -> Progress:
@@ -163,11 +167,11 @@ class BucketEngine(Engine):
 
     def _receive_events(self, exchange: str, messages: list[Message]) -> None:
         """Takes one input's messages. In a micro-batch, all of that stage's buckets send progress or none does."""
-        told = [each for each in messages if each["is_progress"]]
-        ctis, horizons, watermarks = ([each[name] for each in told] for name in Progress._fields)
+        reports = [each for each in messages if each["is_progress"]]
+        ctis, horizons, watermarks = ([each[name] for each in reports] for name in Progress._fields)
         events = [each["events"] for each in messages if not each["is_progress"]]
         push = self._source(exchange).prepare(events, self._dispatcher.pushes)
-        push.progress = key_ctis.heard(Progress(min(ctis), max(horizons), min(watermarks)), told)
+        push.progress = key_ctis.received(Progress(min(ctis), max(horizons), min(watermarks)), reports)
         self._dispatcher.dispatch(exchange, push)
 
     def _from_before_an_edit(self) -> list[Batch]:
@@ -197,11 +201,11 @@ class BucketEngine(Engine):
 
     def _load(self, saved: Saved, version: int, evolve: bool, tables: Mapping[str, Any] | None) -> None:
         if version > 1:
-            self._tell_of_the_cuts(saved, tables or {})
+            self._add_neighbours(saved, tables or {})
         super()._load(saved, version, evolve, tables)
         self._dispatcher.retained = Retained(is_on=False)  # each run brings its tables
 
-    def _tell_of_the_cuts(self, saved: Saved, tables: Mapping[str, Any]) -> None:
+    def _add_neighbours(self, saved: Saved, tables: Mapping[str, Any]) -> None:
         """Adds to a snapshot what an edit needs to know of the stages before and after this one."""
         shapes = {each.name: each.shape for each in self._inputs if isinstance(each, Exchange)}
         columns = {name: shape.schema for name, shape in shapes.items()}

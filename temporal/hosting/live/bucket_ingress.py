@@ -69,24 +69,24 @@ class BucketIngress(Ingress):
         self._files_read = Position()
 
     def prepare_messages(self, messages: Sequence[Message], number: int) -> Push:
-        push, told = self._begin(), [message for message in messages if message["is_progress"]]
+        push, reports = self._begin(), [message for message in messages if message["is_progress"]]
         self._screener.admitted = []
         if parts := [self._arrivals(each["events"]) for each in messages if not each["is_progress"]]:
             self._screener.screen(
                 push, self._in_matching_order(Arrivals.concatenate(parts), number), number, backfill=False
             )
         # A row that has jumped must not move time, and only this bucket knows which have.
-        samples = (packing.unpacked(each["events"]) for each in told)
+        samples = (packing.unpacked(each["events"]) for each in reports)
         ahead = list(samples) if self.source.max_jump is None else self._screener.admitted
         own_ctis = push.own_ctis
         cti = self._follow(push, Batch.concatenate(ahead)) if any(map(len, ahead)) else BEGINNING
         lateness = self._screener.options(push.decoder.clock).lateness
         if lateness != NO_LATENESS and self.source.progress_by is None:  # a backlog need not end with its latest rows
             cti = moved(push.front.time, -lateness)
-        self._files_read, is_history = FileCounter.after(self._files_read, (each["files"] for each in told))
+        self._files_read, is_history = FileCounter.after(self._files_read, (each["files"] for each in reports))
         push.own_ctis = own_ctis if is_history else push.own_ctis
         self._screener.advance(push, BEGINNING if is_history else cti)
-        self._screener.advance(push, max(each["cti"] for each in told), max(each["horizon"] for each in told))
+        self._screener.advance(push, max(each["cti"] for each in reports), max(each["horizon"] for each in reports))
         return push
 
     def save(self) -> Saved:

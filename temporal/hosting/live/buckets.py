@@ -20,7 +20,7 @@ from collections.abc import Iterable, Iterator
 import attrs
 import pyarrow as pa
 
-from temporal.hosting.live.bucket_engine import BucketEngine, Options
+from temporal.hosting.live.bucket_engine import BucketEngine, EngineOptions
 from temporal.hosting.live.cache import CACHE_BYTES, ENGINES, Cached
 from temporal.hosting.live.identity import NEW_CHECKPOINT, RUN_FIRST
 from temporal.hosting.live.messages import REJECTED_PORT, Sender, in_order
@@ -48,7 +48,7 @@ def step(
     This process keeps engines of up to `cache_bytes` as they are stored, or else one. `evolve` is that of
     `Engine.restore`, and the other options are those of `tp.run`.
     """
-    state, options = State(store), Options(optimize, MAX_WINDOWS if max_windows is None else max_windows)
+    state, options = State(store), EngineOptions(optimize, MAX_WINDOWS if max_windows is None else max_windows)
     is_same_run = state.head.get("run") == stage._run
     if is_same_run:
         engine = _caught_up(stage, state, options, ENGINES.take((stage._run, bucket)))
@@ -56,16 +56,16 @@ def step(
         engine = _restarted(stage, state, options, evolve=evolve)
     received = in_order(messages)
     taken = [each for each in received if each["port"] != REJECTED_PORT]
-    answer = engine.answer(taken)
+    output = engine.process(taken)
     if on_reject:
-        for rejected in answer.rejected:
+        for rejected in output.rejected:
             on_reject(rejected)
 
-    sent = answer.messages(stage, bucket)
+    sent = output.messages(stage, bucket)
     # What a step gives counts too, since a replay works it out again.
     size = sum(len(each["events"]) for each in taken) + sum(each.nbytes for each in sent)
     if is_same_run and not stage._runs_modules and state.has_room(size):
-        state.append(taken, answer.checksum, size)
+        state.append(taken, output.checksum, size)
         ENGINES.put((stage._run, bucket), Cached(engine, state.stamp, state.entries, state.size), cache_bytes)
     else:
         head = stage._identity.saved() | {"run": stage._run, "plan": stage._plan_digest, "tables": stage._tables_digest}
@@ -74,10 +74,10 @@ def step(
     # A host may not be able to branch a stream, so rejected rows go on from stage to stage.
     rejects = [each["events"] for each in received if each["port"] == REJECTED_PORT]
     onward = bucket % stage._cut._route.buckets if stage._cut._route else bucket
-    return [*sent, *Sender(bucket, REJECTED_PORT).rejected(onward, answer.rejected * stage._sends_rejected, rejects)]
+    return [*sent, *Sender(bucket, REJECTED_PORT).rejected(onward, output.rejected * stage._sends_rejected, rejects)]
 
 
-def _caught_up(stage: Stage, state: State, options: Options, cached: Cached | None) -> BucketEngine:
+def _caught_up(stage: Stage, state: State, options: EngineOptions, cached: Cached | None) -> BucketEngine:
     """An engine in the stored state. One that a failed attempt left has a stamp that the store never got."""
     if cached and cached.stamp == state.stamp:
         return cached.engine
@@ -90,8 +90,8 @@ def _caught_up(stage: Stage, state: State, options: Options, cached: Cached | No
     for entry in map(state.entry, range(first, state.entries)):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", TemporalWarning)  # they were given the first time
-            answer = engine.answer(entry.messages)
-        if stage._may_retract and answer.checksum != entry.output:
+            output = engine.process(entry.messages)
+        if stage._may_retract and output.checksum != entry.output:
             raise SnapshotError(
                 "The checkpoint's latest micro-batches now give other results than they did, so those could not be "
                 f"corrected. Run one micro-batch with the release and the machines that wrote it, or {NEW_CHECKPOINT}."
@@ -99,7 +99,7 @@ def _caught_up(stage: Stage, state: State, options: Options, cached: Cached | No
     return engine
 
 
-def _restarted(stage: Stage, state: State, options: Options, *, evolve: bool) -> BucketEngine:
+def _restarted(stage: Stage, state: State, options: EngineOptions, *, evolve: bool) -> BucketEngine:
     """The engine for a run's first step. The query may have been edited, and its tables may have other rows."""
     engine = BucketEngine(stage, options)
     if not state.head:

@@ -18,7 +18,7 @@ from temporal.operators.base import Saved, saved_ints
 from temporal.runtime.checkpoint import container
 
 
-def told(steps: Sequence[Progress], bucket: int) -> dict[str, object]:
+def message_fields(steps: Sequence[Progress], bucket: int) -> dict[str, object]:
     """Fields of a bucket's progress message, from its output's progress after each input of the micro-batch."""
     inputs = defaultdict(list)
     for progress in (each for each in steps if isinstance(each, KeyedProgress)):
@@ -30,7 +30,7 @@ def told(steps: Sequence[Progress], bucket: int) -> dict[str, object]:
     return {"events": b"" if bucket else data, "files": digest_of([data])}
 
 
-def heard(progress: Progress, messages: Sequence[Message]) -> Progress:
+def received(progress: Progress, messages: Sequence[Message]) -> Progress:
     """The progress, with the CTIs that the progress messages of all sending buckets agree on, in order."""
     if not messages[0]["events"] or len({each["files"] for each in messages}) > 1:
         return progress

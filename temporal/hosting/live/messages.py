@@ -47,8 +47,8 @@ class Sender:
 
     def progress(self, buckets: int, progress: Progress, once: Mapping[str, int], **more: object) -> pa.RecordBatch:
         """A progress message for each bucket. The counts in `once` go only to the first."""
-        told = {"is_progress": True, "events": b"", **progress._asdict(), **more}
-        return self._batch([told | {"bucket": bucket} | ({} if bucket else dict(once)) for bucket in range(buckets)])
+        fields = {"is_progress": True, "events": b"", **progress._asdict(), **more}
+        return self._batch([fields | {"bucket": bucket} | ({} if bucket else dict(once)) for bucket in range(buckets)])
 
     def rejected(self, bucket: int, own: Iterable[Rejected], passed_on: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         for data in (*passed_on, *(data for each in own for data in _packed_rejected(each))):

@@ -62,8 +62,8 @@ def address(
 
     yield from sender.routed(events(), stage._intake)
     if ahead:
-        told = {"events": packing.packed(Batch.concatenate(ahead)), "rows": rows, "files": files.told(backlog)}
-        yield sender.progress(stage.buckets, Progress(cti, finite_cti), {}, **told)
+        fields = {"events": packing.packed(Batch.concatenate(ahead)), "rows": rows, "files": files.report(backlog)}
+        yield sender.progress(stage.buckets, Progress(cti, finite_cti), {}, **fields)
 
 
 def _decoded(decoder: Decoder, batch: pa.RecordBatch) -> tuple[Arrivals, np.ndarray]:

@@ -42,7 +42,7 @@ class Store(Protocol):
     def clear(self) -> None: ...
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     messages: list[Message]
     follows: str
     """The stamp of the state that took them."""
@@ -95,9 +95,9 @@ class State:
     def plan(self) -> bytes:
         return self._read("plan")
 
-    def entry(self, number: int) -> Entry:
+    def entry(self, number: int) -> LogEntry:
         table = pa.ipc.open_stream(self._read(f"log {number}")).read_all()
-        return Entry(table.to_pylist(), **json.loads(table.schema.metadata[b"entry"]))
+        return LogEntry(table.to_pylist(), **json.loads(table.schema.metadata[b"entry"]))
 
     def replace(self, head: Mapping[str, Any], snapshot: bytes, plan: bytes) -> None:
         if self.head and not self._small_snapshot:  # each call to the store has a cost

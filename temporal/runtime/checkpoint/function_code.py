@@ -1,4 +1,4 @@
-"""Notices new code in a function that must still retract what its old code gave.
+"""DriverWarnings new code in a function that must still retract what its old code gave.
 
 A retraction goes through the function again, and would miss its event if the result differed. A new version
 says that it does. Otherwise only a digest of the function's own bytecode tells, so a change in what it calls, or under

@@ -26,7 +26,7 @@ class Crashing(kafka.TopicSink):
     def apply(self, changes):
         if self.moment == "inside":
             self._producer.begin_transaction()
-            self._producer.produce(self._link.topic, "{}", headers=[self._header(changes.sequence)])
+            self._producer.produce(self._connection.topic, "{}", headers=[self._header(changes.sequence)])
             self._producer.flush()
         if self.moment == "after":
             super().apply(changes)

@@ -139,7 +139,7 @@ def test_librdkafkas_security_settings_are_translated_or_refused(tmp_path):
 def test_a_large_batch_is_one_commit_of_files_that_the_executors_wrote(session, tmp_path, monkeypatch):
     fetched, fetch = [], delivering.parts_of
     monkeypatch.setattr(delivering, "parts_of", lambda *given: (fetched.append(p) or p for p in fetch(*given)))
-    deliver = delivering.delivery_to(DeltaSink(tmp_path), None, None)
+    deliver = delivering.writer_for(DeltaSink(tmp_path), None, None)
     assert deliver(changes_of(session, range(140_000)).coalesce(1), "query", 0) == 140_000
     assert sum(len(part.changes) for part in fetched) < 20_000
 
@@ -166,7 +166,7 @@ def test_a_file_goes_on_in_the_middle_of_a_batch(session, tmp_path, monkeypatch)
         publish(sink, staged)
 
     def deliver(number, changes):
-        return delivering.delivery_to(FileSink(path), "eager", tmp_path / "journal")(changes, "query", number)
+        return delivering.writer_for(FileSink(path), "eager", tmp_path / "journal")(changes, "query", number)
 
     monkeypatch.setattr(FileSink, "publish", failing)
     with pytest.raises(OSError, match="disk is full"):

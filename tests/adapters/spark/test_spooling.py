@@ -14,7 +14,7 @@ def test_nothing_is_written_until_all_is_read(room, monkeypatch):
         yield from batches[:2]
 
     waiting = iter(batches)
-    results = spooling.in_turns(echo, waiting, batches[0].schema)
+    results = spooling.after_input(echo, waiting, batches[0].schema)
     first = next(results)
     assert not list(waiting)
     assert [first, *results] == batches + batches[:2]

@@ -27,7 +27,7 @@ from udm.windows import Span
 
 
 @attrs.frozen
-class _Band(udm.ContextFreeWindow):
+class _OneSpan(udm.ContextFreeWindow):
     span: Span
 
     def spans(self, since: int, clock: udm.Clock, /) -> Iterable[Span]:
@@ -67,7 +67,7 @@ def assigner_of(spec: windows.WindowSpec, clock: Clock, members: str, max_window
             first, last = _time(start, clock, spec), INFINITY if end is None else _time(end, clock, spec)
             if last <= first:
                 raise QueryError(f"{spec} must end after its start.")
-            timetable = Timetable(_Band((first, last)), str(spec), clock, max_windows)
+            timetable = Timetable(_OneSpan((first, last)), str(spec), clock, max_windows)
             return ContextFree(timetable, members, stops_at_horizon=False)
         case windows.UserWindow(reference):
             timetable = Timetable(reference.module, reference.name, clock, max_windows)

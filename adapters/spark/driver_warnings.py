@@ -12,7 +12,7 @@ Messages = dict[str, str]
 """By cause."""
 
 
-class Notices:
+class DriverWarnings:
     """Each cause is warned of once on the driver, when the first task that met it ends.
 
     Without a context there is no way back, and each task warns in its own log.

@@ -27,7 +27,7 @@ _LEAST_REMEMBERED = 10_000
 
 
 @attrs.define(eq=False)
-class Entry:
+class FileEntry:
     name: str
     stamp: Stamp
     is_gzip: bool
@@ -45,7 +45,7 @@ class Entry:
     """Whether a dead letter has told that the file went before it was done."""
 
     @classmethod
-    def of(cls, name: str, file: HeldFile, digests: Mapping[int, str]) -> "Entry":
+    def of(cls, name: str, file: HeldFile, digests: Mapping[int, str]) -> "FileEntry":
         size, keys = max(digests), _keys(file.head())
         return cls(name, file.stamp, file.is_gzip, size, digests[size], keys[-1] if keys else 0)
 
@@ -53,7 +53,7 @@ class Entry:
     def has_given(self) -> bool:
         return bool(self.start or self.rows or self.bad)
 
-    def may_have_become(self, other: "Entry", names: Mapping[str, object]) -> bool:
+    def may_have_become(self, other: "FileEntry", names: Mapping[str, object]) -> bool:
         """Content alone does not tell: a file may have been deleted, and a like one delivered later."""
         return (self.has_given or self.size == other.size) and (
             self.name in names
@@ -64,12 +64,12 @@ class Entry:
         )
 
 
-class FileLedger:
+class SeenFiles:
     def __init__(self, saved: Mapping[str, Any]) -> None:
         self.entries = {entry.name: entry for entry in _loaded(saved.get("files", ()))}
-        self.displaced: dict[Entry, None] = {}
+        self.displaced: dict[FileEntry, None] = {}
         """The oldest first."""
-        self._by_digest: dict[str, dict[Entry, None]] = defaultdict(dict)
+        self._by_digest: dict[str, dict[FileEntry, None]] = defaultdict(dict)
         self._sizes_by_key: dict[int, Counter[int]] = defaultdict(Counter)
         self._capacity: int = saved.get("capacity", _LEAST_REMEMBERED)
         for entry in _loaded(saved.get("displaced", ())):
@@ -88,11 +88,11 @@ class FileLedger:
         while len(self.displaced) > self._capacity:
             self._unindex(next(iter(self.displaced)))
 
-    def recognise(self, name: str, file: HeldFile, names: Mapping[str, object]) -> Entry | None:
+    def recognise(self, name: str, file: HeldFile, names: Mapping[str, object]) -> FileEntry | None:
         """The file's entry, if it takes one over. `names` are those of all the files in the folder."""
         if not (sizes := {size for key in _keys(file.head()) for size in self._sizes_by_key.get(key, ())}):
             return None
-        entry = Entry.of(name, file, digests := file.digests(sizes))
+        entry = FileEntry.of(name, file, digests := file.digests(sizes))
         for digest in reversed(digests.values()):
             alike = self._by_digest.get(digest, {})
             moved = (each for each in alike if each.may_have_become(entry, names))
@@ -101,24 +101,24 @@ class FileLedger:
                 return self._enter(entry, earlier)
         return None
 
-    def add(self, name: str, file: HeldFile) -> Entry:
+    def add(self, name: str, file: HeldFile) -> FileEntry:
         """A file that lies beside its own compressed or uncompressed copy is read once."""
-        entry = Entry.of(name, file, file.digests())
+        entry = FileEntry.of(name, file, file.digests())
         twin = self.entries.get(name.removesuffix(".gz") if name.endswith(".gz") else name + ".gz")
         return self._enter(entry, twin if twin and twin.digest == entry.digest else None)
 
-    def _enter(self, entry: Entry, earlier: Entry | None) -> Entry:
+    def _enter(self, entry: FileEntry, earlier: FileEntry | None) -> FileEntry:
         if earlier:
             entry.start, entry.rows, entry.bad = earlier.start, earlier.rows, earlier.bad
             entry.is_done = earlier.is_done and earlier.size == entry.size
         self.entries[entry.name] = entry
         return entry
 
-    def _index(self, entry: Entry) -> None:
+    def _index(self, entry: FileEntry) -> None:
         self.displaced[entry] = self._by_digest[entry.digest][entry] = None
         self._sizes_by_key[entry.key][entry.size] += 1
 
-    def _unindex(self, entry: Entry) -> None:
+    def _unindex(self, entry: FileEntry) -> None:
         del self.displaced[entry], self._by_digest[entry.digest][entry]
         if not self._by_digest[entry.digest]:
             del self._by_digest[entry.digest]
@@ -131,9 +131,9 @@ def _keys(head: bytes) -> list[int]:
     return [zlib.crc32(head[: 1 << power]) for power in range(min(len(head), HEAD_BYTES).bit_length())]
 
 
-def _saved(entries: Iterable[Entry]) -> list[tuple[Any, ...]]:
+def _saved(entries: Iterable[FileEntry]) -> list[tuple[Any, ...]]:
     return [attrs.astuple(entry, recurse=False) for entry in entries]
 
 
-def _loaded(rows: Iterable[Any]) -> list[Entry]:
-    return [Entry(name, Stamp(*stamp), *rest) for name, stamp, *rest in rows]
+def _loaded(rows: Iterable[Any]) -> list[FileEntry]:
+    return [FileEntry(name, Stamp(*stamp), *rest) for name, stamp, *rest in rows]

@@ -12,7 +12,7 @@ _SECRET = re.compile(r"password|secret|passphrase|jaas|key\.pem|oauthbearer\.con
 _NOT_FOR_ADMIN = ("on_commit", "on_delivery", "transactional.id")
 
 
-class Link:
+class Connection:
     def __init__(self, servers: str, topic: str, config: Mapping[str, Any] | None, timeout: str) -> None:
         if isinstance(servers, str) and "@" in servers:
             raise tp.QueryError("Give the servers as 'host:9092', and a user and a password in the Kafka config.")
