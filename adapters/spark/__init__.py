@@ -11,6 +11,7 @@ import temporal as tp
 import udm
 from adapters.batches import BatchData
 from adapters.files.storage import local_path
+from adapters.spark.topic_input import TopicInput
 from temporal import hosting
 from temporal.hosting import live
 from temporal.typing import Emit
@@ -18,7 +19,6 @@ from temporal.typing import Emit
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from adapters.kafka import Topic
     from adapters.runner.ports import Sink
     from adapters.spark.rejects import BatchSink
 
@@ -175,29 +175,6 @@ def explain(
     return hosting.describe(
         pipeline.cut(stream, frames, repository, partitions, optimize=optimize, split_keys=split_keys)
     )
-
-
-class TopicInput:
-    """A Kafka topic as an input, which Spark's connector reads and the executors decode as the runner would.
-
-    Types are those of the source's `schema`, or else of the first messages.
-
-    Args:
-        session: A session that has Spark's Kafka connector.
-        topic: The topic and how to read it. It may have no `group`, since Spark commits no offsets.
-        folder: A local folder that keeps the types for later runs, with the topic's id.
-        options: For the connector, such as `maxOffsetsPerTrigger`.
-    """
-
-    def __init__(
-        self,
-        session: "SparkSession",
-        topic: "Topic",
-        folder: str | os.PathLike[str] | None = None,
-        options: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.session, self.topic, self.options = session, topic, dict(options or {})
-        self.folder = None if folder is None else local_path(folder)
 
 
 def _bound(stream: tp.Stream, inputs: Any, *, is_streaming: bool) -> tuple[tp.Stream, dict[str, Any]]:

@@ -13,12 +13,13 @@ from adapters.files.replacing import replacing
 from adapters.kafka.sampling import Sample, sample_of
 from adapters.kafka.starting import other_identity
 from adapters.runner.ports import PARTITION, Position
-from adapters.spark import TopicInput, types
+from adapters.spark import types
 from adapters.spark.driver_warnings import DriverWarnings
 from adapters.spark.executor import mapper
 from adapters.spark.kafka_decoding import UNREADABLE, MessageTask
 from adapters.spark.kafka_options import java_options
 from adapters.spark.pipeline import context_of, own_interpreter
+from adapters.spark.topic_input import TopicInput
 from adapters.tables.layouts import layout_from, layout_text
 from temporal import hosting
 

@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, get_args
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,8 @@ from temporal.query.figure_terms import Shifted, framed, smoothed
 from temporal.query.modules import ModuleRef
 from temporal.query.near_misses import PointsToSpellings
 from temporal.query.terms import Builtin, Column, Literal, Term, UserFunction, as_condition
+from temporal.query.window_spec import Rows
 from temporal.typing import Closed, TruncationUnit
-
-if TYPE_CHECKING:
-    from temporal.query.windows import Rows
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
@@ -192,7 +190,7 @@ class Expr(PointsToSpellings):
 
     def over(
         self,
-        size: "DurationLike | Rows | None" = None,
+        size: DurationLike | Rows | None = None,
         closed: Closed = "right",
         *,
         order_by: builtins.str | None = None,
@@ -205,8 +203,6 @@ class Expr(PointsToSpellings):
             closed: Which ends of that span are in it, so "left" leaves the event itself out.
             order_by: A column that orders events with equal starts.
         """
-        from temporal.query.windows import Rows  # which is built on expressions
-
         if isinstance(size, Rows) and size != Rows(size.size):
             raise QueryError(f"over gives every event a result, so it takes tp.Rows({size.size}), not {size}.")
         rows, length = (size.size, None) if isinstance(size, Rows) else (None, size)

@@ -13,24 +13,11 @@ from temporal.model.time import ZERO, Clock, Duration, DurationLike, timezone_na
 from temporal.query.expressions import Expr, condition_term
 from temporal.query.modules import ModuleRef
 from temporal.query.terms import Term
+from temporal.query.window_spec import Rows as Rows
+from temporal.query.window_spec import WindowSpec as WindowSpec
 from temporal.typing import CalendarUnit, Endpoint
 from udm.durations import calendar_unit
 from udm.windows import WindowType
-
-
-@attrs.frozen
-class WindowSpec:
-    """The base of the built-in windows, such as `Tumbling`."""
-
-    sets_members: ClassVar[bool] = False
-    """Whether it says itself which events are members, and so takes no `members=`."""
-
-    waits_for_events: ClassVar[bool] = False
-    """Whether an idle key keeps its state, unless it expires."""
-
-    def _set(self, **fields: object) -> None:
-        for name, value in fields.items():
-            object.__setattr__(self, name, value)
 
 
 @attrs.frozen(init=False)
@@ -179,31 +166,6 @@ class Session(WindowSpec):
 
     def __str__(self) -> str:
         return f"Session({self.gap})"
-
-
-@attrs.frozen(init=False)
-class Rows(WindowSpec):
-    """Windows of `size` events in event order, one every `hop` events, which by default is `size`.
-
-    `partial` adds the shorter windows at the beginning. It is also a number of events for `Expr.over` and for a
-    pattern's `within`.
-    """
-
-    size: int
-    hop: int
-    partial: bool = False
-
-    sets_members: ClassVar[bool] = True
-    waits_for_events: ClassVar[bool] = True
-
-    def __init__(self, size: int, hop: int | None = None, partial: bool = False) -> None:
-        hop = size if hop is None else hop
-        require_count(size, "A row window's size")
-        require_count(hop, "A row window's hop")
-        self._set(size=int(size), hop=int(hop), partial=bool(partial))
-
-    def __str__(self) -> str:
-        return f"Rows({self.size}, {self.hop}{', partial=True' if self.partial else ''})"
 
 
 @attrs.frozen(init=False)
