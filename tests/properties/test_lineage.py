@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
+from hypothesis import strategies as st
 
 import temporal as tp
 from adapters.timeline.bars import bars_of
@@ -60,6 +61,12 @@ QUERIES = [
     f'{BY_KEY}.match("A B+", {RISE}, within=6, contiguity="strict")',
     f'a.window(tp.Hopping(6, 3)).match("A B", {RISE}, contiguity="skip", consume="none")',
 ]
+
+
+@pytest.fixture(autouse=True)
+def without_evaluate(monkeypatch):
+    """The other property tests hold `evaluate` to the oracle."""
+    monkeypatch.setattr("tests.properties.harness.check_evaluate", lambda scenario: None)
 
 
 class LineageTrial:
@@ -130,3 +137,12 @@ def _at(pairs, step, otherwise):
 @pytest.mark.parametrize("query", QUERIES)
 def test_lineage(query):
     assert_matches_oracle(query, examples=6, kinds=(*USUAL_KINDS, "upserts", "lasting upserts"), trial=LineageTrial)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [f'{BY_KEY}.window(tp.Tumbling(2)).{N}.fill("linear")', 'a.to_edges("k").select("k", "n").merge_adjacent()'],
+)
+def test_a_result_that_is_final_by_its_key_s_cti_has_its_events(query):
+    per_key = st.just({"progress_by": "k", "per_key": True, "lateness": 2})
+    assert_matches_oracle(query, examples=12, kinds=["points"], options=per_key, trial=LineageTrial, emit="final")

@@ -74,15 +74,15 @@ class ScanWithHistory(ScanOperator):
     def __init__(self, node: Scan, upstream: Shape, emit: str, *most_timers: int) -> None:
         super().__init__(node, upstream, emit, *most_timers)
         self.shape = Shape(self.shape.schema.append(_BEHIND), self.shape.clock)
-        self._tags: dict[int, int | None] = {}  # by step
-        self._histories = {NO_NOTE: 0}  # by step
+        self._tags: dict[int, int | None] = {}  # of each new step's event. An alarm has none.
+        self._histories = {NO_NOTE: 0}  # the set of tags after each step
         self._timers_rows: dict[int, int] = {}  # how many of a step's rows came before its event
 
     def render(self, rows: RunRows) -> Batch:
         histories, sets = self._histories, []
         for step in range(len(histories) - 1, len(self._states)):
-            tag = self._tags.pop(step, None)
-            histories[step] = histories[int(self._steps[step, 0])] | (0 if tag is None else 1 << tag)
+            tag, (follows, *_) = self._tags.pop(step, None), self._steps[step].tolist()
+            histories[step] = histories[follows] | (0 if tag is None else 1 << tag)
         steps = np.sort(rows.fields[NOTE])
         for step, (follows, first, stop) in zip(steps.tolist(), self._steps[steps].tolist(), strict=True):
             early = self._timers_rows.get(step, 0)

@@ -46,7 +46,7 @@ def tagged(plan: Node) -> Node:
 
 
 def _carrying_tags(node: Node, tag_set: Aggregate) -> Node:
-    """What is not named here passes `TAG` on with the event, or is an operator of `operators.py`, or has witnesses."""
+    """Other nodes pass `TAG` on with each event, or have witnesses, or get an operator from `operators.py`."""
     match node:
         case Window() | Match() if node.pattern:
             measures = (*node.pattern.measures, (behind(0), Aggregated(tag_set)))

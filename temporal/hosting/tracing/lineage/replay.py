@@ -14,6 +14,7 @@ from temporal.model.batch import Batch, Progress, Shape
 from temporal.model.errors import TemporalError, TemporalWarning
 from temporal.model.ownership import owned
 from temporal.operators.base import Operator
+from temporal.query import optimizer
 from temporal.query.nodes import Node
 from temporal.query.sequences import Scan
 from temporal.query.window_node import Window
@@ -41,6 +42,8 @@ class OperatorLineage(NamedTuple):
 @attrs.frozen
 class _TaggingPlanner(Planner):
     tagger: Callable[[Tagged, Shape], Tagger] = attrs.field(kw_only=True)
+    own_nodes: frozenset[Node] = attrs.field(kw_only=True)
+    """Those of the tagged plan. Witnesses never wait, since a key's result can be final before the stream's CTI."""
 
     def operator(self, node: Node, inputs: Sequence[Shape], emit: str) -> Operator:
         match node:
@@ -54,7 +57,7 @@ class _TaggingPlanner(Planner):
                 return operators.TimedScanWithHistory(node, inputs[0], emit, self.max_windows)
             case Scan():
                 return operators.ScanWithHistory(node, inputs[0], emit)
-        return super().operator(node, inputs, emit)
+        return super().operator(node, inputs, emit if node in self.own_nodes else "eager")
 
 
 class Lineage:
@@ -96,8 +99,8 @@ class Lineage:
             taggers[node] = Tagger(upstream, changes, lambda: self._step)
             return taggers[node]
 
-        planner = _TaggingPlanner(optimize=False, tagger=tagger)
-        plan, graph = planner.prepare(plans.tagged(self._nodes[-1]), self._emit), Graph(planner, 0)
+        plan = optimizer.prepare(plans.tagged(self._nodes[-1]), self._emit, optimize=False)
+        graph = Graph(_TaggingPlanner(tagger=tagger, own_nodes=frozenset(plan.walk())), 0)
         clock = graph.add(plan, self._emit, sources, "", 0, {}).shape.clock
         results = {self._nodes[each.number]: each for each in taggers if each.number is not None}
         witnesses = [

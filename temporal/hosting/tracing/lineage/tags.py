@@ -76,6 +76,8 @@ class Cause(NamedTuple):
 
 @attrs.define
 class TaggedEvent:
+    """`likeness` and `floats` stand for its values."""
+
     start: int
     likeness: int
     floats: tuple[object, ...]
