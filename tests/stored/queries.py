@@ -135,6 +135,15 @@ QUERIES = {
         most=agg.max("v").over(tp.Rows(3)), middle=agg.median("v").over(9)
     ),
     "window-join": POINTS.window_join(OTHERS, on="k", before=8, after=1).aggregate(n=agg.count(), s=agg.sum("v")),
+    "linear-fill": BY_KEY.window(tp.Tumbling(2)).aggregate(mean=agg.mean("v")).fill("linear", limit=4),
+    "ranks": counted(BY_KEY, tp.Tumbling(10)).top(2, by="n", rank="place"),
+    "remembered-upserts": counted(tp.upserts("s", "t", ["k", "v"], end="u", remember=9, lateness=99), tp.Tumbling(4)),
+    "per-key-asof": PER_KEY.asof_join(PER_KEY.where(col("v") > 4), on="k"),
+    "filtered-before": counted(POINTS.where(col("v") > 2).group_by("k"), tp.Tumbling(10)).where(col("k") != "a"),
+    "silent-windows": SPANS.group_by("k").window(tp.Snapshot()).apply(modules.Earliest, n=-2),
+    "stored-as-points": counted(SPANS, tp.Tumbling(10), members="start"),
+    "idle-partitions": counted(tp.points("o", time="t", lateness=6, progress_by="k", idle=30), tp.Tumbling(10)),
+    "semi-join": SPANS.join(OTHERS.with_duration(3), on="k", how="semi"),
     "consumed": BY_KEY.window(tp.Hopping(20, 5)).match(
         "a b", RISE, {"n": agg.count()}, contiguity="skip", consume="all"
     ),

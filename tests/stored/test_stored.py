@@ -1,3 +1,4 @@
+import functools
 import importlib
 import inspect
 import lzma
@@ -11,13 +12,16 @@ import pytest
 import temporal as tp
 from adapters import files
 from temporal.hosting import live
-from temporal.runtime.checkpoint.container import FORMAT_VERSION
+from temporal.runtime.checkpoint.container import FORMAT_VERSION, decode
 from tests.adapters.micro_batches import Host, cti, with_kinds
 from tests.stored.queries import CASES, HALF, HERE, IN_HOURS, QUERIES, feed, halves, inputs, runner, started_together
+from tests.stored.situations import SITUATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore:A tie between events")
 FORMATS = sorted(HERE.glob("format-*"))
 SNAPSHOTS = sorted(HERE.glob("format-*/snapshots/*.xz"))
+STORED_SITUATIONS = sorted(HERE.glob("format-*/situations/*.xz"))
+CURRENT = HERE / f"format-{FORMAT_VERSION}"
 every_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 
 
@@ -42,6 +46,27 @@ def assert_is_the_answer(changes, query, folder):
     assert rounded(tp.history(changes).cast(expected.schema)) == rounded(expected) != []
 
 
+def fields_of(saved):
+    """The name and value of each field at any depth, but for those in which the query chooses the names."""
+    for each in saved if isinstance(saved, list) else ():
+        yield from fields_of(each)
+    for name, value in saved.items() if isinstance(saved, dict) else ():
+        yield name, value
+        if name not in ("options", "aggregates", "since"):
+            yield from fields_of(value)
+
+
+@functools.cache
+def stored_fields():
+    """For each field in the current format's snapshots, whether any of them has something in it."""
+    found = {}
+    for path in CURRENT.rglob("*.xz"):
+        for name, value in fields_of(decode(lzma.decompress(path.read_bytes()))[1]):
+            holds_types = isinstance(value, pa.Table) and name in ("schema", "type", "columns")
+            found[name] = found.get(name) or bool(value.column_names if holds_types else value)
+    return found
+
+
 def restored(path, stream=None, data=None):
     name, emit, _ = path.name.split(".")
     engine, stream = tp.Engine(), stream or as_stored(name, path.parents[1])
@@ -61,12 +86,28 @@ def test_a_snapshot_carries_on_to_the_answer(path):
 
 @pytest.mark.parametrize("path", SNAPSHOTS, ids=lambda path: f"{path.parents[1].name}/{path.stem}")
 def test_a_snapshot_that_is_saved_again_carries_on_to_the_answer(path):
-    """The format of this release holds all that an earlier one did."""
-    engine, running, query = restored(path, data=restored(path)[0].snapshot())
+    """The format of this release holds all that an earlier one did, and no field that its own files lack."""
+    again = restored(path)[0].snapshot()
+    assert {name for name, _ in fields_of(decode(again)[1])} <= stored_fields().keys()
+    engine, running, query = restored(path, data=again)
     for source, rows in halves(query)[1].items():
         engine.push(source, rows)
     engine.finish()
     assert_is_the_answer(running.read(), query, path.parents[1])
+
+
+@pytest.mark.filterwarnings("ignore::temporal.TemporalWarning")
+@pytest.mark.parametrize("path", STORED_SITUATIONS, ids=lambda path: f"{path.parents[1].name}/{path.stem}")
+def test_a_stored_situation_carries_on_as_an_engine_that_never_stopped(path):
+    def histories(engine, running):
+        situation.carry_on(engine)
+        parts = ([tp.history(each) for each in [query.read(), query.read()] if len(each)] for query in running)
+        return [[sorted(map(repr, table.to_pylist())) for table in each] for each in parts]
+
+    situation = SITUATIONS[path.stem]
+    expected = histories(*situation.reached())
+    assert histories(*situation.restored(lzma.decompress(path.read_bytes()))) == expected
+    assert any(rows for query in expected for rows in query)
 
 
 @every_format
@@ -90,8 +131,14 @@ def test_state_from_before_local_days_names_the_spelling_that_opens_it(name, spe
 
 
 def test_the_current_format_has_a_snapshot_of_every_query():
-    written = {path.stem for path in SNAPSHOTS if path.parents[1].name == f"format-{FORMAT_VERSION}"}
+    written = {path.stem for path in SNAPSHOTS if path.parents[1] == CURRENT}
     assert written == {f"{name}.{emit}" for name, emit in CASES}
+    assert {path.stem for path in CURRENT.glob("situations/*")} == set(SITUATIONS)
+
+
+def test_every_saved_field_has_a_value_in_some_snapshot():
+    # A finished engine takes no more input, and only a backfill onto a topic leaves a column out of events' names.
+    assert {name for name, has_value in stored_fields().items() if not has_value} == {"finished", "unnamed"}
 
 
 def test_the_snapshots_hold_every_kind_of_state(monkeypatch):
@@ -111,10 +158,12 @@ def test_the_snapshots_hold_every_kind_of_state(monkeypatch):
 
     for kind in stateful:
         monkeypatch.setattr(kind, "load", watched(kind, kind.load))
-    for path in SNAPSHOTS:
+    for path in CURRENT.glob("snapshots/*"):
         restored(path)
-    # Format 1 had no row numbers, and only Spark's buckets, which have files of their own, have that ingress.
-    assert {kind.__name__ for kind in unseen} <= {"RowNumbering", "BucketIngress"}
+    for path in CURRENT.glob("situations/*"):
+        SITUATIONS[path.stem].restored(lzma.decompress(path.read_bytes()))
+    # Only Spark's buckets, which have files of their own, have that ingress.
+    assert {kind.__name__ for kind in unseen} == {"BucketIngress"}
 
 
 @every_format

@@ -13,6 +13,7 @@ from temporal.hosting import live
 from temporal.runtime.checkpoint.container import FORMAT_VERSION
 from tests.adapters.micro_batches import Host, log_small_states, with_kinds
 from tests.stored.queries import CASES, HALF, HERE, QUERIES, feed, halves, inputs, runner, started_together
+from tests.stored.situations import SITUATIONS
 
 
 def write_snapshot(path, name, emit):
@@ -22,6 +23,10 @@ def write_snapshot(path, name, emit):
     for source, rows in halves(QUERIES[name])[0].items():
         engine.push(source, rows)
     path.write_bytes(lzma.compress(engine.snapshot()))
+
+
+def write_situation(path, name):
+    path.write_bytes(lzma.compress(SITUATIONS[name].reached(pausing=True)[0].snapshot()))
 
 
 def write_shared(path):
@@ -65,12 +70,13 @@ def write_change_log(path):
 
 if __name__ == "__main__":
     folder = HERE / f"format-{FORMAT_VERSION}"
-    (folder / "snapshots").mkdir(parents=True, exist_ok=True)
     wanted = {f"snapshots/{name}.{emit}.xz": (write_snapshot, name, emit) for name, emit in CASES}
+    wanted |= {f"situations/{name}.xz": (write_situation, name) for name in SITUATIONS}
     wanted |= {f"changes.{kind}": (write_change_log,) for kind in ("csv", "jsonl", "parquet")}
     wanted |= {"runner": (write_runner_folder,), "shared.xz": (write_shared,), "buckets.zip": (write_buckets, "join")}
     wanted |= {f"buckets-{name}.zip": (write_buckets, name) for name in ("tied-edges", "utc-days", "local-days")}
     for file, (write, *arguments) in wanted.items():
         if not (folder / file).exists():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
             write(folder / file, *arguments)
             print(file)
