@@ -2,13 +2,12 @@
 
 import enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from adapters.cli.reading_flags import with_reading_flags
 from adapters.cli.reporting import UsageError, reported
-from temporal.typing import Emit
 
 app = typer.Typer(
     help="Runs temporal queries over files, pipes and Kafka.",
@@ -37,6 +36,7 @@ Inputs = Annotated[
     ),
 ]
 Live = Annotated[bool, typer.Option("--live", help="Take the rows as a feed, in their order: some may be late.")]
+Emit = Literal["final", "speculative", "eager"]  # importing it from `temporal` would load the engine for --help
 Mode = Annotated[Emit, typer.Option(metavar="MODE", help="How early results are given: final, speculative or eager.")]
 Load = Annotated[
     list[str] | None, typer.Option(metavar="FILE|PACKAGE", help="Load the modules in this file or package first.")
