@@ -28,12 +28,8 @@ def widened(stored: Sequence[str], old: pa.DataType, new: pa.DataType) -> pa.Arr
     old, new = (_in_json_types(pa.nulls(0, kind)).type for kind in (old, new))
     if _types.is_nested(old):
         stored = json.loads(f"[{','.join(stored)}]", parse_int=str, parse_float=str)
-    spelt = with_leaves(old, lambda kind: pa.string() if _is_number(kind) else kind)
+    spelt = with_leaves(old, lambda kind: pa.string() if values.is_number(kind) else kind)
     return as_text(values.exact_cast(pa.array(stored, spelt).cast(old), new))
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(_types.is_integer(kind) or _types.is_floating(kind) or _types.is_decimal(kind))
 
 
 def _in_json_types(column: pa.Array) -> pa.Array:

@@ -10,7 +10,7 @@ from temporal.model.batch import Shape
 from temporal.model.columns import HIDDEN
 from temporal.query import optimizer, steps
 from temporal.query.binary import AsofJoin, Join
-from temporal.query.nodes import Node, Source, ToEdges, Transform
+from temporal.query.nodes import Node, Source, ToEdges, Transform, bottom_up
 from temporal.query.numbering import NumberRows, has_unique_numbers
 from temporal.query.terms import Column
 from temporal.query.window_node import Window
@@ -77,7 +77,4 @@ def _read_from(node: Node, plan: Node) -> steps.Needed:
 
 
 def _replaced(plan: Node, old: Node, new: Node) -> Node:
-    done: dict[Node, Node] = {}
-    for node in plan.walk():
-        done[node] = new if node == old else node.with_inputs(*(done[each] for each in node.inputs))
-    return done[plan]
+    return bottom_up(plan, lambda node: new if node == old else node)

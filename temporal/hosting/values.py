@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from temporal.model.casts import exact_cast, merged_type, promoted_type, recast
-from temporal.model.columns import as_list, children, columns_of, foreign_extension, plain, with_items
+from temporal.model.columns import as_list, children, columns_of, foreign_extension, is_number, plain, with_items
 from temporal.model.difference import unclaimed
 from temporal.model.fingerprints import fingerprint
 from temporal.model.interner import ABSENT, pair_up
@@ -14,6 +14,7 @@ __all__ = [
     "children",
     "exact_cast",
     "foreign_extension",
+    "is_number",
     "localised",
     "merged_type",
     "plain",

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 import udm
-from temporal.query.parameters import attributes_of, parameters_of
+from temporal.query.parameters import attributes_of, collection_text, parameters_of
 from udm.functions import is_function
 from udm.loading import Loaded, load
 
@@ -98,10 +98,4 @@ def stable_text(value: object) -> str:
     """Like `repr`, but the same in every process: no addresses, and sets in order."""
     if isinstance(value, _PLAIN):
         return repr(value)
-    if isinstance(value, Mapping):
-        return f"{{{', '.join(sorted(f'{stable_text(k)}: {stable_text(v)}' for k, v in value.items()))}}}"
-    if isinstance(value, set | frozenset):
-        return f"{{{', '.join(sorted(map(stable_text, value)))}}}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(stable_text, value))}]"
-    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+    return collection_text(value, stable_text) or f"<{getattr(value, '__name__', type(value).__name__)}>"

@@ -356,6 +356,14 @@ class Episodes(Keyed):
 _Tree = TypeVar("_Tree")
 
 
+def bottom_up(plan: Node, rewrite: Callable[[Node], Node]) -> Node:
+    """Rewrites each distinct node once, after its inputs have been rewritten."""
+    done: dict[Node, Node] = {}
+    for each in plan.walk():
+        done[each] = rewrite(each.with_inputs(*(done[upstream] for upstream in each.inputs)))
+    return done[plan]
+
+
 def replace_all(tree: _Tree, kind: type | tuple[type, ...], replace: Callable[[Any], Any]) -> _Tree:
     """Rebuilds a plan with `replace` applied to each outermost part of one kind."""
     done: dict[int, Any] = {}

@@ -5,7 +5,6 @@ down, fuses steps, prunes columns and chooses strategies, none of which changes 
 """
 
 import functools
-from collections.abc import Callable
 
 import attrs
 
@@ -17,7 +16,18 @@ from temporal.query.declarations import named_after
 from temporal.query.description import text_of
 from temporal.query.figures import Figures, WindowJoin
 from temporal.query.modules import ModuleRef
-from temporal.query.nodes import EPISODE, Episodes, HoldEnds, Keyed, Node, Source, Transform, Unary, replace_all
+from temporal.query.nodes import (
+    EPISODE,
+    Episodes,
+    HoldEnds,
+    Keyed,
+    Node,
+    Source,
+    Transform,
+    Unary,
+    bottom_up,
+    replace_all,
+)
 from temporal.query.numbering import NumberRows, with_row_numbers
 from temporal.query.patterns import RANK, Match, Previous
 from temporal.query.sequences import Scan
@@ -30,7 +40,7 @@ from temporal.query.window_node import Window
 
 def resolve(plan: Node, repository: udm.Repository | None) -> Node:
     resolved = replace_all(plan, ModuleRef, functools.cache(lambda ref: ref.resolved(repository)))
-    resolved = _bottom_up(resolved, _with_lifetimes)
+    resolved = bottom_up(resolved, _with_lifetimes)
     for each in resolved.walk():
         _check_tables(each)
         if isinstance(each, Window):
@@ -46,12 +56,12 @@ def resolve(plan: Node, repository: udm.Repository | None) -> Node:
 def prepare(resolved: Node, emit: str, *, optimize: bool, pinned: frozenset[str] = frozenset()) -> Node:
     """The filters whose text is in `pinned` stay behind the operators that have state."""
     implied = _compute_arguments, _split_episodes, _compute_previous
-    plan = functools.reduce(_bottom_up, implied, with_row_numbers(_expecting_fields(resolved)))
+    plan = functools.reduce(bottom_up, implied, with_row_numbers(_expecting_fields(resolved)))
     if optimize:
-        plan = _prune(_bottom_up(plan, lambda each: _push_filters(each, pinned)))
-        plan = _bottom_up(_bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
+        plan = _prune(bottom_up(plan, lambda each: _push_filters(each, pinned)))
+        plan = bottom_up(bottom_up(plan, _fuse), lambda each: _with_strategy(each, emit))
         plan = _without_early_results(plan) if emit == "final" else plan
-    return _bottom_up(plan, lambda each: _hold_ends(each, emit))
+    return bottom_up(plan, lambda each: _hold_ends(each, emit))
 
 
 def _expecting_fields(plan: Node) -> Node:
@@ -80,13 +90,6 @@ def _check_tables(each: Node) -> None:
     for port, upstream in enumerate(each.inputs):
         if upstream.is_static and not (isinstance(each, Transform) or (type(each) is Join and port == 1)):
             raise QueryError(f"A table has no time, so it can only be the right side of a join, not feed: {each}.")
-
-
-def _bottom_up(plan: Node, rewrite: Callable[[Node], Node]) -> Node:
-    done: dict[Node, Node] = {}
-    for each in plan.walk():
-        done[each] = rewrite(each.with_inputs(*(done[upstream] for upstream in each.inputs)))
-    return done[plan]
 
 
 def _compute_arguments(each: Node) -> Node:

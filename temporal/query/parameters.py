@@ -11,7 +11,7 @@ import inspect
 import pathlib
 import types
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -68,15 +68,18 @@ def value_text(value: object) -> str:
         return done[id(part)][1]
 
     def composite(part: Any) -> str:
-        if isinstance(part, Mapping):
-            return f"{{{', '.join(sorted(f'{text(k)}: {text(v)}' for k, v in part.items()))}}}"
-        if isinstance(part, set | frozenset):
-            return f"{{{', '.join(sorted(map(text, part)))}}}"
-        if isinstance(part, list | tuple):
-            return f"[{', '.join(map(text, part))}]"
-        return f"{type(part).__name__}({', '.join(map(text, _contents(part)))})"
+        return collection_text(part, text) or f"{type(part).__name__}({', '.join(map(text, _contents(part)))})"
 
     return text(value)
+
+
+def collection_text(value: Any, text: Callable[[Any], str]) -> str | None:
+    """A mapping, set, list or tuple, from the `text` of its items and with sets in order. None for anything else."""
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(sorted(f'{text(k)}: {text(v)}' for k, v in value.items()))}}}"
+    if isinstance(value, set | frozenset):
+        return f"{{{', '.join(sorted(map(text, value)))}}}"
+    return f"[{', '.join(map(text, value))}]" if isinstance(value, list | tuple) else None
 
 
 def _plain_text(value: object) -> str | None:
