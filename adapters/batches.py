@@ -66,7 +66,7 @@ def result_batches(result: Any) -> Iterator[pa.RecordBatch]:
 
 
 def in_types_of(schema: pa.Schema, table: pa.Table) -> pa.Table:
-    """For a file whose types were settled by the rows that it already has."""
+    """The table in the types of a file whose earlier rows have settled them."""
     try:
         return hosting.in_common_types([table], schema)
     except tp.DataError as error:
@@ -90,7 +90,7 @@ def count_events(rows: pa.Table) -> int:
 
 
 def shown(value: Any) -> str:
-    """For people to read."""
+    """A value as text for people to read."""
     return f"{value + 0.0:.10g}" if isinstance(value, float) else "null" if value is None else str(value)
 
 

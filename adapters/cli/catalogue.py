@@ -41,7 +41,7 @@ def describe(name: str, modules: Sequence[str]) -> None:
 
 
 def check(names: Sequence[str], parameters: Sequence[str], modules: Sequence[str]) -> bool:
-    """Says how each fared, and whether all passed."""
+    """Checks the modules, prints how each fared, and returns whether all passed."""
     try:
         from udm import testing
     except ModuleNotFoundError as error:

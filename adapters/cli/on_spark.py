@@ -87,7 +87,7 @@ def _once(session: SparkSession, jobs: list[Job], inputs: Inputs) -> Summary:
 
 
 def _whole(session: SparkSession, inputs: Inputs, sources: dict[str, hosting.Declaration]) -> dict[str, DataFrame]:
-    """Of the sources that read files. It sets the session's zone, in which Spark gives results."""
+    """A DataFrame for each source that reads files. Sets the session's zone, in which Spark gives results."""
     frames, zones = {}, [source.timezone for source in sources.values()]  # before those of files, often just UTC
     for name in itertools.filterfalse(inputs.topic_of, sources):
         frame = None if inputs.has_reading_flags else lake.hadoop_frame(session, inputs.places[name])
@@ -176,7 +176,7 @@ def _batch_writer(target: Target, emit: Emit, folder: Path | None) -> Iterator[C
 
 
 def _reports(query: StreamingQuery) -> list[Any]:
-    """Waits for its end, Ctrl-C or SIGTERM. Spark itself keeps only the last hundred reports."""
+    """A query's progress reports until its end, Ctrl-C or SIGTERM. Spark itself keeps only the last hundred."""
     reports: dict[int, Any] = {}
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -31,7 +31,7 @@ class LinePrinter:
 
 
 class GrowingTable:
-    """Its columns only ever widen, since rows are printed as they come."""
+    """A table on the terminal whose rows are printed as they come, so its columns only ever widen."""
 
     def __init__(self) -> None:
         self._widths: list[int] = []

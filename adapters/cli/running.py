@@ -70,7 +70,7 @@ def _run_once(jobs: Mapping[str, Job], inputs: Inputs, request: Request) -> Summ
 
 
 def _tables(output: Iterator[tp.Changes], emit: str) -> Iterator[pa.Table]:
-    """The last has no rows, and tells the columns even if there was no result."""
+    """The output as tables. The last has no rows, and tells the columns even if there was no result."""
     for changes in output:
         if (rows := output_rows(changes.table, emit)) is not None:
             yield rows

@@ -149,7 +149,7 @@ class DeltaSink(HistorySink):
             alter.add_columns(deltalake.Schema.from_arrow(pa.schema(added)).fields, commit_properties=exclusive)
 
     def _commit(self, receipt: Receipt) -> Any:
-        """It fails if any other came since the log was read, and then the receipt is read again."""
+        """The properties of a commit that records the receipt, and fails if another came since the log was read."""
         versions = {f"spanwise-{receipt.writer}": receipt.sequence, _RUN: receipt.run}
         transactions = [deltalake.Transaction(name, version) for name, version in versions.items()]
         return deltalake.CommitProperties({_SEQUENCE: receipt.sequence}, 0, transactions)

@@ -26,14 +26,14 @@ class File(abc.ABC):
 
     @abc.abstractmethod
     def stored_types(self) -> dict[str, pa.DataType]:
-        """Its columns, before any text in them is interpreted."""
+        """The types of the file's columns, before any text in them is interpreted."""
 
     @abc.abstractmethod
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """At least these columns, in their stored types."""
+        """The file's rows with at least these columns, in their stored types."""
 
     def blocks(self, names: Sequence[str], read: Sequence[str]) -> Iterator[Block]:
-        """At least one, which may have no rows. Only the columns that are `read` must be free of faults."""
+        """The file as one block or more, perhaps without rows. Only the `read` columns must be free of faults."""
         types, typed, first = self.stored_types(), frozenset(names if self.has_types else ()), 0
         yield Block({name: pa.nulls(0, types[name]) for name in names}, np.arange(0), self.place, typed=typed)
         for batch in self.batches(read):

@@ -105,7 +105,7 @@ class ColumnTypes:
         return column.converted(block, nulled(values, rows))
 
     def _shown(self) -> dict[str, Column]:
-        """Without a column that is only left by a delimiter at the end of each line."""
+        """The columns, except an empty one that a delimiter at the end of each line leaves."""
         return {
             name: column
             for place, (name, column) in enumerate(self.columns.items())

@@ -24,7 +24,7 @@ class Conventions:
         """Among commas and decimal points, "1,2" is more likely a list, unless a query takes it for a number."""
 
     def reading(self, column: Candidates) -> Reading | None:
-        """None if nothing settles it."""
+        """How to read the column, or None if neither the options nor the other columns choose."""
         first, fitting = column.readings[0], {each.format.name: each for each in column.readings}
         if first.format.name == "given" or not (
             column.doubt and any({*pair} <= fitting.keys() for pair in RIVALS.items())
@@ -36,7 +36,7 @@ class Conventions:
 
 
 def question(name: str, column: Candidates, value: str) -> str:
-    """For a value that nothing settles."""
+    """The message for a value that can be read in two ways, with the option that would choose."""
     if column.named(DAY_FIRST):
         doubt, mend = "may have the day or the month first", "day_first=True or day_first=False"
     else:

@@ -72,7 +72,7 @@ class Decoder:
         return block if count else None, int(lines.raw_bounds[count])
 
     def _pass_long_line(self, raw: bytes, end: int | None) -> tuple[Block, int]:
-        """It is given up piece by piece, so that it never has to be in memory whole."""
+        """Makes part of a line that is too long a bad record, so that the line is never in memory whole."""
         used = end or len(raw) - len(raw) % 4  # no character of any width is cut
         fault = Unreadable.of(f"{self._name}, line {self._line}", too_long(self.limit), raw[:used])
         self._line, self._is_in_long_line = self._line + (end is not None), end is None

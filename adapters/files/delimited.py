@@ -194,7 +194,7 @@ class DelimitedSplitter:
         return b" " in (text[:1], text[-1:]) or bool((is_edge[data[spaces]] | is_edge[data[spaces + 2]]).any())
 
     def _parsed(self, records: pa.Array, has_quotes: bool) -> pa.Table | None:
-        """None unless each record is a row with the header's fields."""
+        """The records as columns of text, or None unless each is a row with the header's fields."""
         assert self.layout is not None
         header, delimiter, _, quotes_everything = self.layout
         types = dict.fromkeys(header, TEXT)
@@ -220,7 +220,7 @@ class DelimitedSplitter:
         return table if len(table) == len(records) else None
 
     def _regular(self, records: pa.Array, problems: dict[int, str]) -> tuple[pa.Array, Offsets]:
-        """Without blank and bad records, and with empty fields added to or taken from the others' ends."""
+        """The records that are neither blank nor bad, with empty fields added to or taken from their ends."""
         assert self.layout is not None
         header, delimiter, least, _ = self.layout
 
@@ -247,7 +247,7 @@ class DelimitedSplitter:
 
 
 def _first_records(head: str, delimiter: str, quote: str) -> list[Record]:
-    """Those that are not blank, for finding the header. Their lines count from zero."""
+    """The first records that are not blank, for finding the header. Their lines count from zero."""
     csv.field_size_limit(max(2 * LONGEST_ROW, csv.field_size_limit()))
     dialect: dict[str, Any] = {"quotechar": quote or None, "quoting": csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE}
     reader = csv.reader(

@@ -15,7 +15,7 @@ def is_epoch(kind: pa.DataType) -> bool:
 
 
 def as_timestamps(name: str, numbers: pa.Array, resolution: str) -> tuple[pa.Array, Iterator[tuple[int, str]]]:
-    """Also gives each row that is no such time, with the reason."""
+    """Numbers as times since 1970, and each row that is no such time, with the reason."""
     is_null = pc.is_null(numbers, nan_is_null=True).to_numpy(zero_copy_only=False)
     values = np.where(is_null, _LEAST_SECONDS, numbers.fill_null(0).to_numpy())
     scale = np.zeros(len(values), np.int64)

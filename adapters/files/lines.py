@@ -127,7 +127,7 @@ def _line_bounds(raw: bytes, encoding: str, is_final: bool) -> Offsets:
 
 
 def _is_mostly_utf_8(sample: bytes) -> bool:
-    """One damaged byte must not garble all the other letters."""
+    """Whether half the bytes beyond ASCII are valid UTF-8. One damaged byte must not garble the other letters."""
     valid, plain = (len(sample.decode(encoding, "ignore").encode()) for encoding in ("utf-8", "ascii"))
     return 2 * (valid - plain) >= len(sample) - plain
 

@@ -122,7 +122,7 @@ def _expanded(storage: Storage, matches: list[Path], format: str | None, lakes: 
 
 
 def visible_files(folder: Path, among: Iterable[Path]) -> list[Path]:
-    """Those that count among these files of a folder that is followed, in the order in which to read them."""
+    """Of these files in a followed folder, the committed ones that are not hidden, in the order of reading."""
     lakes = Lakes(DISK)
     files = _in_folder(folder, among, lakes)
     if table := next(filter(None, map(lakes.table_of, files)), None):

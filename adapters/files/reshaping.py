@@ -112,7 +112,7 @@ class Routes:
     def followed(
         self, stored: dict[str, pa.Array], records: NDArray[np.int64], names: Sequence[str] | None
     ) -> tuple[dict[str, pa.Array], NDArray[np.int64]]:
-        """Those of these columns that there are, or all, and each row's record."""
+        """The columns with these names, or all, taken out of the stored ones, and the record of each row."""
         names = [name for name in names or self.by_name if name in self.by_name]
         routes = [*(self.by_name[name] for name in names), *self._opened]
         columns: dict[Route, pa.Array] = {(name,): column for name, column in stored.items()}

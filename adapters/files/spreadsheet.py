@@ -75,7 +75,7 @@ class Spreadsheet(File):
 
     @cached_property
     def _sheet(self) -> tuple[str, list[Record]]:
-        """Its title, and its header and first rows."""
+        """The chosen sheet's title, and its header and first rows."""
         chosen = self.options.sheet
         with self._workbook() as workbook:
             if chosen and chosen not in workbook.sheetnames:

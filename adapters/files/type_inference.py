@@ -78,7 +78,7 @@ class Candidates:
 
     @property
     def readings(self) -> list[Reading]:
-        """Those that fit, the plainest first."""
+        """The ways to read the column that fit all its values so far, the plainest first."""
         return [Reading(kind, format) for format, kind in self.fitting.items()]
 
     def named(self, name: str) -> ValueFormat | None:
@@ -205,7 +205,7 @@ def nulled(column: pa.Array, rows: list[int]) -> pa.Array:
 
 
 def bare(column: pa.Array) -> pa.Array:
-    """Without the spaces around values, and with null for what stands for it."""
+    """The text without the spaces around values, and with null for the words that stand for null."""
     return without(pc.ascii_trim_whitespace(column), _NO_VALUE)
 
 

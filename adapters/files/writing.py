@@ -88,7 +88,7 @@ def write_file(result: Any, layout: Layout) -> None:
 
 
 def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """A live query gives a few rows at a time, which would each make a row group of their own."""
+    """Joins small batches. A live query gives a few rows at a time, which would each make a row group."""
     waiting: list[pa.Table] = []
     rows = 0
     for batch in batches:

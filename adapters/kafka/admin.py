@@ -24,7 +24,7 @@ class Description(NamedTuple):
 
 
 class TopicAdmin:
-    """It has connections of its own, because on a consumer's a request waits for the fetch before it."""
+    """Asks the brokers about a topic. It has its own client, since a consumer's requests wait for its fetches."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._client = connection, connection.admin()
@@ -42,11 +42,11 @@ class TopicAdmin:
         return self._offsets(self._ask(partitions, library().admin.OffsetSpec.earliest()))
 
     def ends(self, partitions: Iterable[int], isolation: str = "READ_UNCOMMITTED") -> Offsets:
-        """Under "READ_COMMITTED", a partition ends where its first open transaction begins."""
+        """Each partition's end. Under "READ_COMMITTED" that is where its first open transaction begins."""
         return self._offsets(self._ask(partitions, library().admin.OffsetSpec.latest(), isolation))
 
     def first_since(self, partitions: Iterable[int], milliseconds: int) -> Offsets:
-        """Only for the partitions that have a message with such a timestamp."""
+        """Each partition's first offset at or after this time. A partition without one is left out."""
         found = self._offsets(self._ask(partitions, library().admin.OffsetSpec.for_timestamp(milliseconds)))
         return {partition: offset for partition, offset in found.items() if offset >= 0}
 

@@ -44,12 +44,12 @@ class Connection:
         return self._client(library().Producer, {**defaults, **self.config, **own})
 
     def admin(self) -> Any:
-        """At this log level it does not remark on each setting that is for a consumer."""
+        """An admin client, at a log level at which it does not remark on each setting that is for a consumer."""
         config = {name: value for name, value in self.config.items() if name not in _NOT_FOR_ADMIN}
         return self._client(library().admin.AdminClient, {"log_level": 3, **config, "allow.auto.create.topics": False})
 
     def metadata(self, client: Any, timeout: float) -> Any:
-        """Of the cluster, with this topic in it."""
+        """The cluster's metadata, with this topic in it."""
         try:
             found = client.list_topics(self.topic, timeout)
         except library().KafkaException as error:
@@ -60,7 +60,7 @@ class Connection:
         return found
 
     def failure(self, error: Any, client: Any = None, mend: str = "") -> tp.DataError:
-        """A request only times out where a login or a certificate is refused. Its `client` has heard why."""
+        """Our error for Kafka's. Where a login is refused a request just times out, and only `client` knows why."""
         cause = error.str()
         if client is not None:
             with contextlib.suppress(library().KafkaException):  # a fatal error is raised again at each poll

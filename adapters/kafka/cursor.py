@@ -20,7 +20,7 @@ _GATHER_SECONDS = 0.02
 
 
 class Fetched(NamedTuple):
-    """The first three have an entry for each message."""
+    """The messages of one fetch. The first three fields have an entry for each message."""
 
     contents: list[Any]
     partitions: NDArray[np.int64]
@@ -49,7 +49,7 @@ class Cursor:
         self._consumer.assign(self._listed(offsets))
 
     def add(self, partitions: list[int]) -> None:
-        """Also reads these new partitions, whole."""
+        """Adds new partitions to those that are read, each from its beginning."""
         self._connection.metadata(self._consumer, PATIENCE)  # or the consumer would deny that they exist
         self.seek(self.offsets | dict.fromkeys(partitions, 0))
 
@@ -84,7 +84,7 @@ class Cursor:
         self._warn_of_commits()
 
     def _chunks(self, waits: bool) -> Iterator[list[Any]]:
-        """Once there is one message, a moment is spent on gathering more."""
+        """The messages of one fetch, in lists. Once there is one message, a moment is spent on gathering more."""
         deadline = time.monotonic() + _GATHER_SECONDS
         for _ in range(_MESSAGES_AT_ONCE // _CHUNK):
             messages = self._consumer.consume(_CHUNK, max(0, deadline - time.monotonic()) if waits else 0)

@@ -18,7 +18,7 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 def checked_start(start: Start) -> Start:
-    """One of `_ENDS`, a datetime or a number."""
+    """A topic's `start` as one of `_ENDS`, a datetime or a number."""
     if start in _ENDS or (isinstance(start, int) and not isinstance(start, bool)):
         return start
     try:

@@ -55,7 +55,7 @@ class Backfill(Feed):
         return Delivery(pa.table(batch), [], history_until=self._at)
 
     def position(self) -> Position:
-        """Once the history is read, the live feed can go on from it alone."""
+        """Where both parts are. Once the history is read, this is a position that the live feed can take up alone."""
         if self._batches is None:
             return self._then.position() | {"after_history": True}
         return {"history": self._read, "then": self._then.position()}

@@ -106,7 +106,7 @@ class GrowingFile(Feed):
         return read
 
     def _read(self, log: RotatingLog, until: Until, *, is_final: bool) -> _Read | None:
-        """Under `is_final`, the file's last line needs no line end."""
+        """The next whole records of the log's present file. Under `is_final`, its last line needs no line end."""
         size, block, used, has_more = self._size, None, 0, True
         while has_more and not used:
             if (data := log.read(size)) is None:

@@ -22,7 +22,7 @@ _COMPARED_BYTES, _BYTES_AT_ONCE = 1 << 12, 1 << 20
 
 
 class HeldFile(Storage):
-    """Its content is its bytes after any gzip, up to where those are damaged."""
+    """An open file. Its content is its bytes after any gzip, up to where those are damaged."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._file, self._lock = path, path.open("rb", buffering=0), threading.Lock()

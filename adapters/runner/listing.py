@@ -66,7 +66,7 @@ class Listing:
         self._others = itertools.cycle([*folders.items(), *files.items()])
 
     def is_still(self, name: str) -> bool:
-        """As of the last scan."""
+        """Whether the file had stopped changing by the last scan."""
         return self.scanned_at is not None and self.still_at[name] <= self.scanned_at
 
     def has_changed(self) -> bool:

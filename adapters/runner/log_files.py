@@ -105,7 +105,7 @@ def known_and_unknown(
 
 
 def rotated_after(log: Path, earlier: LogFile | None, files: Iterable[LogFile]) -> list[LogFile]:
-    """Those that are named as the log's rotated files are, or as `earlier` is, the oldest first."""
+    """The files that are named like the log's rotated ones, or like `earlier`, the oldest first."""
 
     def shape(file: LogFile) -> str:
         return re.sub(r"\d+", "0", uncompressed(file.path.name))

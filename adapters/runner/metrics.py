@@ -24,7 +24,7 @@ _COUNTERS = [
 
 @contextlib.contextmanager
 def serving(stats: Callable[[], dict[str, Any]], host: str, port: int) -> Iterator[int]:
-    """Gives the port, which the system chooses if it is 0."""
+    """Serves the metrics meanwhile. Gives the port, which the system chooses if it is 0."""
     registry = CollectorRegistry(auto_describe=False)
     registry.register(_Collector(stats))
     try:

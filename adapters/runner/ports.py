@@ -28,7 +28,7 @@ class PartitionStates(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    """One without records says that the feed's position or its partitions have changed."""
+    """What one `poll` gives. One without records says that the feed's position or its partitions have changed."""
 
     rows: pa.Table | None
     unreadable: list[Unreadable]
@@ -55,7 +55,7 @@ class Feed(abc.ABC):
 
     @abc.abstractmethod
     def position(self) -> Position:
-        """Just after all that `poll` has given."""
+        """The place in the feed just after all that `poll` has given."""
 
     @property
     def is_caught_up(self) -> bool:

@@ -54,7 +54,7 @@ class FileEntry:
         return bool(self.start or self.rows or self.bad)
 
     def may_have_become(self, other: "FileEntry", names: Mapping[str, object]) -> bool:
-        """Content alone does not tell: a file may have been deleted, and a like one delivered later."""
+        """Whether `other` can be this file, moved or grown. Content alone does not tell: a like one may come later."""
         return (self.has_given or self.size == other.size) and (
             self.name in names
             or other.name.startswith(uncompressed(self.name))

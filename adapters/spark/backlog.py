@@ -52,7 +52,7 @@ def backlog_of(name: str, frame: DataFrame) -> Backlog | None:
 
 
 def _options(leaf: Any) -> dict[str, str]:
-    """Of a stream of files, with names in lower case. Any other has none."""
+    """The options of a stream of files, with names in lower case. Any other leaf of a plan has none."""
     if not (leaf.nodeName() == "StreamingRelation" and leaf.sourceName().startswith("FileSource")):
         return {}
     return {pair._1().lower(): pair._2() for pair in _listed(leaf.dataSource().options().toSeq())}

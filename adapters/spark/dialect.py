@@ -120,7 +120,7 @@ def units(time: Sql) -> str:
 
 
 def floor_quotient(value: str, divisor: int) -> str:
-    """For a positive divisor. Nothing in it can overflow."""
+    """SQL that divides by a positive divisor and rounds down. Nothing in it can overflow."""
     return f"if({value} < 0L, ({value} + 1L) div {divisor}L - 1L, {value} div {divisor}L)"
 
 

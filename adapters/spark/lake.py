@@ -76,7 +76,7 @@ def _has_log(session: SparkSession, url: str, name: str) -> bool:
 
 
 def _has_file_system(session: SparkSession, url: str) -> bool:
-    """Hadoop's own for the web cannot list or seek."""
+    """Whether Hadoop has a usable file system for the URL. Its own for the web cannot list or seek."""
     context, scheme = session.sparkContext, urlsplit(url).scheme if is_remote(url) else "file"
     assert context._jvm is not None
     try:

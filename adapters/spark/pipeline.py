@@ -76,7 +76,7 @@ def _numbered_names(feed: hosting.SourceFeed) -> dict[str, str]:
 
 
 def context_of(session: SparkSession) -> SparkContext | None:
-    """A Spark Connect session has none."""
+    """The session's `SparkContext`, or None under Spark Connect."""
     return session.sparkContext if isinstance(session, SparkSession) else None
 
 

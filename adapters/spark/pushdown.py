@@ -14,7 +14,7 @@ _NO_TIME, _EMPTY, _DROPPED = "null", f"{_LAST}L", f"{-_LAST}L"
 
 
 def pushed_down(numbered: DataFrame, asked: hosting.Pushdown) -> DataFrame:
-    """The result's columns are numbered too."""
+    """The frame with the pushdown applied. Its columns are `numbered`, and so are the result's."""
     start, end = cast("Sql", asked.start), cast("Sql | None", asked.end)
     faults = {_NO_TIME: f"{start} IS NULL"}
     if start.type == pa.int64():

@@ -17,7 +17,7 @@ BatchSink = Callable[[DataFrame, int], object]
 
 
 def with_dead_letters(part: pa.RecordBatch | tp.Rejected, changes: pa.Schema) -> pa.RecordBatch:
-    """Each row is either a change or a letter."""
+    """Changes or rejected rows in one layout, in which each row is either a change or a dead letter."""
     if isinstance(part, pa.RecordBatch):
         return part.add_column(0, DEAD_LETTER, pa.nulls(len(part), DEAD_LETTER.type))
     from adapters.runner.dead_letters import rejected_lines  # most workers never need the runner's imports
@@ -29,7 +29,7 @@ def with_dead_letters(part: pa.RecordBatch | tp.Rejected, changes: pa.Schema) ->
 
 
 def rejected_among(frame: DataFrame) -> DataFrame:
-    """The letters among its rows, as `source`, `reason`, `detail` and the `row` as JSON."""
+    """The dead letters among a frame's rows, as `source`, `reason`, `detail` and the `row` as JSON."""
     letter = functions.from_json(DEAD_LETTER.name, "source string, reason string, detail string, row string")
     return frame.where(functions.col(DEAD_LETTER.name).isNotNull()).select(letter.alias("letter")).select("letter.*")
 

@@ -67,7 +67,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _sources(names: set[str]) -> importing.Sources:
-    """Those of these modules, their packages and all that they import, unless they were installed."""
+    """The source of these modules, their packages and all that they import, unless they were installed."""
     sources: dict[str, tuple[str, bool]] = {}
     waiting, seen = set(names), set[str]()
     while waiting:

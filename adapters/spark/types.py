@@ -113,7 +113,7 @@ def spark_schema(schema: pa.Schema) -> tuple[StructType, pa.Schema]:
 
 
 def converted(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """Columns are matched by position."""
+    """The batch in the schema's names and types. Columns are matched by position."""
     arrays = []
     for column, field in zip(batch.columns, schema, strict=True):
         try:

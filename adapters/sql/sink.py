@@ -129,5 +129,5 @@ def _parsed(url: str | sa.URL) -> sa.URL:
 
 
 def _slices(rows: pa.Table) -> Iterator[pa.RecordBatch]:
-    """About 4 MB each, which bounds the size of a statement."""
+    """The rows in slices of about 4 MB, which bounds the size of a statement."""
     yield from rows.to_batches(max(len(rows) * 2**22 // max(rows.nbytes, 1), 1)) if len(rows) else ()

@@ -55,7 +55,7 @@ class SqlTable(abc.ABC):
 
     @abc.abstractmethod
     def delete(self, rows: pa.RecordBatch) -> int:
-        """One copy for each of the rows. Returns how many it found."""
+        """Deletes one copy for each of the rows. Returns how many it found."""
 
     @abc.abstractmethod
     def objection(self, rows: pa.Table) -> str | None: ...

@@ -103,6 +103,8 @@ def _source_shapes(plan: Node, schemas: Mapping[str, pa.Schema]) -> dict[str, Sh
 
 
 class Cutter:
+    """Puts an `Exchange` wherever an input is not placed as its node needs, and makes stages of the parts."""
+
     def __init__(self, plan: Node, schemas: Mapping[str, pa.Schema], partitions: int) -> None:
         self._schemas, self._shapes, self._partitions = dict(schemas), _source_shapes(plan, schemas), int(partitions)
         self._senders: dict[Exchange, Node] = {}

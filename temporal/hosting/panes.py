@@ -67,7 +67,7 @@ def split_at_panes(window: Window, shape_of: Callable[[Node], Shape]) -> Panes |
 
 
 def _specs(window: Window, clock: Clock) -> tuple[WindowSpec, WindowSpec] | None:
-    """Those of the partial window and of the merging one."""
+    """The specs of the window that gives partial results and of the one that merges them."""
     spec = window.spec
     if isinstance(spec, Hopping):
         length = Duration(math.gcd(spec.size.amount, spec.hop.amount), spec.size.timed)

@@ -27,7 +27,7 @@ _EVENT_BY_EVENT = (
 
 
 def placements(node: Node, shape_of: ShapeOf) -> tuple[Placement, ...]:
-    """One for each input. The columns of two inputs are matched by position."""
+    """Where the events of each of a node's inputs must be. The columns of two inputs are matched by position."""
     if isinstance(node, (*_EVENT_BY_EVENT, binary.Union)):
         return tuple(Spread.ANYWHERE for _ in node.inputs)
     if isinstance(node, nodes.Keyed):

@@ -149,7 +149,7 @@ def _ticks_in(kind: pa.DataType, source: Source, clock: Clock) -> int:
 
 
 def _reads_horizon(node: Node) -> bool:
-    """A kind of node that is not known here is taken to."""
+    """Whether a node's output depends on the horizon. That of a kind that is not known here is taken to."""
     if not isinstance(node, Window):
         return not isinstance(node, _BLIND_TO_HORIZON)
     if isinstance(node.spec, windows.Hopping | windows.Calendar):

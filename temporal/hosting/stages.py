@@ -68,7 +68,7 @@ class Dispatched(Transform):
 
 
 def sources_by_port(plan: Node) -> list[Source]:
-    """Tables come first, because an engine must have them before any events."""
+    """A stage's sources in the order of its ports. Tables come first, since an engine needs them before any events."""
     return sorted((each for each in plan.walk() if isinstance(each, Source)), key=lambda s: not s.is_static)
 
 
@@ -108,7 +108,7 @@ class SourceFeed:
 
 @attrs.frozen(eq=False)
 class Stage:
-    """It reads either one `source` or the stages in `inputs`. It can be sent anywhere with cloudpickle."""
+    """A part of a plan that reads one `source` or the stages in `inputs`. Cloudpickle can send it anywhere."""
 
     source: SourceFeed | None
     inputs: tuple["Stage", ...]

@@ -118,7 +118,7 @@ def _comparable(query: list[Description], plan: Node) -> list[Description]:
 
 
 def _with_partition_column(saved: Saved, source: Source) -> Saved:
-    """The events of the history came from no partition, so the column cannot be a part of their names."""
+    """Adds the partition column to a source. The history's events lack it, so it is no part of their names."""
     schema = saved["schema"].schema.append(pa.field(source.progress_by, pa.int64()))
     live = saved["live"] and saved["live"] | {"unnamed": [source.progress_by]}
     return saved | {"schema": schema.empty_table(), "live": live}

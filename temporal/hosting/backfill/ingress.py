@@ -19,7 +19,7 @@ from temporal.runtime.running import OnReject
 
 
 class IngressUntil(Ingress):
-    """One that `hands_over` passes over the changes from `until` on, and keeps what a live source would."""
+    """Ends at the CTI `until`. With `hands_over` it skips the changes from then on, and keeps a live source's state."""
 
     def __init__(self, source: Source, shape: Shape, until: Any, *, hands_over: bool) -> None:
         super().__init__(source, whole_history=True)

@@ -26,12 +26,12 @@ class Port(NamedTuple):
 
 @attrs.frozen(eq=False, kw_only=True)
 class StageUntil(Stage):
-    """`_plan` is the node whose events it gives."""
+    """A stage that stops at the CTI `_until`. `_plan` is the node whose events it gives."""
 
     _until: Any
     _ports: tuple[Port, ...]
     _nodes: tuple[Node, ...]
-    """Those that it runs, inputs first."""
+    """The nodes that it runs, inputs first."""
     _hands_over: bool
     _saves: Mapping[Node | None, Address]
     """The nodes whose state it sends along, where None is the query's output. Of several that run one, one does."""

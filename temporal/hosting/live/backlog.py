@@ -33,7 +33,7 @@ class FileCounter:
             self._merge(rank.as_py(), files.filter(pc.equal(ranks, rank)).unique().to_pylist())
 
     def report(self, end: Position | None) -> str:
-        """For a progress message. It has the backlog's end too, which a replay in a later run would not know."""
+        """The count as text for a progress message, with the backlog's end, which a later replay would not know."""
         return json.dumps([end, self._rank, sorted(self._files)]) if end else ""
 
     @classmethod

@@ -52,7 +52,7 @@ class BucketOutput(NamedTuple):
 
     @property
     def checksum(self) -> int:
-        """Of the changes, whatever their order."""
+        """A hash of the changes that does not depend on their order."""
         return sum(int(mixed(b.start, b.end, b.was, row_hashes(b)).sum()) for b in self.changes) % 2**64
 
     def messages(self, stage: Stage, bucket: int) -> list[pa.RecordBatch]:

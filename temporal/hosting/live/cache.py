@@ -23,12 +23,12 @@ class EngineCache:
         self._lock, self._random = threading.Lock(), random.Random(0)
 
     def take(self, key: object) -> Cached | None:
-        """Removes it, so that a step that fails leaves nothing behind."""
+        """Removes and returns a bucket's engine, so that a step that fails leaves nothing behind."""
         with self._lock:
             return self._engines.pop(key, None)
 
     def put(self, key: object, cached: Cached, limit: int) -> None:
-        """Buckets come round in turn, so the least recently used would be the very next. A random one makes room."""
+        """Keeps an engine. A random one makes room: buckets come in turn, so the least recently used is needed next."""
         with self._lock:
             room = limit - cached.size - sum(each.size for each in self._engines.values())
             while room < 0 and self._engines:

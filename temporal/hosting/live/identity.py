@@ -32,7 +32,7 @@ class Identity(NamedTuple):
         return {"settings": self.settings, "query": self.query, "layout": self.layout}
 
     def require_fit(self, stored: Mapping[str, Any], version: int, *, evolve: bool) -> None:
-        """Judges the whole query. Each stage's engine then judges its own part, and knows more of that."""
+        """Refuses an edit of the whole query that stored state cannot survive. Each stage then checks its own part."""
         if version == 1:
             digest = self.format_1_digest.digest(self.format_1_digest.versions_in([stored.get(_DIGEST, "")]) or {})
             if found := [*changes(stored, {**self.settings, _DIGEST: digest})]:
@@ -70,7 +70,7 @@ def layout_of(stage: Stage, shape_of: ShapeOf) -> list[str]:
 
 
 def bucket_count(stage: Stage) -> int:
-    """Whether a row has jumped depends on the ten after it, whatever their keys."""
+    """How many buckets a stage has. One under `max_jump`, where the next ten rows of any key judge a row."""
     return 1 if stage.source and sources_by_port(stage._plan)[0].max_jump is not None else stage.partitions
 
 

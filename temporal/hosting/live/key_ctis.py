@@ -39,7 +39,7 @@ def received(progress: Progress, messages: Sequence[Message]) -> Progress:
 
 
 def _packed(steps: list[KeyCtis]) -> Saved:
-    """In one order, since buckets number their values differently."""
+    """The CTIs of the values as tables, sorted, since buckets number their values differently."""
     moved = [each for each in steps if len(each.ctis)]
     fields = np.hstack([np.zeros((4, 0), np.int64), *([*each.values, each.ctis] for each in moved)])
     table = pa.table(dict(zip((*"abc", "cti"), fields[:, np.lexsort(fields)], strict=True)))

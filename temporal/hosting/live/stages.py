@@ -30,7 +30,7 @@ KIND = "_kind"
 
 @attrs.frozen(eq=False)
 class Stage:
-    """It reads either one `source` or the stages in `inputs`. It can be sent anywhere with cloudpickle."""
+    """A part of a plan that reads one `source` or the stages in `inputs`. Cloudpickle can send it anywhere."""
 
     source: SourceFeed | None
     inputs: tuple["Stage", ...]
