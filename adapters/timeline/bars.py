@@ -29,7 +29,7 @@ def texts(column: pa.Array | pa.ChunkedArray) -> list[str]:
 
 
 def row_text(row: pa.Table) -> str:
-    """Leaves out the times that a change does not give."""
+    """Only a retraction has a `_new_end` to show."""
     pairs = ((name, texts(row[name])[0]) for name in row.column_names if name != "_new_end" or _is_retraction(row))
     return ", ".join(f"{name}={value}" for name, value in pairs)
 

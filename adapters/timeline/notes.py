@@ -3,6 +3,7 @@
 from collections import Counter
 
 from temporal.hosting import tracing
+from temporal.hosting.tracing import count_of_rows
 
 
 def mode_of(replay: tracing.Replay, emit: str) -> str:
@@ -13,17 +14,18 @@ def mode_of(replay: tracing.Replay, emit: str) -> str:
 
 def notes_on(replay: tracing.Replay, *, has_results: bool) -> list[str]:
     rows, excerpt, notes = replay.rows, replay.log.excerpt, []
-    counted = f"{_rows(rows['read'])} read, {_tally(replay.counts)}"
+    counted = f"{count_of_rows(rows['read'])} read, {_tally(replay.counts)}"
     notes.append(f"{counted}, up to the failure." if replay.error else f"{counted}.")
     if (narrowing := _narrowing(excerpt)) and rows["chosen"]:
         share = f" ({_tally(replay.chosen_counts)})" if replay.counts.total() else ""
-        notes.append(f"The query is fed them all. The page is narrowed to {narrowing}: {_rows(rows['chosen'])}{share}.")
+        chosen = count_of_rows(rows["chosen"])
+        notes.append(f"The query is fed them all. The page is narrowed to {narrowing}: {chosen}{share}.")
         notes += [] if has_results or replay.error else ["No result matches that."]
     elif narrowing:
         notes.append(f"No row matches {narrowing}{', though some results do' * has_results}.")
     if rows["stepped"] < rows["chosen"] and not replay.error:
         notes.append(
-            f"Stepping row by row stops after {_rows(rows['stepped'])}. The rest go in together, except for rejected "
+            f"Stepping row by row stops after {count_of_rows(rows['stepped'])}. The rest go in together, except for rejected "
             "and adjusted ones. Choose a key or a time range to step through others."
         )
     if (listed := len(replay.verdicts)) < replay.chosen_counts.total():
@@ -31,10 +33,6 @@ def notes_on(replay: tracing.Replay, *, has_results: bool) -> list[str]:
     if (cut := replay.log.cut_time) is not None:
         notes.append(f"The page is full, so it stops before the events that start at {cut}. Trace since then for more.")
     return notes
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
 
 
 def _tally(counts: Counter[str]) -> str:

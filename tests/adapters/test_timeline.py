@@ -92,9 +92,9 @@ def test_large_input_is_traced_for_a_key_and_a_range(traced):
     query = CLICKS.group_by("k").window(tp.Tumbling(10)).aggregate(n=agg.count())
     page = traced(query, data, key={"k": "3"}, since=400_000, until=400_015)
     assert page.bars(2) == ["[400000, 400010)  n=2, k=3", "[400010, 400020)  n=2, k=3"]
-    assert "stops after 20 rows" in traced(query, data, max_events=20).text("notes")
+    assert "stops after 20 rows" in traced(query, data[:50], max_events=20).text("notes")
     with refused(tp.QueryError, "Did you mean 'k'"):
-        timeline.trace(query, data, key={"kk": 1}, max_events=2)
+        timeline.trace(query, data[:50], key={"kk": 1}, max_events=2)
 
 
 def test_dragging_along_the_axis_zooms(traced):

@@ -99,7 +99,6 @@ class Feeder:
 
     def commit(self, push: Push) -> None:
         for arrivals, codes in push.verdicts:
-            assert arrivals.numbers is not None or not len(codes)
             for code in np.unique(codes[codes > 0]).tolist():
                 self._note_verdicts(push, arrivals.take(np.flatnonzero(codes == code)), code)
         self._replay.commit(self._source.name, push)
@@ -124,10 +123,10 @@ class Feeder:
         self._may_be_chosen[self._count : self._count + count] = may_be_chosen
         self._count += count
         replay.rows["read"] += count
-        if not self._source.is_static:
-            replay.rows["chosen"] += int(np.count_nonzero(chosen))
+        chosen_count = 0 if self._source.is_static else int(np.count_nonzero(chosen))
+        replay.rows["chosen"] += chosen_count
         if self._source.is_static or self._is_signed:
-            replay.rows["stepped"] += 0 if self._source.is_static else int(np.count_nonzero(chosen))
+            replay.rows["stepped"] += chosen_count  # no limit has kept them from steps of their own
             replay.note_batch(self._source.name, count)
             self.commit(self._prepared(arrivals))
             return

@@ -96,13 +96,13 @@ class Replay:
             self.end_batches()
 
     def end_batches(self) -> None:
-        sizes = " and ".join(f"{_rows(count)} of {source}" for source, count in self._batched.items())
+        sizes = " and ".join(f"{count_of_rows(count)} of {source}" for source, count in self._batched.items())
         self._batched.clear()
         self.end_step(f"{sizes} in one step." if sizes else "The input is read.")
 
     def end_step(self, words: str, row: pa.Table | None = None) -> None:
         if self._batched:
-            words = f"({_rows(self._batched.total())} passed over) {words}"
+            words = f"({count_of_rows(self._batched.total())} passed over) {words}"
             self._batched.clear()
         self.steps.append(Step(words, row))
         self.log.step += 1
@@ -116,5 +116,5 @@ class Replay:
             self.end_batches()
 
 
-def _rows(count: int) -> str:
+def count_of_rows(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"

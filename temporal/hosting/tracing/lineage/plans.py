@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from temporal.hosting.tracing.lineage.tags import TAG, Tagged, TagSet, behind
+from temporal.hosting.tracing.lineage.tags import LEFT_OUT, TAG, Tagged, TagSet, behind
 from temporal.model.columns import HIDDEN
 from temporal.model.time import NANOSECONDS, Clock, Duration
 from temporal.query import binary, figures, nodes, sequences, steps
@@ -19,7 +19,7 @@ from temporal.query.modules import ModuleRef
 from temporal.query.nodes import Node
 from temporal.query.numbering import NumberRows, with_row_numbers
 from temporal.query.patterns import Match
-from temporal.query.terms import Column, Literal, Term
+from temporal.query.terms import Builtin, Column, Literal, Term
 from temporal.query.window_node import Window
 
 KEY = f"key{HIDDEN}"
@@ -52,7 +52,10 @@ def _carrying_tags(node: Node, tag_set: Aggregate) -> Node:
             measures = (*node.pattern.measures, (behind(0), Aggregated(tag_set)))
             return attrs.evolve(node, pattern=attrs.evolve(node.pattern, measures=measures))
         case Window(udo=None):
-            return attrs.evolve(node, aggregates=(*node.aggregates, (behind(0), tag_set)))
+            # Python is spared the members that are left out. The least tag tells whether there are any.
+            shown = tag_set.where(Builtin((Column(TAG), Literal(LEFT_OUT)), "!="))
+            added = (behind(0), shown), (behind(0, 1), Aggregate("min", (Column(TAG),)))
+            return attrs.evolve(node, aggregates=(*node.aggregates, *added))
         case figures.Figures():
             frames = dict.fromkeys(_frame(each, tag_set) for _, each in node.figures if not isinstance(each, TieRank))
             return attrs.evolve(node, figures=(*node.figures, *((behind(0, n), f) for n, f in enumerate(frames))))

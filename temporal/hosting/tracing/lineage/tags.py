@@ -50,6 +50,7 @@ class TagSet(udm.MergeableUDA[int, list[int], bytes]):
     """The set of the members' tags."""
 
     output = bytes
+    commutative = True  # so that a slice has one state, and not one for each event
 
     def create_state(self) -> int:
         return 0
@@ -155,8 +156,8 @@ class Tagger(Operator):
         kept: Bools = self._likenesses.searchsorted(likeness, "right") > self._likenesses.searchsorted(likeness)
         for column in map(batch.payload.__getitem__, () if kept.all() else self._ports):
             if column.null_count < len(column):
-                nothing = LEFT_OUT if column.type == pa.int64() else as_bytes(1 << LEFT_OUT)
-                kept |= columns.truth(pc.not_equal(column, nothing))
+                nothing = [LEFT_OUT] if column.type == pa.int64() else [as_bytes(0), as_bytes(1 << LEFT_OUT)]
+                kept |= columns.validity(column) & ~columns.truth(pc.is_in(column, pa.array(nothing, column.type)))
         return kept
 
     def _record(self, changes: Batch, likeness: Ints) -> list[int]:
