@@ -39,6 +39,8 @@ class Decoder:
         self.schema: pa.Schema | None = None
         self.left_out: frozenset[str] = frozenset()
         """Columns that turned up after the schema was inferred."""
+        self.latest_times: dict[str, int] = {}
+        """The greatest value so far of each column that gives times of day as numbers."""
         self.bare_dates = bare_dates(source, columns.empty_columns(source.schema)) if source.schema else None
         """What `bare_dates` has said of the source's times."""
         self._time_names = list(dict.fromkeys(name for name in (source.start, source.end) if name))
@@ -175,10 +177,18 @@ class Decoder:
     def _paired_ticks(self, given: Columns) -> list[Ints]:
         require((time for _, time in self.source.times_of_day), given)
         times = [
-            (time or name, at_time_of_day(time, given[name], given[time]) if time else given[name])
+            (time or name, self._joined(name, time, given) if time else given[name])
             for name, time in self.source.time_columns
         ]
         return [self._ticks([name], {name: column})[0] for name, column in times]
+
+    def _joined(self, date: str, time: str, given: Columns) -> pa.Array:
+        latest, times = self.latest_times.get(time, 0), columns.plain(given[time])
+        joined = at_time_of_day(time, given[date], times, latest)
+        if columns.is_number(times.type):
+            greatest = pc.max(times.filter(joined.is_valid())).as_py() or 0
+            self.latest_times = self.latest_times | {time: max(latest, int(greatest))}
+        return joined
 
     def _arrivals(
         self, start: Ints, end: Ints | None, was: Ints | None, given: Columns, kinds: Ints | None = None

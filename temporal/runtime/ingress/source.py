@@ -171,6 +171,7 @@ class Ingress:
             "schema": None if decoder.schema is None else decoder.schema.empty_table(),
             "left_out": sorted(decoder.left_out),
             "bare_dates": decoder.bare_dates,
+            "latest_times": [[name, time] for name, time in decoder.latest_times.items()],
             "clock": decoder.clock and [decoder.clock.unit, decoder.clock.timezone],
             "progress": [self.progress.cti, self.progress.horizon, self.progress.watermark],
             "greatest_start": self._greatest_start,
@@ -188,6 +189,7 @@ class Ingress:
         self.decoder.schema = None if saved["schema"] is None else saved["schema"].schema
         self.decoder.clock = saved["clock"] and Clock(*saved["clock"])
         self.decoder.left_out = frozenset(saved.get("left_out", ()))
+        self.decoder.latest_times = dict(saved.get("latest_times", ()))
         self.decoder.bare_dates = saved.get("bare_dates", None if saved["schema"] is None else "")
         self.progress, self._greatest_start = Progress(*saved["progress"]), saved["greatest_start"]
         self._greatest_end, self.counts = saved["greatest_end"], NO_COUNTS | saved["counts"]

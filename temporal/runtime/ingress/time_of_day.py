@@ -18,12 +18,13 @@ _SPELLING = (
 )
 
 
-def at_time_of_day(name: str, dates: pa.Array, times: pa.Array) -> pa.Array:
+def at_time_of_day(name: str, dates: pa.Array, times: pa.Array, latest: int = 0) -> pa.Array:
     """Each date at its time of day, or null if either is null. `name` is that of the times' column, for errors.
 
     The result is in UTC if the times have zones, and otherwise has the zone of the dates, if any. A timestamp among
     the dates must be a midnight, or show its time of day already, and then it is the instant itself. A midnight
-    with "24:00" is always a date, and gives the next midnight.
+    with "24:00" is always a date, and gives the next midnight. `latest` is the greatest of the earlier times, if those
+    were numbers, and shows whether they had seconds.
     """
     dates, times = columns.plain(dates), columns.plain(times)
     if pa.types.is_string(times.type):
@@ -32,10 +33,10 @@ def at_time_of_day(name: str, dates: pa.Array, times: pa.Array) -> pa.Array:
     if len(dates) and not (is_given := columns.validity(dates) & columns.validity(times)).all():
         if not is_given.any():
             return pa.nulls(len(dates))
-        joined = at_time_of_day(name, dates.filter(is_given), times.filter(is_given))
+        joined = at_time_of_day(name, dates.filter(is_given), times.filter(is_given), latest)
         return pc.replace_with_mask(pa.nulls(len(dates), joined.type), is_given, joined)
     try:
-        return _joined(name, _timestamps(name, dates), *_since_midnight(name, times))
+        return _joined(name, _timestamps(name, dates), *_since_midnight(name, times, latest))
     except pa.ArrowInvalid as error:
         raise DataError(f"the times of day in {name!r} cannot be joined to their dates: {error}") from None
 
@@ -75,7 +76,7 @@ def _joined(name: str, dates: pa.Array, time: Ints, offset: Ints | None) -> pa.A
     return pc.if_else(is_instant, dates, others)
 
 
-def _since_midnight(name: str, times: pa.Array) -> tuple[Ints, Ints | None]:
+def _since_midnight(name: str, times: pa.Array, latest: int) -> tuple[Ints, Ints | None]:
     """Nanoseconds since midnight, and how many each time's zone is ahead of UTC."""
     if pa.types.is_time(times.type) or pa.types.is_duration(times.type):
         kind = pa.time64("ns") if pa.types.is_time(times.type) else pa.duration("ns")
@@ -87,7 +88,8 @@ def _since_midnight(name: str, times: pa.Array) -> tuple[Ints, Ints | None]:
     elif not (pa.types.is_string(times.type) or pa.types.is_null(times.type)):
         raise DataError(f"{name!r} is {times.type}, but times of day must be times, durations, text or integers")
     distinct = times.cast(pa.string()).dictionary_encode()
-    time, offset = _parsed(name, distinct.dictionary)
+    earlier = pa.array([str(latest)] if latest and columns.is_number(times.type) else [], pa.string())
+    time, offset = _parsed(name, pa.concat_arrays([distinct.dictionary, earlier]))
     rows = distinct.indices.to_numpy()
     return time[rows], None if offset is None else offset[rows]
 

@@ -127,3 +127,15 @@ def test_dates_that_meet_times_may_have_hours():
     query = tp.points("a", time="t").join(rates).window(tp.Tumbling("1h")).aggregate(n=agg.sum("rate"))
     inputs = {"rates": [{"day": DAY, "rate": 2}], "a": [{"t": "2023-06-14 09:15"}]}
     assert tp.evaluate(query, inputs)["n"].to_pylist() == [2]
+
+
+@pytest.mark.parametrize("times", [(91500, 1500), (1500, 91500)])
+def test_digits_are_judged_by_those_of_earlier_pushes_too(times):
+    stream, first, second = tp.points("a", time=["Date", "Time"]), tp.Engine(), tp.Engine()
+    first.start(stream)
+    first.push("a", [{"Date": DAY, "Time": times[0]}])
+    second.start(stream)
+    second.restore(first.snapshot())
+    for engine in (first, second):
+        with pytest.raises(tp.DataError, match="'1500', which could be HHMM, or HHMMSS"):
+            engine.push("a", [{"Date": DAY, "Time": times[1]}])
