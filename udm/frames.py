@@ -42,7 +42,14 @@ class Form(NamedTuple):
             return arrays if self == DICT else np.column_stack(list(arrays.values()))
         held = pa.record_batch(dict(columns)) if self.is_frame else next(iter(columns.values()))
         if self.library == "pandas":
-            return held.to_pandas().copy()  # else it may share Arrow's memory, and be read-only
+            import pandas
+
+            if not self.is_frame:
+                return pandas.Series(numpy_values(held)) if _would_round(held) else held.to_pandas().copy()
+            frame = held.to_pandas().copy()  # else it may share Arrow's memory, and be read-only
+            for name in filter(lambda name: _would_round(columns[name]), columns):
+                frame[name] = numpy_values(columns[name])
+            return frame
         if self.library == "polars":
             import polars
 
@@ -128,4 +135,25 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
 def _alone(form: Form | None, name: str, column: Any) -> Any:
     if form and (form.is_frame or form.is_series):
         return form.holding({name: column})
-    return column.to_numpy(zero_copy_only=False, writable=True)
+    return numpy_values(column)
+
+
+def numpy_values(column: Any) -> Any:
+    """Return a copy of an Arrow array that a module may change. Nulls in a numeric column become NaN.
+
+    Integers become floats for that, unless one would be rounded. Then they stay, as Python objects.
+    """
+    values = column.to_numpy(zero_copy_only=False, writable=True)
+    if not _would_round(column):
+        return values
+    exact = column.fill_null(0).to_numpy().astype(object)
+    exact[values != values] = float("nan")
+    return exact
+
+
+def _would_round(column: Any) -> bool:
+    """Whether these are integers with a null among them, some beyond those that a float holds without gaps."""
+    if not 0 < column.null_count < len(column) or str(column.type) not in ("int64", "uint64"):
+        return False
+    known = column.drop_null().to_numpy()
+    return max(int(known.max()), -int(known.min())) > 2**53

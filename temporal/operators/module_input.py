@@ -13,9 +13,10 @@ from temporal.model import columns
 from temporal.model.batch import Batch
 from temporal.model.compiled import Bools, Ints
 from temporal.model.errors import QueryError
-from temporal.operators.user_code import exact_values, module_values, numpy_values
+from temporal.operators.user_code import exact_values, module_values
 from temporal.query.modules import ModuleRef
 from udm.batching import as_results, batched_method, takes_arrow
+from udm.frames import numpy_values
 
 ArgumentGetter = Callable[[int, int], Any]
 """Gives the module's argument for the events from one row up to another."""
@@ -37,6 +38,7 @@ class ModuleInput:
         marker: str | None = None,
     ) -> None:
         self.name, self.version, self.module = reference.name, reference.loaded.version, reference.module
+        self.tells_output = reference.loaded.tells_output
         self._batched = batched_method(self.module)
         self.is_batched = self._batched is not None
         self._form = "payload" if not names else "tuple" if as_tuples else "value"

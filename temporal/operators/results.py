@@ -26,7 +26,7 @@ def typed_results(
 ) -> pa.Array:
     """A module's results, in a list or an array, as a column of its type.
 
-    A function's type that is not declared is `bool` for a condition, and else a float that may round no integer.
+    A type that is not declared is `bool` for a condition, and else a float that may round no integer.
     """
     try:
         column = typed_column(results, kind)

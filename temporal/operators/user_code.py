@@ -15,7 +15,7 @@ import udm
 from temporal.model.columns import children, has_codes, python_values, raw_values
 from temporal.model.errors import ModuleError
 from udm.columns import columns_in, rows_in
-from udm.frames import form_of
+from udm.frames import form_of, numpy_values
 from udm.records import as_mapping
 
 ErrorLocator = Callable[[int], str]
@@ -82,15 +82,9 @@ def _with_one_nan(value: Any) -> Any:
     return type(value)(map(_with_one_nan, value)) if type(value) in (list, tuple) else value
 
 
-def numpy_values(column: pa.Array) -> NDArray[Any]:
-    """A copy that the module may change. Nulls in a numeric column become NaN."""
-    values: NDArray[Any] = column.to_numpy(zero_copy_only=False, writable=True)
-    return values
-
-
 def exact_values(column: pa.Array) -> NDArray[Any]:
     """As `numpy_values` where that loses nothing, and else an array of the values as Python has them."""
     kind = column.type
     if pa.types.is_string(kind) or (has_codes(kind) and not pa.types.is_temporal(kind) and not column.null_count):
-        return numpy_values(column)
+        return np.asarray(numpy_values(column))
     return np.fromiter(module_values(column), object, len(column))

@@ -70,7 +70,7 @@ class CompiledPartials(Partials):
         if self._is_of_its_type:
             return columns.from_numpy(results, self._kind, has_values)
         values = np.ma.MaskedArray(results, ~has_values)
-        return typed_results(self._feed.name, values, self._kind, place)  # type: ignore[arg-type]
+        return typed_results(self._feed.name, values, self._kind, place, self._feed.tells_output)  # type: ignore[arg-type]
 
     @property
     def nbytes(self) -> int:

@@ -49,7 +49,7 @@ class ObjectPartials(Partials):
                 results.append(result if type(result) in SCALARS else detached(result))
         except Exception as error:
             raise self._failure(place(len(results)), error) from error
-        return typed_results(self._feed.name, results, self._kind, place)
+        return typed_results(self._feed.name, results, self._kind, place, self._feed.tells_output)
 
     def collect_garbage(self, live_slots: int) -> None:
         del self._partials[live_slots:]

@@ -111,3 +111,25 @@ def test_the_default_float_rounds_no_integer(vectorized):
     assert called(same(), [1, 2**60]) == [1.0, 2.0**60]
     assert called(same(int), [2**53 + 1]) == [2**53 + 1]
     assert called(same(float), [2**53 + 1]) == [2.0**53]
+
+
+@pytest.mark.parametrize("form", ["np.ndarray", "pd.Series", "pd.DataFrame"])
+def test_a_null_among_integers_rounds_none_of_them(form):
+    def texts(values):
+        return [str(value) for value in (values.iloc[:, 0] if form == "pd.DataFrame" else values)]
+
+    texts.__annotations__ = {"values": form}
+    function = udm.function(output=str, vectorized=True)(texts)
+    assert called(function, [-(2**53) - 1, None]) == [str(-(2**53) - 1), "nan"]
+    assert called(function, [1, None]) == ["1.0", "nan"]
+
+
+def test_an_aggregates_default_float_rounds_no_integer():
+    class Greatest(udm.UDA):
+        def compute_result(self, values):
+            return max(values)
+
+    query = tp.points("a", time="t").window(tp.Tumbling(5)).aggregate(x=tp.agg.call(Greatest, "v"))
+    assert tp.evaluate(query, [{"t": 0, "v": 3}])["x"].to_pylist() == [3.0]
+    with pytest.raises(tp.ModuleError, match="would round"):
+        tp.evaluate(query, [{"t": 0, "v": 2**53 + 1}])

@@ -81,7 +81,9 @@ class RollingFrames(Calculator):
         low, high = self.frame.bounds(members.view, subjects)
         results = self._roll(subjects.keys, subjects.group, (low, high), members, subjects.place)
         (field,) = self.schema
-        return {field.name: typed_results(self._feed.name, results, field.type, subjects.place)}
+        return {
+            field.name: typed_results(self._feed.name, results, field.type, subjects.place, self._feed.tells_output)
+        }
 
     def discard(self, keys: Ints, members: Source, kept: Ints) -> None:
         low, high = self._held[keys].T + members.view.origin

@@ -81,14 +81,18 @@ class Aggregation(_Invoking):
         if (column := self.collected.get(name)) is not None:
             return pa.concat_arrays([collected(lists, column) for lists in members.lists([column])])
         invoker = self.invokers[name]
-        return typed_results(invoker.feed.name, invoker.results(members), kind, members.place)
+        return typed_results(
+            invoker.feed.name, invoker.results(members), kind, members.place, invoker.feed.tells_output
+        )
 
     def of_lists(self, lists: MemberLists) -> Columns:
         """The aggregates that need events, over events that no store has."""
         results = {name: collected(lists, column) for name, column in self.collected.items()}
         for name, invoker in self.invokers.items():
             kind = self.schema.field(name).type
-            results[name] = typed_results(invoker.feed.name, invoker.results_of(lists), kind, lists.place)
+            results[name] = typed_results(
+                invoker.feed.name, invoker.results_of(lists), kind, lists.place, invoker.feed.tells_output
+            )
         return results
 
     def can_do_without(self, slots: Ints) -> Bools:
