@@ -25,8 +25,8 @@ def notes_on(replay: tracing.Replay, *, has_results: bool) -> list[str]:
         notes.append(f"No row matches {narrowing}{', though some results do' * has_results}.")
     if rows["stepped"] < rows["chosen"] and not replay.error:
         notes.append(
-            f"Stepping row by row stops after {count_of_rows(rows['stepped'])}. The rest go in together, except for rejected "
-            "and adjusted ones. Choose a key or a time range to step through others."
+            f"Stepping row by row stops after {count_of_rows(rows['stepped'])}. The rest go in together, "
+            "except for rejected and adjusted ones. Choose a key or a time range to step through others."
         )
     if (listed := len(replay.verdicts)) < replay.chosen_counts.total():
         notes.append(f"Only the first {listed:,} rejected or adjusted rows are listed.")

@@ -36,6 +36,13 @@ function show(changes = {}) {
   for (const panel of panels) drawPanel(panel, behind.bars, axis);
 }
 
+// The foot of the page appears with a choice, and must not cover it.
+function choose(chosen) {
+  show({ chosen });
+  const bar = document.querySelector(".bar.chosen");
+  if (bar) window.scrollBy(0, Math.max(bar.getBoundingClientRect().bottom + LANE - byId("chosen").getBoundingClientRect().top, 0));
+}
+
 // Zooms about the chosen bar if it is in sight, or else about the middle.
 function zoom(factor) {
   const [from, to] = view.range ?? wholeRange, bar = view.chosen?.bar;

@@ -40,7 +40,7 @@ function drawBar(panel, piece, mayGoBeside, { x, width: room }, laneEnds) {
   add(group, "title", {}, describe(operator, piece.bar, piece.to));
   add(group, "rect", { x: left, y, width, height: LANE - 5, rx: 3 });
   add(group, "text", { x: caption.x, y: y + 11, class: caption.side ?? "" }, caption.text);
-  group.addEventListener("click", () => show({ chosen: isChosen ? null : { operator, bar: piece.bar } }));
+  group.addEventListener("click", () => choose(isChosen ? null : { operator, bar: piece.bar }));
   group.addEventListener("focus", () => moveCursor(panel, group, piece.bar));
   return Object.assign(piece, { group, y });
 }

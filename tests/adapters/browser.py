@@ -74,7 +74,7 @@ if __name__ == "__main__":
             runpy.run_path(sample / "busy.py")["busy"], files.read(sample / "trips.csv"), "speculative"
         ).save(path)
         page = Page(browser, path)
-        with page.sized(1100, 800):
+        with page.sized(1100, 900):
             page.go_to(8)
             page.click(3, "09:45:00)  trips=2, zone=Soho")
-            browser.find_element("tag name", "body").screenshot(str(ROOT / "docs" / "timeline.png"))
+            browser.find_element("tag name", "html").screenshot(str(ROOT / "docs" / "timeline.png"))

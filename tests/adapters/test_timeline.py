@@ -173,7 +173,10 @@ def test_the_page_fits_a_phone(traced):
     page = traced(query, at(5, 1, 25, **{long: long}), "eager")
     with page.sized(375, 700):
         page.driver.execute_script("document.querySelector('section:last-child .bar').focus()")
-        page.press(Keys.ENTER, "n")
+        page.press(Keys.ENTER)
+        bar, foot = (f"document.querySelector('{each}').getBoundingClientRect()" for each in (".chosen", "footer"))
+        assert page.driver.execute_script(f"return {bar}.bottom < {foot}.top")
+        page.press("n")
         page.driver.execute_script("for (const each of document.querySelectorAll('details')) each.open = true")
         edges = "[...document.querySelectorAll('button, input, .lanes')].map((e) => e.getBoundingClientRect().right)"
         assert page.driver.execute_script(f"return Math.max(document.documentElement.scrollWidth, ...{edges})") <= 375
