@@ -80,3 +80,9 @@ def test_a_plan_that_differs_between_the_modes_carries_on(query):
 def test_any_query_carries_on(number):
     draw = random.Random(f"{SEED} {number}")
     assert_carries_on(draw.choice(OTHERS) if number % 3 else test_sequences.random_plan(draw), number)
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_partitions_add_up_settled_and_waiting_members(number):
+    query = 'a.window_join(b, on="k", before=5, after=2).aggregate(c=agg.count(), f=agg.first("v"))'
+    assert_carries_on(query, number)

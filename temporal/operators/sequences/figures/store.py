@@ -150,6 +150,9 @@ class OrderedEvents(KeyedEvents):
         for each in self._slotted:
             each.load(slots, self._pool.capacity, saved["slots"].get(_name(each)))
         load_events(self._keys, self, saved["unsettled"])
+        # Waiting rows have no slots, so they are merged in before those of another partition come with theirs.
+        self.reserve(self._keys.capacity)
+        self.runs.view(NO_INTS)
 
     def _release(self, first: Ints, stop: Ints) -> None:
         if self._slotted and len(slots := self._pool.release(self.runs.arena[self._slot], first, stop)):
