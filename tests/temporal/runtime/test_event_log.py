@@ -73,7 +73,7 @@ def random_change(draw, now, reference):
 @pytest.mark.parametrize("late", ["drop", "adjust"])
 @pytest.mark.parametrize("id_column", ["id", None])
 def test_changes_agree_with_the_oracle_through_refusals_and_restores(id_column, late, emit):
-    draw, reference, output = random.Random(f"{id_column} {late}"), Ingress(Policy(3, late, id=id_column)), Fold()
+    draw, reference, output = random.Random(f"{id_column} {late}"), Ingress(Policy(3, late=late, id=id_column)), Fold()
     source = tp.changes("a", id=id_column, lateness=3, late=late, invalid="drop", schema={"id": int, "text": str})
 
     def on_reject(rejected):
