@@ -135,6 +135,11 @@ SITUATIONS = {
         rest=[{"t": 900 + n, "u": 920} for n in range(12)],
     ),
     "bare-dates": after_pushes(counted(tp.points("s", time="t"), tp.Tumbling("1w")), _days(1, 9), rest=_days(2, 17)),
+    "times-as-digits": after_pushes(
+        counted(tp.points("s", time=["t", "digits"]), tp.Tumbling("1h")),
+        [row | {"digits": 91500} for row in _days(1)],
+        rest=[row | {"digits": 101500} for row in _days(1, 2)],
+    ),
     "widened-changes": after_pushes(
         tp.changes("s").window(TENS).aggregate(total=agg.sum("v")),
         [tp.Insert(1, 15, {"v": 2}), tp.Insert(2, 4, {"v": 3})],
