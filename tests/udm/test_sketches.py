@@ -128,3 +128,10 @@ def test_quantiles_at_the_ends_of_the_floats(accuracy):
 def test_bad_arguments_are_refused(module, values, parameters, message):
     with pytest.raises(udm.ModuleError, match=message):
         result(module, values, **parameters)
+
+
+def test_without_its_library_a_distinct_count_says_what_to_install():
+    script = "import sys; sys.modules['datasketches'] = None; import udm.library; udm.library.ApproxCountDistinct()"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "ModuleError: approx_count_distinct needs" in printed
+    assert "pip install datasketches" in printed

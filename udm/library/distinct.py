@@ -7,11 +7,11 @@ A state is an array. While it is small, it lists *coupons*: 24 bits of a value's
 is the place of the first one among the other bits. After that it has the registers: for each prefix, the greatest rank.
 """
 
+import functools
 import itertools
 import struct
 from typing import Any
 
-import datasketches
 import numpy as np
 
 from udm.batching import batched_arrow
@@ -40,6 +40,7 @@ class ApproxCountDistinct(MergeableUDA[Any, Any, int]):
         if not 4 <= self.precision <= 21:
             raise ModuleError(f"`precision` must be from 4 to 21, not {precision!r}.")
         self._most_coupons = 2**self.precision // 64
+        _sketch_type()
 
     def create_state(self) -> Any:
         return _NO_COUPONS
@@ -68,7 +69,7 @@ class ApproxCountDistinct(MergeableUDA[Any, Any, int]):
         weight, zeros = _weigh(state)
         # The layout of DataSketches' serial version 1, family 7: ten words of header, and then the registers.
         header = _HEADER.pack(10, 1, 7, self.precision, 0, _OUT_OF_ORDER, 0, _HLL_8_MODE, 0, weight, 0, zeros, 0)
-        return round(float(datasketches.hll_sketch.deserialize(header + state.tobytes()).get_estimate()))
+        return round(float(_sketch_type().deserialize(header + state.tobytes()).get_estimate()))
 
     def _with(self, state: Any, coupons: Any) -> Any:
         """Only the number of distinct coupons decides a state's form, so the order of the values does not."""
@@ -81,6 +82,18 @@ class ApproxCountDistinct(MergeableUDA[Any, Any, int]):
         if _fill(registers := np.zeros(2**self.precision, np.uint8), coupons, self.precision) > self._most_coupons:
             return registers
         return coupons if len(coupons := _distinct(coupons)) <= self._most_coupons else registers
+
+
+@functools.cache
+def _sketch_type() -> Any:
+    try:
+        from datasketches import hll_sketch
+    except ImportError:
+        raise ModuleError(
+            "approx_count_distinct needs Apache DataSketches, which is not installed by itself on Python 3.14 "
+            "or later. Install it with: pip install datasketches"
+        ) from None
+    return hll_sketch
 
 
 def _distinct(coupons: Any) -> Any:
