@@ -89,7 +89,10 @@ def _check_tables(each: Node) -> None:
         )
     for port, upstream in enumerate(each.inputs):
         if upstream.is_static and not (isinstance(each, Transform) or (type(each) is Join and port == 1)):
-            raise QueryError(f"A table has no time, so it can only be the right side of a join, not feed: {each}.")
+            raise QueryError(
+                "A table has no time, so apart from where, select and the like it can only be the right side of a "
+                "join(). For rows that have times, use a source such as tp.points or tp.edges."
+            )
 
 
 def _compute_arguments(each: Node) -> Node:

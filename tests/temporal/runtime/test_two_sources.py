@@ -76,6 +76,7 @@ def test_run_reads_all_of_a_table_first():
         (LEFT.join(tp.points("epoch", time="t", schema=SCHEMA, unit="s")), "Mixed clocks"),
         (LEFT.band_join(RIGHT, after="5s"), "Mixed clocks"),
         (tp.table("names").join(LEFT), "right side of a join"),
+        (LEFT.asof_join(tp.table("names"), on="k"), r"right side of a join\(\)\. For rows that have times"),
         (LEFT.scan("median"), "not a udm.Scan"),
     ],
 )
