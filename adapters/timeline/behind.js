@@ -53,7 +53,9 @@ function listBehind({ byOperator, isWhole, isUnknown }) {
   const sizeOf = (operator) => counted(byOperator.get(operator).length, operator.isTable ? "row" : "event");
   const counts = sources.map((operator) => `${sizeOf(operator)} of ${operator.source}`);
   if (!isWhole) counts.push(`${counts.length ? "others" : "events"} that this trace does not show`);
-  if (isUnknown) counts.push("unknown, since a module gave other results when it was run again");
+  const [silent] = trace.silentSources;
+  if (isUnknown && silent) counts.push(`unknown, since the trace ends before ${silent} has had a row`);
+  else if (isUnknown) counts.push("unknown, since a module gave other results when it was run again");
   summary.textContent = `Behind it: ${new Intl.ListFormat("en").format(counts)}.`;
   details.hidden = !counts.length;
   list.replaceChildren();

@@ -77,6 +77,7 @@ class Recorder:
             "notes": notes.notes_on(replay, has_results=bool(bars_of[self._tracks[-1]])),
             "failure": replay.error and str(replay.error),
             "plan": self._plan,
+            "silentSources": replay.lineage.silent_sources,
             "named": sorted({name for each in declared for name in each.named if name not in each.times}),
             "clock": {"origin": str(origin // (per_ms or 1)), "perMs": per_ms, "zone": clock and clock.timezone},
             "range": list(map(moved, replay.log.range)),

@@ -173,6 +173,14 @@ def test_a_function_that_does_not_repeat_its_results_leaves_the_events_unknown(t
     assert "unknown" in summary(page)
 
 
+def test_a_trace_that_ends_before_a_source_has_rows_says_why_the_events_are_unknown(trace):
+    query = POINTS.select("id", less=col("v") - 1).join(OTHERS)
+    with pytest.warns(tp.TemporalWarning, match="ends at a failure"):
+        page = trace(query, {"s": rows("t v", (1, 1, "a")), "o": [{"untimed": 1}]}, "eager")
+    page.click(2, "less=0")
+    assert summary(page) == "Behind it: unknown, since the trace ends before o has had a row."
+
+
 def test_running_results_do_not_make_the_page_grow_with_the_square_of_the_rows():
     query = POINTS.group_by("k").select(n=agg.count().over())
     data = [row | {"k": row["t"] % 3} for row in at(*range(600), v=1)]

@@ -71,11 +71,16 @@ class Lineage:
     def note_push(self, step: int, source: str, push: Push) -> None:
         self._pushes.append((step, source, list(map(owned, push.batches)), push.announced))
 
+    @property
+    def silent_sources(self) -> list[str]:
+        """Those whose types are not known. With any, the whole query has no operators, and so no lineage."""
+        return [name for name, each in self._dispatcher.sources.items() if not each.decoder.shape]
+
     def of(self, shown: Sequence[Bars]) -> list[OperatorLineage]:
         """Takes each operator's bars and gives its lineage, both in the order of `plan.walk()`."""
-        sources = {name: each.decoder.shape for name, each in self._dispatcher.sources.items() if each.decoder.shape}
-        if len(sources) < len(self._dispatcher.sources):  # the trace ended before the query had operators
+        if self.silent_sources:
             return [OperatorLineage([[] for _ in bars.rows], {}) for bars in shown]
+        sources = {name: each.decoder.shape for name, each in self._dispatcher.sources.items() if each.decoder.shape}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", TemporalWarning)  # the first run has given them
             taggers = self._run(shown, sources)
