@@ -38,15 +38,19 @@ def _node(slices: Ints, nodes: int, at: int, size: int) -> int:
 
 @helper
 def _make(steps: MutableIntTable, count: int, slices: Ints, made: MutableBools, first: int, size: int) -> int:
-    half, nodes = 1, len(made)
-    while half < size:
-        for at in range(first, first + size, 2 * half):
-            filed = slices[np.uint64(at + half)]
-            if not made[np.uint64(filed)]:
-                made[np.uint64(filed)] = True
-                earlier, later = _node(slices, nodes, at, half), _node(slices, nodes, at + half, half)
-                count = _step(steps, count, filed + nodes, earlier, later)[0]
-        half *= 2
+    """Makes a node and those below it that are missing, from left to right. It never looks inside one that is made."""
+    done, nodes = 0, len(made)
+    while done < size:
+        half = done & -done or size
+        while half > 1 and not made[np.uint64(slices[np.uint64(first + done + (half >> 1))])]:
+            half >>= 1
+        done += half
+        while not done & half:  # it was a later half
+            at = first + done - half
+            filed = slices[np.uint64(at)]
+            made[np.uint64(filed)] = True
+            earlier, later = _node(slices, nodes, at - half, half), _node(slices, nodes, at, half)
+            count, half = _step(steps, count, filed + nodes, earlier, later)[0], 2 * half
     return count
 
 
