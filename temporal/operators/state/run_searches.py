@@ -5,6 +5,8 @@ import numpy as np
 from temporal.model.compiled import Ints, helper, kernel
 from temporal.model.time import INFINITY
 
+_NEAR = 4
+
 
 @helper
 def first_from(times: Ints, first: int, stop: int, time: int) -> int:
@@ -20,6 +22,11 @@ def first_from(times: Ints, first: int, stop: int, time: int) -> int:
 @helper
 def gallop(times: Ints, first: int, stop: int, time: int) -> int:
     """As `first_from`, but quick where the answer is near `first`."""
+    if first + _NEAR < stop and times[np.uint64(first + _NEAR)] >= time:
+        passed = 0  # counting so few costs less than a branch that is mispredicted
+        for ahead in range(_NEAR):
+            passed += times[np.uint64(first + ahead)] < time
+        return first + passed
     step = 1
     while first + step <= stop and times[np.uint64(first + step - 1)] < time:
         first, step = first + step, 2 * step

@@ -128,17 +128,6 @@ def _moved(time: int, ticks: int) -> int:
     return min(time, INFINITY - ticks) + ticks if ticks >= 0 else max(time, BEGINNING - ticks) + ticks
 
 
-@helper
-def _advance(start: Ints, at: int, tail: int, time: int) -> int:
-    """As `gallop`. Mostly few rows are passed, and counting those costs less than a branch that is mispredicted."""
-    if at + 4 < tail and start[np.uint64(at + 4)] >= time:
-        passed = 0
-        for ahead in range(4):
-            passed += start[np.uint64(at + ahead)] < time
-        return at + passed
-    return gallop(start, at, tail, time)
-
-
 @kernel
 def _by_time(
     start: Ints, head: Ints, tail: Ints, first: Ints, stop: Ints, times: Ints, least: int, most: int
@@ -147,7 +136,7 @@ def _by_time(
     for group in range(len(first)):
         opens, closes, own_tail = head[group], head[group], tail[group]
         for _ in range(stop[group] - first[group]):
-            low[row] = opens = _advance(start, opens, own_tail, _moved(times[row], least))
-            high[row] = closes = _advance(start, closes, own_tail, _moved(times[row], max(least, most + 1)))
+            low[row] = opens = gallop(start, opens, own_tail, _moved(times[row], least))
+            high[row] = closes = gallop(start, closes, own_tail, _moved(times[row], max(least, most + 1)))
             row += np.uint64(1)
     return low, high
