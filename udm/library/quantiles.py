@@ -60,10 +60,10 @@ class ApproxQuantile(MergeableUDA[Any, Any, Any]):
         firsts = np.flatnonzero(np.diff(owned, prepend=-(2**32)))
         entries = owned[firsts] << _COUNT_BITS | np.diff(firsts, append=len(owned))  # the owner is shifted out
         runs = itertools.pairwise(firsts.searchsorted(bounds).tolist())
-        return [self.merge(state, entries[first:stop]) for state, (first, stop) in zip(states, runs, strict=True)]
+        return [_merged(state, entries[first:stop]) for state, (first, stop) in zip(states, runs, strict=True)]
 
     def merge(self, state: Any, other: Any) -> Any:
-        return _merged(state, other) if len(state) else other.copy()
+        return _merged(state, other) if len(state) else other[:]  # no state is ever changed in place
 
     def compute_result(self, state: Any) -> Any:
         values = [self._value(_bucket_at(state, q)) for q in self.q]
@@ -91,11 +91,10 @@ def _merged(a: Any, b: Any) -> Any:
     entries, count, i, j = np.empty(len(a) + len(b), np.int64), 0, 0, 0
     while i < len(a) and j < len(b):
         ours, theirs = a[np.uint64(i)], b[np.uint64(j)]
-        if ours >> _COUNT_BITS == theirs >> _COUNT_BITS:
-            entries[np.uint64(count)], i, j = ours + (theirs & _COUNT), i + 1, j + 1
-        else:
-            entries[np.uint64(count)], i, j = min(ours, theirs), i + (ours < theirs), j + (theirs < ours)
-        count += 1
+        # Without a branch, since which side has the next bucket is a toss-up.
+        is_ours, is_theirs = ours <= theirs | _COUNT, theirs <= ours | _COUNT
+        entries[np.uint64(count)] = min(ours, theirs) + (max(ours, theirs) & _COUNT) * (is_ours & is_theirs)
+        count, i, j = count + 1, i + is_ours, j + is_theirs
     for entry in a[i:] if i < len(a) else b[j:]:
         entries[np.uint64(count)], count = entry, count + 1
     return entries[:count]
