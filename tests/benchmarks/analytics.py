@@ -30,9 +30,8 @@ def over_keys(figure, a):
 def key_by_key(figure, a):
     """Sorts each key by itself, on all cores."""
     parts = (part.lazy().sort("ms", maintain_order=True) for part in pl.from_arrow(a).partition_by("key"))
-    return pl.concat(
-        pl.collect_all([part.with_columns(total=figure) for part in parts], engine="in-memory"), rechunk=False
-    )
+    plans = [part.with_columns(total=figure) for part in parts]
+    return pl.concat(pl.collect_all(plans, engine="in-memory"), rechunk=False)  # the default can take minutes
 
 
 def figure_race(ours, theirs):
