@@ -175,3 +175,33 @@ def test_streams_and_whole_frames_are_not_mistaken_for_each_other(session, tmp_p
     with pytest.raises(tp.DataError, match="not a streaming DataFrame"):
         spark.run(POINTS, session.createDataFrame(rows()))
     assert "in ONE bucket" in spark.explain(counted(POINTS), stream)
+
+
+def test_upserts_correct_the_figures_of_an_earlier_micro_batch(session, tmp_path):
+    def trades(*given):
+        return pa.table(dict(zip(("id", "t", "k", "size"), zip(*given, strict=True), strict=True)))
+
+    source = tp.upserts("s", time="t", id="id", delete=tp.col("size") == 0, lateness=100)
+    query = source.group_by("k").select("id", before=tp.col("size").lag(), total=agg.sum("size").over())
+    parts = [trades((1, 1, "x", 5), (2, 2, "x", 7), (3, 3, "x", 1)), trades((1, 4, "y", 6), (2, 2, "x", 0))]
+    inbox = Inbox(session, tmp_path, parts[0].schema)
+    running = inbox.start(query, "speculative")
+    for part in parts:
+        inbox.add(part)
+        running.processAllAvailable()
+    running.stop()
+    found = inbox.table.read(session).orderBy("_start").select("id", "before", "total").collect()
+    assert list(map(tuple, found)) == [(3, None, 1), (1, None, 6)]
+
+
+def test_a_slow_key_neither_loses_rows_nor_holds_back_another(session, tmp_path):
+    meters = tp.points("s", time="t", progress_by="k", per_key=True, partitions=["quick", "slow"])
+    inbox, finals = Inbox(session, tmp_path, pa.schema({"t": pa.int64(), "k": pa.string()})), []
+    running = inbox.start(counted(meters.group_by("k")), "final")
+    for key, times in (("quick", [2, 15, 99]), ("slow", [1, 5, 12])):
+        inbox.add(pa.table({"t": times, "k": [key] * 3}))
+        running.processAllAvailable()
+        finals.append(sorted(map(tuple, inbox.table.read(session).select("k", "_start", "n").collect())))
+    running.stop()
+    quick = [("quick", 0, 1), ("quick", 10, 1)]
+    assert finals == [quick, [*quick, ("slow", 0, 2)]]
