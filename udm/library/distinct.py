@@ -40,7 +40,7 @@ class ApproxCountDistinct(MergeableUDA[Any, Any, int]):
         if not 4 <= self.precision <= 21:
             raise ModuleError(f"`precision` must be from 4 to 21, not {precision!r}.")
         self._most_coupons = 2**self.precision // 64
-        _sketch_type()
+        _sketch_type()  # so that a missing library is reported before any event is taken
 
     def create_state(self) -> Any:
         return _NO_COUPONS
